@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 from pydantic import Field
 
 from app.errors import InvalidRequestError
-from app.readers.messages import show
+from app.messages import show
 
 NAME = "[a-z][a-z0-9_-]{0,63}"
 REFERENCE = f"({NAME})(?:@(?:([0-9]{{1,9}})|({NAME})))?"

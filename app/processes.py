@@ -8,6 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 _BLAS_THREADS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+# About a quarter of a contested core, so that a job on a busy machine still makes progress.
+_NICENESS = 5
 
 
 def pin_blas() -> None:
@@ -21,19 +23,14 @@ def python_command(module: str, *arguments: str) -> list[str]:
 
 
 def give_way(processor: bool) -> None:
-    """Be killed before the API when memory runs out, and if asked, use only idle processor time.
+    """Be killed before the API when memory runs out, and if asked, lower our priority.
 
     Call before starting threads: on Linux, only later threads inherit the priority.
     """
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("500")
-    if not processor:
-        return
-    os.nice(19)
-    # A nice process still finishes its time slice, which is longer than a whole prediction.
-    if sys.platform == "linux":
-        with suppress(OSError):
-            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+    if processor:
+        os.nice(_NICENESS)
 
 
 def when_parent_exits(action: Callable[[], object]) -> None:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from app.errors import InvalidRequestError
-from app.readers.messages import and_more, clip, show, suggestion
+from app.messages import and_more, clip, show, suggestion
 
 _MOST_FAULTS = 5
 

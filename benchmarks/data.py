@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from app.data import FileOptions, read_file
 from app.limits import Limits
-from app.readers import FileOptions, read_file
 from core.arrays import Ints
 from core.examples import Examples
 

@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from app.data import FileOptions, read_file
 from app.limits import Limits
-from app.readers import FileOptions, read_file
 
 MEGABYTE = 1_000_000
 NUMBERS = 48

@@ -6,16 +6,16 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 from core.arrays import Bools, Floats
+from core.calibration.held_out import HeldOut, Outcome
 from core.errors import CoreError
 from core.examples import Examples, Size
+from core.folds import stratified_folds
 from core.model import Model
 from core.monitor import SILENT, Monitor
 from core.parallel import in_parallel
 from core.parameters import check_parameters, parameter
 from core.predictor import Predictor
 from core.query.types import Query
-from core.selection.calibration import HeldOut, Outcome
-from core.selection.folds import stratified_folds
 
 MAX_SEED = 2**32 - 1
 

@@ -7,13 +7,13 @@ from typing import Annotated, Any
 import numpy as np
 
 from core.arrays import Bools, Floats, Ints, Matrix, Signs, any_along, blocks
+from core.calibration.held_out import HeldOut
 from core.errors import CoreError, ImpossibleQueryError
 from core.examples import as_matrix
 from core.predictor import Part, Predictor
 from core.query.answering import answer
 from core.query.conditional import MOST_ENUMERATED, Conditional, table_size
 from core.query.types import Answers, Query
-from core.selection.calibration import HeldOut
 from core.state import State, Stored, flatten, require, restore
 
 _BEST_SET = Query()

@@ -1,7 +1,7 @@
 """Every algorithm by name. The service's choices and the contract tests follow from this."""
 
-from core.auto.estimator import Auto
-from core.chains.estimators import (
+from core.algorithms.auto.estimator import Auto
+from core.algorithms.chains.estimators import (
     M2CC,
     MCC,
     BayesianChain,
@@ -11,7 +11,7 @@ from core.chains.estimators import (
     ConditionalDependencyNetwork,
     ProbabilisticChain,
 )
-from core.cutset.estimators import ChowLiuTree, CNet, RCNet, TreeMixture
+from core.algorithms.cutset.estimators import ChowLiuTree, CNet, RCNet, TreeMixture
 from core.estimator import Estimator
 
 ALGORITHMS: dict[str, type[Estimator]] = {

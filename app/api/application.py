@@ -13,12 +13,12 @@ from starlette.exceptions import HTTPException
 
 from app.api import openapi, problems
 from app.api.access import Access
-from app.api.gateway import Gateway
-from app.api.ledger import Ledger
+from app.api.access_log import Ledger
 from app.api.metrics import Metrics
+from app.api.middleware import Gateway
 from app.api.routes import ROUTERS, predict
+from app.api.runtime import Service
 from app.errors import InvalidRequestError
-from app.service import Service
 from app.validation import describe
 
 _DESCRIPTION = """Predicts the most probable set of labels for each row, with its joint probability.

@@ -6,10 +6,10 @@ from fastapi import FastAPI
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from app.algorithms import params_model
+from app.api.intake.parsing import JSON_FIELDS, REPEATABLE_FIELDS
 from app.api.problems import InferenceProblem, Problem
-from app.intake.parsing import JSON_FIELDS, REPEATABLE_FIELDS
-from app.intake.rows import Upload
+from app.api.schemas.rows import Upload
+from app.services.recipes import params_model
 from core.registry import ALGORITHMS
 
 Document = dict[str, Any]

@@ -6,9 +6,9 @@ from fastapi import Depends, Path, Query, Request
 from fastapi.openapi.models import Example
 from pydantic import BaseModel
 
-from app import demo
+from app.api.runtime import Service
 from app.names import NAME
-from app.service import Service
+from app.services import demo
 
 Item = TypeVar("Item")
 

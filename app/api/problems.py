@@ -8,7 +8,7 @@ from fastapi import Request, Response
 from pydantic import BaseModel, ConfigDict
 
 from app import errors, logs
-from app.jobs.job import Job
+from app.services.jobs import Job
 
 MEDIA_TYPE = "application/problem+json"
 

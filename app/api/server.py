@@ -9,7 +9,7 @@ from types import FrameType
 import uvicorn
 
 from app.api.application import create_application
-from app.service import Service
+from app.api.runtime import Service
 
 _DRAIN_SECONDS = 25
 

@@ -54,9 +54,9 @@ def serve(
     from app.jobs.supervisor import Supervisor
 
     with _bind(settings) as listener, Supervisor(settings):
+        from app.api.runtime import Service
         from app.api.server import run
-        from app.demo import PREDICTION, train_demo
-        from app.service import Service
+        from app.services.demo import PREDICTION, train_demo
 
         service = Service(settings)
         if settings.demo:

@@ -22,11 +22,11 @@ from app.errors import (
     QueueFullError,
 )
 from app.jobs.database import APPLICATION_VERSION, QUEUE, WORKFLOW, connect, database_url
-from app.jobs.job import Job, Progress
 from app.jobs.records import ACTIVE, as_job, attribute
-from app.jobs.tasks import Order, Training
+from app.messages import show
 from app.names import ModelVersion
-from app.readers.messages import show
+from app.services.jobs import Job, Progress
+from app.services.tasks import Order, Training
 from app.settings import Settings
 from app.store.files import move
 from app.store.layout import Store

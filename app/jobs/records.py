@@ -6,8 +6,8 @@ from typing import Any
 from dbos import WorkflowStatus
 
 from app.errors import LabelsetError
-from app.jobs.job import Failure, Job, Outcome, Progress, Status
-from app.jobs.tasks import Comparison, Order, Scoring, Training
+from app.services.jobs import Failure, Job, Outcome, Progress, Status
+from app.services.tasks import Comparison, Order, Scoring, Training
 
 ACTIVE = ["ENQUEUED", "PENDING"]
 

@@ -9,14 +9,14 @@ import numpy as np
 from joblib import cpu_count, parallel_config
 
 from app.errors import DatabaseUnavailableError, JobCancelledError, OutOfMemoryError
-from app.evaluation import compare, score
 from app.failures import explain
-from app.jobs.job import Failure, ModelId, Outcome, Progress
 from app.jobs.queue import JobQueue
-from app.jobs.tasks import Comparison, Order, Scoring, Training
 from app.names import ModelVersion
-from app.training import fit
-from app.workspace import Workspace
+from app.services.evaluation import compare, score
+from app.services.jobs import Failure, ModelId, Outcome, Progress
+from app.services.tasks import Comparison, Order, Scoring, Training
+from app.services.training import fit
+from app.serving.workspace import Workspace
 from core.monitor import Monitor
 from core.state import State
 

@@ -19,11 +19,11 @@ from app.errors import DatabaseUnavailableError
 from app.jobs.database import APPLICATION_VERSION, WORKFLOW
 from app.jobs.queue import JobQueue
 from app.jobs.run import Run
-from app.jobs.tasks import Order
 from app.processes import give_way, when_parent_exits
+from app.services.tasks import Order
+from app.serving.workspace import Workspace
 from app.settings import Settings
 from app.store.scratch import sweep_scratch
-from app.workspace import Workspace
 
 _POLL_SECONDS = 0.2
 _REAP_SECONDS = 2.0

@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic import AwareDatetime, BaseModel, FiniteFloat, ValidationError, field_validator
 
-from app.dataset import Schema
+from app.data.dataset import Schema
+from app.data.summary import DataSummary
 from app.errors import DamagedFileError
 from app.store.archive import read_archive, write_archive
-from app.summary import DataSummary
 from core.errors import CorruptModelError
 from core.model import Model
 from core.registry import ALGORITHMS

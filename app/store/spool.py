@@ -9,7 +9,7 @@ from filelock import FileLock
 from pydantic import TypeAdapter
 from scipy.sparse import csr_array
 
-from app.dataset import Dataset, Schema
+from app.data.dataset import Dataset, Schema
 from app.errors import DamagedFileError
 from app.store.archive import read_archive, write_archive
 from app.store.files import replacing

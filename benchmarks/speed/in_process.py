@@ -17,8 +17,8 @@ from benchmarks.data import DataFolder, DataSet
 from benchmarks.output import print_table
 from benchmarks.speed.timing import Finding, at_least, at_most, in_turns, timed
 from core import ALGORITHMS
+from core.algorithms.chains.learners import LogisticLearner
 from core.arrays import Floats
-from core.chains.learners import LogisticLearner
 
 PEER = "scikit-learn's chain"
 

@@ -8,14 +8,14 @@ from typing import Annotated
 
 import numpy as np
 
+from core.algorithms.chains.links import Links
+from core.algorithms.chains.pairs import PairTerms
+from core.algorithms.cutset.leaf import Leaf
 from core.arrays import Bools, Floats, Matrix, log_sigmoid, to_signs
-from core.chains.links import Links
-from core.chains.pairs import PairTerms
-from core.cutset.leaf import Leaf
 from core.explanation.columns import mapped_row, sum_by_feature
 from core.explanation.types import Weighing
+from core.features.binarizer import Binarizer
 from core.posterior.forest import ROOT, Forest, sum_message
-from core.preprocessing.binarizer import Binarizer
 
 
 def weigh_links(links: Links, row: Matrix, answer: Bools, *, directed: bool) -> Weighing:

@@ -5,9 +5,9 @@ from typing import Annotated
 import numpy as np
 
 from core.arrays import Floats, Ints, Matrix, to_dense
-from core.preprocessing.base import FeatureMap
-from core.preprocessing.binarizer import Binarizer
-from core.preprocessing.scaling import Standardiser, TermWeighter
+from core.features.base import FeatureMap
+from core.features.binarizer import Binarizer
+from core.features.scaling import Standardiser, TermWeighter
 
 
 def mapped_row(mapping: FeatureMap, row: Matrix) -> Annotated[Floats, "columns"]:

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import numpy as np
 
+from core.algorithms.auto.stack import Selected, Stack
+from core.algorithms.chains.predictors import Chains, DependencyNetwork, LinkTree
+from core.algorithms.cutset.network import CutsetNetwork
 from core.arrays import Floats
-from core.auto.stack import Selected, Stack
-from core.chains.predictors import Chains, DependencyNetwork, LinkTree
-from core.cutset.network import CutsetNetwork
 from core.predictor import Predictor
 
 

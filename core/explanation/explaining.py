@@ -6,10 +6,10 @@ from typing import Annotated
 
 import numpy as np
 
+from core.algorithms.auto.stack import Selected, Stack
+from core.algorithms.chains.predictors import Chains, DependencyNetwork, LinkTree
+from core.algorithms.cutset.network import CutsetNetwork
 from core.arrays import Bools, Floats, Ints, Matrix
-from core.auto.stack import Selected, Stack
-from core.chains.predictors import Chains, DependencyNetwork, LinkTree
-from core.cutset.network import CutsetNetwork
 from core.explanation.additive import LeafScale, weigh_links
 from core.explanation.or_tree import OrTree
 from core.explanation.types import Explanation, Reason, Term, Variable, Weighing

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import numpy as np
 
+from core.algorithms.cutset.network import Branch, CutsetNetwork
 from core.arrays import Bools, Floats, Matrix
-from core.cutset.network import Branch, CutsetNetwork
 from core.explanation.types import Split, Step, Variable
 from core.posterior.forest import Forest, sum_message
 from core.predictor import Predictor

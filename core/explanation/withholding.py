@@ -8,9 +8,9 @@ from scipy.sparse import csr_array, vstack
 from core.arrays import Bools, Floats, Ints, Matrix, blocks, to_dense
 from core.explanation.columns import mapped_row, sum_by_feature
 from core.explanation.types import Weighing
+from core.features.base import FeatureMap
 from core.posterior.base import Posterior
 from core.predictor import Predictor
-from core.preprocessing.base import FeatureMap
 
 MOST_FEATURES = 256
 MOST_LABELS = 32

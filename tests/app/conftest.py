@@ -1,13 +1,13 @@
 import orjson
 import pytest
 
-from app.intake.payload import Payload
-from app.jobs.orders import staged_spool
+from app.api.intake.payload import Payload
 from app.jobs.queue import JobQueue
 from app.jobs.run import Run
+from app.services.staging import staged_spool
+from app.services.training import order_training
+from app.serving.workspace import Workspace
 from app.settings import Settings
-from app.training import order_training
-from app.workspace import Workspace
 from tests.service.support import QUICK
 
 

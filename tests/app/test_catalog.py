@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from app.errors import DamagedFileError
-from app.models import list_models
 from app.names import Reference
+from app.services.models import list_models
 
 
 def test_deleting_a_model_frees_a_full_disk(workspace, attempt, monkeypatch):

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from app.prediction.lane import Lane
-from app.prediction.question import PredictBody, Question
-from app.store import cache
+from app.services.prediction import PredictBody, Question
+from app.serving import cache
+from app.serving.batcher import Lane
 from core.model import Model
 from tests.service.support import ROWS
 

@@ -9,21 +9,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from app.dataset import Dataset, Feature, Schema
-from app.models import ModelSummary
+from app.data.dataset import Dataset, Feature, Schema
+from app.data.summary import DataSummary
 from app.names import ModelVersion
-from app.report.charts import Axis
-from app.report.confidence import Acceptance, Reliability
-from app.report.graph import Graph
-from app.report.pages import overview, report
-from app.report.rendering import percent
-from app.report.rules import rules_of
-from app.report.search import Search
-from app.store.cache import LoadedModel
+from app.pages.charts import Axis
+from app.pages.confidence import Acceptance, Reliability
+from app.pages.graph import Graph
+from app.pages.or_tree import rules_of
+from app.pages.rendering import percent
+from app.pages.search import Search
+from app.pages.views import overview, report
+from app.services.models import ModelSummary
+from app.serving.cache import LoadedModel
 from app.store.model_file import ModelCard
-from app.summary import DataSummary
+from core.calibration.held_out import HeldOut, Outcome
 from core.explanation.or_tree import OrTree
-from core.selection.calibration import HeldOut, Outcome
 from tests.core.support import VARIANTS, generated, make
 
 HOSTILE = [

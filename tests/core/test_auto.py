@@ -3,8 +3,8 @@ import pytest
 from sklearn.linear_model import Ridge
 
 from core import ALGORITHMS, Query
-from core.auto import kernel_ridge
-from core.auto.trees import train_trees
+from core.algorithms.auto.experts import kernel_ridge
+from core.algorithms.auto.experts.random_trees import train_trees
 from core.metrics import exact_match
 from core.model import Model
 from tests.core.support import (

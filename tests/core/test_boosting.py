@@ -3,11 +3,11 @@ from itertools import product
 import numpy as np
 import pytest
 
-from core.auto import histogram_trees
-from core.auto.boosting import train_boosted
-from core.auto.histogram_trees import Sample, grow
+from core.algorithms.auto.experts import histogram_trees
+from core.algorithms.auto.experts.boosting import train_boosted
+from core.algorithms.auto.experts.histogram_trees import Sample, grow
 from core.examples import Examples
-from core.preprocessing.binning import BINS, Binning
+from core.features.binning import BINS, Binning
 from core.state import flatten, restore
 
 

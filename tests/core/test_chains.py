@@ -9,9 +9,9 @@ from sklearn.multioutput import ClassifierChain
 from sklearn.naive_bayes import BernoulliNB
 
 from core import Query
+from core.algorithms.chains.learners import LogisticLearner
+from core.algorithms.chains.order_search import predecessors
 from core.arrays import to_dense
-from core.chains.learners import LogisticLearner
-from core.chains.order_search import predecessors
 from core.examples import Examples
 from core.monitor import Monitor
 from tests.core.support import (

@@ -4,10 +4,10 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.special import logsumexp
 from sklearn.metrics import mutual_info_score
 
-from core.counts import Counts, cooccurrences, spanning_trees
+from core.algorithms.counts import Counts, cooccurrences, spanning_trees
 from core.examples import Examples
+from core.features.binarizer import Binarizer
 from core.posterior.forest import ROOT
-from core.preprocessing.binarizer import Binarizer
 from tests.core.support import all_sets, generated, make, scores_of
 
 GENERATIVE = ["rcnet", "rcnet-deep", "cnet", "cnet-labels", "chow_liu", "tree_mixture"]

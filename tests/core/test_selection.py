@@ -5,11 +5,11 @@ from scipy.special import expit, logit
 from sklearn import metrics as reference
 
 from core import Query
+from core.calibration.held_out import Calibration
+from core.evaluation.scoring import cross_validate, evaluate
 from core.examples import Examples
+from core.folds import stratified_folds
 from core.metrics import LabelCounts, Scores
-from core.selection.calibration import Calibration
-from core.selection.evaluation import cross_validate, evaluate
-from core.selection.folds import stratified_folds
 from tests.core.support import generated, make
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
+from core.folds import stratified_folds
 from core.registry import ALGORITHMS
-from core.selection.folds import stratified_folds
 from tests.service.support import ROWS, problem
 
 VALUES, TRUTH, LABELS = np.array(ROWS["features"]), np.array(ROWS["labels"]), ROWS["label_names"]

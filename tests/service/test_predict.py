@@ -136,7 +136,7 @@ def test_small_requests_are_answered_while_a_costly_one_runs_and_its_helper_may_
     costly = {"model": "wide", "features": wide["features"] * 3, "top_k": 1000}
 
     def busiest_helper():
-        busy = [h for h in service.children("helpers") if h.cpu_percent(0.2) > 20]
+        busy = [h for h in service.children("serving") if h.cpu_percent(0.2) > 20]
         return busy[0] if busy else None
 
     with ThreadPoolExecutor(1) as background:

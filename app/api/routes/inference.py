@@ -12,9 +12,9 @@ from app.api.access import may_predict
 from app.api.openapi import request_body
 from app.api.parameters import ModelName, TheService, prefilled
 from app.api.routes.predict import respond
+from app.api.wire import tensors
+from app.api.wire.tensors import InferenceRequest, Tensor, TensorCodec, TensorDescription
 from app.errors import InvalidRequestError
-from app.prediction import tensors
-from app.prediction.tensors import InferenceRequest, Tensor, TensorCodec, TensorDescription
 
 router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"], responses=problems.OF_INFERENCE)
 

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Depends, Query
 from app.api import problems
 from app.api.access import may_manage
 from app.api.parameters import Limit, Page, TheService, Wait
-from app.jobs.job import Job
+from app.services.jobs import Job
 
 router = APIRouter(tags=["Jobs"], dependencies=[Depends(may_manage)], responses=problems.USUAL)
 

@@ -7,16 +7,16 @@ from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
-from app import demo
 from app.api import problems
 from app.api.access import may_manage
-from app.api.bodies import receive, receive_fields
+from app.api.intake.bodies import receive, receive_fields
+from app.api.intake.payload import stream
 from app.api.openapi import request_body
 from app.api.parameters import Limit, ModelName, Page, TheService, prefilled
 from app.errors import InvalidRequestError
-from app.intake.payload import stream
-from app.models import ModelDescription, ModelSummary, describe, list_models
 from app.names import NAME, ModelVersion, Reference, ReferenceText
+from app.services import demo
+from app.services.models import ModelDescription, ModelSummary, describe, list_models
 from app.validation import Strict
 
 router = APIRouter(tags=["Models"], dependencies=[Depends(may_manage)], responses=problems.USUAL)

@@ -11,9 +11,9 @@ from app.api.access import may_manage
 from app.api.parameters import TheService
 from app.api.routes.models import Cursor, Ref
 from app.errors import DatabaseUnavailableError
-from app.models import list_models
-from app.report import pages
-from app.report.rendering import Page
+from app.pages import views
+from app.pages.rendering import Page
+from app.services.models import list_models
 
 router = APIRouter(
     tags=["Pages"],
@@ -37,13 +37,13 @@ async def overview(service: TheService, cursor: Cursor = None) -> HTMLResponse:
         )
     catalog = service.workspace.store.models
     models, rest = await asyncio.to_thread(list_models, catalog, _MODELS_PER_PAGE, cursor)
-    return _respond(await asyncio.to_thread(pages.overview, models, rest, jobs))
+    return _respond(await asyncio.to_thread(views.overview, models, rest, jobs))
 
 
 @router.get("/models/{ref}/report")
 def report(service: TheService, ref: Ref) -> HTMLResponse:
     """One self-contained page: held-out scores, confidence, and what the model learned."""
-    return _respond(pages.report(service.workspace.cache.current(ref)))
+    return _respond(views.report(service.workspace.cache.current(ref)))
 
 
 def _respond(page: Page) -> HTMLResponse:

@@ -4,16 +4,16 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field
 
-from app import demo
 from app.api import problems
 from app.api.access import may_predict
-from app.api.bodies import receive
+from app.api.intake.bodies import receive
 from app.api.openapi import request_body
-from app.jobs.job import ModelId
-from app.prediction.codec import Codec
-from app.prediction.explanation import Explanation
-from app.prediction.question import PredictBody, PredictForm
-from app.prediction.spreadsheet import CsvCodec
+from app.api.wire.native import Codec
+from app.api.wire.spreadsheet import CsvCodec
+from app.services import demo
+from app.services.explanation import Explanation
+from app.services.jobs import ModelId
+from app.services.prediction import PredictBody, PredictForm
 
 router = APIRouter(tags=["Prediction"], responses=problems.USUAL)
 

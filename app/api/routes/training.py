@@ -6,19 +6,19 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, Request, Response
 
-from app import demo
 from app.api import problems
 from app.api.access import may_manage
-from app.api.bodies import receive
+from app.api.intake.bodies import receive
+from app.api.intake.payload import Payload
 from app.api.openapi import request_body
 from app.api.parameters import TheService, Wait
 from app.errors import JobCancelledError
-from app.evaluation import EvaluateBody, EvaluateForm, order_evaluation
-from app.intake.payload import Payload
-from app.jobs.job import Job
-from app.jobs.tasks import Order
-from app.training import TrainBody, TrainForm, order_training
-from app.workspace import Workspace
+from app.services import demo
+from app.services.evaluation import EvaluateBody, EvaluateForm, order_evaluation
+from app.services.jobs import Job
+from app.services.tasks import Order
+from app.services.training import TrainBody, TrainForm, order_training
+from app.serving.workspace import Workspace
 
 router = APIRouter(tags=["Training"], dependencies=[Depends(may_manage)], responses=problems.USUAL)
 

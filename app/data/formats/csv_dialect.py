@@ -1,0 +1,77 @@
+"""How a CSV file is laid out, told from its first lines."""
+
+import csv
+import io
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+
+from app.data.assembly import NO_ROWS
+from app.data.context import Context
+from app.data.formats.text_file import LONGEST_LINE
+from app.data.header import Header, find_header
+from app.errors import InvalidDataError
+from app.messages import show
+
+DELIMITERS = "\t;,|"  # the rarer in ordinary text first, as the first wins a tie
+SAMPLE_ROWS = 200
+
+csv.field_size_limit(LONGEST_LINE)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str
+    header: Header
+    header_lines: int
+    """The lines up to the end of the header."""
+    cells: list[str]
+    """Those of the header."""
+    sample: list[list[str]]
+
+    @property
+    def width(self) -> int:
+        """The number of cells in a row. A last delimiter may be on the header or the rows only."""
+        widths = Counter(map(len, self.sample))
+        usual = max(widths, key=widths.__getitem__, default=len(self.cells))
+        rows = [self.cells, *(row for row in self.sample if len(row) == usual)]
+        surplus = (cell for row in rows for cell in row[min(usual, len(self.cells)) :])
+        return len(self.cells) if any(map(str.strip, surplus)) else usual
+
+    @property
+    def fit(self) -> tuple[int, bool, float]:
+        width = self.width
+        regular = sum(len(row) == width for row in self.sample) / max(1, len(self.sample))
+        return self.header.matches, len(self.cells) > 1, regular - self.header.row / SAMPLE_ROWS
+
+
+def find_dialect(head: str, context: Context) -> Dialect:
+    given = _given_delimiter(context.options.delimiter)
+    dialects = filter(None, (_try(head, delimiter, context) for delimiter in given or DELIMITERS))
+    best = max(dialects, key=lambda dialect: dialect.fit, default=None)
+    if best is None or (not best.sample and not best.header.matches):
+        raise InvalidDataError(NO_ROWS)
+    return best
+
+
+def _given_delimiter(option: str | None) -> str | None:
+    delimiter = "\t" if option in ("tab", "\\t") else option
+    if delimiter and (len(delimiter) > 1 or not delimiter.isascii() or delimiter in '"\r\n\0'):
+        raise InvalidDataError(
+            f'The delimiter cannot be {show(delimiter)}. Give one character, such as ";", or "tab".'
+        )
+    return delimiter
+
+
+def _try(head: str, delimiter: str, context: Context) -> Dialect | None:
+    reader = csv.reader(io.StringIO(head), delimiter=delimiter, skipinitialspace=delimiter != " ")
+    rows, ends = [], []
+    with suppress(csv.Error):
+        for row in islice((row for row in reader if any(map(str.strip, row))), SAMPLE_ROWS):
+            rows.append(row)
+            ends.append(reader.line_num)
+    if not rows:
+        return None
+    header = find_header(rows, context)
+    return Dialect(delimiter, header, ends[header.row], rows[header.row], rows[header.row + 1 :])

@@ -1,0 +1,82 @@
+"""JSON Lines: an object for each row. One array of such objects is taken too."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from app.data.assembly import NO_ROWS
+from app.data.columns import Batch, build_table
+from app.data.context import Context, check_dense, check_width
+from app.data.dataset import Dataset
+from app.data.formats import python_values
+from app.data.formats.decimal_mark import SAMPLE_CELLS, find_decimal
+from app.data.formats.json_text import check_nesting, parse_unchecked
+from app.data.formats.text_file import TextFile
+from app.data.header import column_names
+from app.data.tabular import check_columns, to_dataset
+from app.errors import InvalidDataError
+from app.messages import line_error, listing, show
+
+# A comment or a fence above the rows is then refused as such, and not taken for a CSV title.
+_JSON = re.compile(r'(?:\s++|(?:#|//|```).*+)*+(?:\{\s*+["}]|\[\s*+[\[\]{])')
+_ONE_OBJECT_A_LINE = 'Write each row on one line, as an object such as {"size": 3, "tags": ["a"]}.'
+
+
+def is_json(head: str) -> bool:
+    return _JSON.match(head) is not None
+
+
+def read_json_lines(file: TextFile, context: Context) -> Dataset:
+    keys = _survey(file, context)
+    names = column_names(keys, context)
+    check_columns(names, context)
+
+    def rows() -> Iterator[list[object]]:
+        return (list(map(row.get, keys)) for row in _objects(file, context))
+
+    def batches() -> Iterator[Batch]:
+        return python_values.batches(rows(), len(keys), decimal)
+
+    decimal = find_decimal(names, list(islice(rows(), 1 + SAMPLE_CELLS // len(keys))), context)
+    return to_dataset(build_table("jsonl", names, batches, context, decimal), context)
+
+
+def _survey(file: TextFile, context: Context) -> list[str]:
+    """The keys of all rows, from a first pass that also checks the limits."""
+    uses: Counter[str] = Counter()
+    rows = 0
+    for rows, row in enumerate(_objects(file, context), start=1):
+        uses.update(row.keys())
+        check_width(context.limits, len(uses))
+        check_dense(context.limits, rows, len(uses))
+        if not {list, dict}.isdisjoint(map(type, row.values())):
+            check_nesting([v for v in row.values() if type(v) in (list, dict)], context.limits)
+    if not uses:
+        raise InvalidDataError(NO_ROWS)
+    if absent := [key for key, times in uses.items() if times < rows]:
+        context.warn(f"Keys that some rows lack are read as missing there: {listing(absent)}.")
+    return list(uses)
+
+
+def _objects(file: TextFile, context: Context) -> Iterator[dict[str, Any]]:
+    if file.head.lstrip().startswith("["):
+        yield from _array_items(file, context)
+        return
+    for number, line in file.lines():
+        if line := line.strip().removesuffix(","):
+            if not (line.startswith("{") and line.endswith("}")):
+                raise line_error(number, line, f"is not a whole object. {_ONE_OBJECT_A_LINE}")
+            yield parse_unchecked(line.encode(), context.limits, number)
+
+
+def _array_items(file: TextFile, context: Context) -> Iterator[dict[str, Any]]:
+    text = bytearray()
+    for block, _ in file.blocks():
+        text += block
+        context.limits.check("max_body_bytes", len(text), "or more bytes in one JSON array")
+    for row, item in enumerate(parse_unchecked(bytes(text), context.limits), start=1):
+        if not isinstance(item, dict):
+            raise InvalidDataError(f"Row {row:,} is {show(item)}. {_ONE_OBJECT_A_LINE}")
+        yield item

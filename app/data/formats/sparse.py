@@ -1,0 +1,42 @@
+"""Rows that name only their non-zero features."""
+
+from collections.abc import Collection
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse import csr_array
+
+from app.data.context import Context
+from app.messages import listing
+
+
+def sparse_matrix(
+    names: Collection[str],
+    row_ends: ArrayLike,
+    columns: ArrayLike,
+    values: ArrayLike,
+    context: Context,
+) -> tuple[Collection[str], csr_array]:
+    """The matrix and the names of its columns, which are the model's if there is one."""
+    starts = np.concatenate([[0], np.asarray(row_ends, dtype=np.int64)])
+    indices = np.asarray(columns, dtype=np.int32)
+    data = np.asarray(values, dtype=np.float32)
+    wanted = data != 0
+    if context.schema is None:
+        context.limits.check("max_features", len(names), "features")
+    else:
+        positions = context.schema.positions
+        if unknown := [name for name in names if name not in positions]:
+            context.warn(f"Features not met in training are ignored: {listing(unknown)}.")
+        indices = np.array([positions.get(name, -1) for name in names], dtype=np.int32)[indices]
+        wanted &= indices >= 0
+        names = positions
+
+    if not wanted.all():
+        starts = np.concatenate([[0], np.cumsum(wanted)])[starts]
+        data, indices = data[wanted], indices[wanted]
+    if starts[-1] <= np.iinfo(np.int32).max:
+        starts = starts.astype(np.int32)
+    matrix = csr_array((data, indices, starts), shape=(len(starts) - 1, len(names)))
+    matrix.sort_indices()
+    return names, matrix

@@ -1,0 +1,110 @@
+"""Excel workbooks."""
+
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from lzma import LZMAError
+from pathlib import Path
+from xml.parsers.expat import ExpatError
+
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from app.data.assembly import NO_ROWS
+from app.data.columns import build_table
+from app.data.context import Context
+from app.data.dataset import Dataset
+from app.data.formats import python_values, xlsx_survey
+from app.data.formats.decimal_mark import find_decimal
+from app.data.header import DEEPEST_HEADER, Header, column_names, find_header, note_titles
+from app.data.spelling import as_text
+from app.data.tabular import check_columns, to_dataset
+from app.errors import InvalidDataError
+from app.messages import cause, listing, show
+
+_DAMAGE = (
+    *(CalamineError, ExpatError, zipfile.BadZipFile, zlib.error, LZMAError),
+    *(EOFError, LookupError, OSError, OverflowError, RuntimeError, ValueError),
+)
+
+
+@dataclass(frozen=True)
+class _Sheet:
+    name: str
+    header: Header
+    rows: Sequence[Sequence[object]]
+    """Without the blank ones; None is an empty cell."""
+
+
+def read_xlsx(path: Path, context: Context) -> Dataset:
+    with _reporting_damage():
+        xlsx_survey.survey(path, context)
+        with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as workbook:
+            sheet = _choose_sheet(workbook, context)
+    note_titles(sheet.header, context)
+    header, *body = sheet.rows[sheet.header.row :]
+    names = column_names(_texts(header), context)
+    check_columns(names, context)
+    decimal = find_decimal(names, body, context)
+    batches = partial(python_values.batches, body, len(names), decimal)
+    return to_dataset(build_table("xlsx", names, batches, context, decimal), context)
+
+
+@contextmanager
+def _reporting_damage() -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        # A panic in Rust arrives as a BaseException whose class cannot be imported.
+        if not isinstance(error, _DAMAGE) and type(error).__name__ != "PanicException":
+            raise
+        raise InvalidDataError(
+            f"The workbook is damaged or cut short ({cause(error)}). Save it again as xlsx."
+        ) from None
+
+
+def _choose_sheet(workbook: CalamineWorkbook, context: Context) -> _Sheet:
+    """The sheet that is asked for, or else the only visible one with the expected columns."""
+    if wanted := context.options.sheet:
+        if wanted not in workbook.sheet_names:
+            raise InvalidDataError(
+                f"There is no sheet {show(wanted)}. Choose from {listing(workbook.sheet_names)}."
+            )
+        names = [wanted]
+    else:
+        names = [
+            sheet.name
+            for sheet in workbook.sheets_metadata
+            if sheet.visible == SheetVisibleEnum.Visible and sheet.typ == SheetTypeEnum.WorkSheet
+        ]
+
+    best, rivals = None, []
+    for sheet in filter(None, (_load(workbook, name, context) for name in names)):
+        if best is None or sheet.header.matches > best.header.matches:
+            best, rivals = sheet, [sheet.name]
+        elif sheet.header.matches == best.header.matches:
+            rivals.append(sheet.name)
+    if best is None:
+        raise InvalidDataError(NO_ROWS)
+    if len(rivals) > 1:
+        raise InvalidDataError(f"The rows may be in any of {listing(rivals)}. Set sheet to one.")
+    if len(names) > 1:
+        context.warn(f"Only the sheet {show(best.name)} was read.")
+    return best
+
+
+def _load(workbook: CalamineWorkbook, name: str, context: Context) -> _Sheet | None:
+    rows = [
+        [None if cell == "" else cell for cell in row]
+        for row in workbook.get_sheet_by_name(name).to_python()
+        if any(not isinstance(cell, str) or cell.strip() for cell in row)
+    ]
+    if not rows:
+        return None
+    return _Sheet(name, find_header(list(map(_texts, rows[: 2 * DEEPEST_HEADER])), context), rows)
+
+
+def _texts(row: Sequence[object]) -> list[str]:
+    return ["" if cell is None else as_text(cell) for cell in row]

@@ -1,0 +1,49 @@
+"""An OR tree as nested if and else, which stays narrow however deep the tree is."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from app.data.dataset import Schema
+from app.services.explanation import Condition, condition_of, name_of
+from core.algorithms.cutset.network import Branch
+from core.explanation.or_tree import Fork, Node, branches_under, label_rates
+
+_LABELS_PER_LEAF = 3
+
+
+class Rule(NamedTuple):
+    """One arm of an if and else. It leads to further rules, or is a leaf."""
+
+    name: str | None
+    """What is tested; None in the last arm, which takes the rows that are left."""
+    condition: Condition | None
+    share: float
+    rules: list["Rule"]
+    commonest: list[tuple[str, float]]
+    """In a leaf: labels and their rates."""
+
+
+def rules_of(fork: Fork, schema: Schema) -> list[Rule]:
+    return list(_arms(fork, schema))
+
+
+def _arms(node: Node, schema: Schema) -> Iterator[Rule]:
+    while isinstance(node, Fork):
+        # Only the side with fewer leaves is indented, so the nesting is logarithmic.
+        is_on = len(branches_under(node.on)) <= len(branches_under(node.off))
+        name = name_of(node.split.variable, schema)
+        condition = condition_of(node.step(is_on), schema)
+        inner, node = (node.on, node.off) if is_on else (node.off, node.on)
+        yield _arm(name, condition, inner, schema)
+    yield _arm(None, None, node, schema)
+
+
+def _arm(name: str | None, condition: Condition | None, node: Node, schema: Schema) -> Rule:
+    share = sum(branch.share for branch in branches_under(node))
+    if isinstance(node, Branch):
+        rates = label_rates(node, len(schema.labels))
+        likeliest = np.argsort(-rates, kind="stable")[:_LABELS_PER_LEAF]
+        return Rule(name, condition, share, [], [(schema.labels[i], rates[i]) for i in likeliest])
+    return Rule(name, condition, share, rules_of(node, schema), [])

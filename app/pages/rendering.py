@@ -1,0 +1,73 @@
+"""Templates as pages that fetch nothing, run nothing, and show any name as text."""
+
+import base64
+import hashlib
+import re
+from datetime import UTC, datetime
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+# Control characters, lone surrogates, and the marks that reorder the text after them.
+_UNSEEN = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
+
+
+class Page(NamedTuple):
+    html: str
+    policy: str
+    """Its Content-Security-Policy. The page repeats it, so that a saved copy keeps it."""
+
+
+def render(template: str, **facts: object) -> Page:
+    environment = _environment()
+    style = environment.get_template("style.css").render()
+    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    policy = (
+        f"default-src 'none'; style-src 'sha256-{digest}'; img-src data:; "
+        "base-uri 'none'; form-action 'none'"
+    )
+    return Page(environment.get_template(template).render(facts, policy=policy), policy)
+
+
+@cache
+def _environment() -> "Environment":
+    # Imported late, so that a service that shows no page starts without it.
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    environment = Environment(
+        loader=PackageLoader("app.pages"),
+        autoescape=True,
+        finalize=_visible,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"percent": percent, "counted": _counted, "moment": _moment}
+    return environment
+
+
+def percent(share: float, digits: int = 0) -> str:
+    """Never rounded to all or nothing, which would say more than is true."""
+    step = 10.0 ** -(digits + 2)
+    if 0 < share < step:
+        return f"<{step:.{digits}%}"
+    if 1 - step < share < 1:
+        return f">{1 - step:.{digits}%}"
+    return f"{share:.{digits}%}"
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _moment(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def _visible(value: object) -> object:
+    """Markup is a subclass of str, and is left alone."""
+    if type(value) is not str:
+        return value
+    return _UNSEEN.sub(lambda unseen: ascii(unseen[0])[1:-1], value)

@@ -1,0 +1,1 @@
+"""What the service does, on typed inputs and without HTTP."""

@@ -1,0 +1,1 @@
+"""The algorithms: each learns a predictor, which turns rows into posteriors."""

@@ -1,0 +1,108 @@
+"""What each level of effort tries. Budgets count work, never time, so results are repeatable."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from core.algorithms.auto.experts.kernel import KernelRecipe
+from core.examples import Size
+
+Effort = Literal["fast", "balanced", "best"]
+
+FOLDS = 5
+
+_FEWEST_CENTRES = 128
+_MOST_LABEL_CELLS = 20_000_000
+_MOST_NETWORK_CELLS = 1 << 28
+_MOST_HEAD_WORK = 1 << 32
+
+
+@dataclass(frozen=True)
+class Plan:
+    rows: int
+    """Beyond this many, a random sample stands for the training set."""
+    linear_focus: tuple[float, ...]
+    linear_folds: int
+    kernels: tuple[KernelRecipe, ...]
+    centres: int
+    kernel_rows: int
+    """Beyond this many rows, centres are given up to keep the work level."""
+    tree_samples: int
+    """The rows that all trees see together; none for no trees."""
+    boosted_trees: int
+    """For each fold, shared among the labels."""
+    sets: int
+    chain_penalties: tuple[float, ...]
+    network_depth: int | None
+    judged_rows: int
+    """Heads are tried on as many folds as it takes to hold out this many rows."""
+    head_folds: int = FOLDS
+
+
+_SMOOTH = KernelRecipe("exponential", sharpness=1, focus=0.4)
+_LOCAL = KernelRecipe("gaussian", sharpness=2.5, focus=0)
+
+_PLANS: dict[Effort, Plan] = {
+    "fast": Plan(
+        rows=50_000,
+        linear_focus=(1,),
+        linear_folds=3,
+        kernels=(_SMOOTH,),
+        centres=300,
+        kernel_rows=5_000,
+        tree_samples=0,
+        boosted_trees=0,
+        sets=0,
+        chain_penalties=(2,),
+        network_depth=None,
+        judged_rows=800,
+    ),
+    "balanced": Plan(
+        rows=200_000,
+        linear_focus=(1,),
+        linear_folds=5,
+        kernels=(_SMOOTH, _LOCAL),
+        centres=2_000,
+        kernel_rows=10_000,
+        tree_samples=120_000,
+        boosted_trees=1_200,
+        sets=256,
+        chain_penalties=(0.5, 3, 20),
+        network_depth=1,
+        judged_rows=3_000,
+    ),
+    "best": Plan(
+        rows=1_000_000,
+        linear_focus=(0, 1, 2),
+        linear_folds=10,
+        kernels=(
+            _SMOOTH,
+            _LOCAL,
+            KernelRecipe("exponential", sharpness=1, focus=0),
+            KernelRecipe("gaussian", sharpness=1, focus=0.6),
+            KernelRecipe("gaussian", sharpness=6, focus=0.25),
+        ),
+        centres=4_000,
+        kernel_rows=15_000,
+        tree_samples=500_000,
+        boosted_trees=8_000,
+        sets=512,
+        chain_penalties=(0.3, 1, 3, 10, 30),
+        network_depth=4,
+        judged_rows=10_000,
+    ),
+}
+
+
+def plan_for(effort: Effort, size: Size) -> Plan:
+    plan = _PLANS[effort]
+    rows = min(size.rows, plan.rows, _MOST_LABEL_CELLS // size.labels)
+    centres = plan.centres * min(1, plan.kernel_rows / rows) ** 0.5
+    head_folds = min(FOLDS, -(-plan.judged_rows * FOLDS // rows))
+    plan = replace(
+        plan, rows=rows, centres=max(int(centres), _FEWEST_CENTRES), head_folds=head_folds
+    )
+    if max(rows, 2048) * size.columns > _MOST_NETWORK_CELLS or size.columns * size.labels > 1 << 21:
+        plan = replace(plan, network_depth=None)
+    if rows * size.labels**2 > _MOST_HEAD_WORK:
+        plan = replace(plan, chain_penalties=(3,), head_folds=1)
+    return plan

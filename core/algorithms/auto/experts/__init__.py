@@ -1,0 +1,1 @@
+"""The first layer: models that score each label on its own."""

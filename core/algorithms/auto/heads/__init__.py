@@ -1,0 +1,1 @@
+"""The last layer: distributions over sets, from the pooled scores of the labels."""

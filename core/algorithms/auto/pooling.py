@@ -1,0 +1,98 @@
+"""The second layer: one log-odds for each label, from the opinions of several experts.
+
+The weights are shared by all labels, so that a rare label borrows from the common ones.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+from core.algorithms.auto.experts.base import Opinion
+from core.algorithms.auto.newton import fit_binary
+from core.arrays import Bools, Floats
+from core.parallel import in_parallel
+from core.state import Stored, require
+
+_TERMS_PER_EXPERT = 3
+# An expert slows every prediction, so it has to earn its place.
+_LEAST_GAIN = 2e-3
+_MOST_CELLS = 1 << 18
+
+
+class Pooled(NamedTuple):
+    logits: Annotated[Floats, "rows labels"]
+    affinities: Annotated[Floats, "rows sets"] | None
+
+    def take(self, rows: Bools | slice) -> "Pooled":
+        return Pooled(self.logits[rows], None if self.affinities is None else self.affinities[rows])
+
+
+@dataclass(frozen=True)
+class Pooling(Stored, kind="pooling"):
+    weights: Annotated[Floats, "experts terms"]
+    bias: Annotated[Floats, "labels"]
+
+    def __call__(self, opinions: Sequence[Opinion]) -> Pooled:
+        terms = _terms(opinions)
+        logits = (self.weights.ravel() @ terms.reshape(len(terms), -1)).reshape(terms.shape[1:])
+        affinities = [o.affinities for o in opinions if o.affinities is not None]
+        mean = sum(affinities[1:], affinities[0]) / len(affinities) if affinities else None
+        return Pooled(logits + self.bias, mean)
+
+    def check(self, n_features: int, n_labels: int) -> None:
+        require(self.weights.shape[1] == _TERMS_PER_EXPERT, "a weight for each pooled term")
+
+
+class Choice(NamedTuple):
+    experts: list[int]
+    pooling: Pooling
+    losses_alone: list[float]
+    """Each expert's log-loss per row when it is pooled alone."""
+
+
+def choose_experts(opinions: Sequence[Opinion], labels: Bools) -> Choice:
+    """Add the experts from best to worst, keeping each that lowers the held-out loss."""
+    shares = (labels.sum(axis=0) + 0.5) / (len(labels) + 1)
+    priors = np.log(shares / (1 - shares))
+    rows = evenly_spaced(labels, _MOST_CELLS)
+    outcomes = labels[rows]
+    terms = [_terms([Opinion(o.logits[rows], o.shares[rows])]) for o in opinions]
+    common = np.stack([np.broadcast_to(priors, outcomes.shape), np.ones(outcomes.shape)])
+
+    def fit(experts: list[int]) -> tuple[Pooling, float]:
+        design = np.concatenate([*(terms[expert] for expert in experts), common])
+        guess = np.append(np.tile([1 / len(experts), 0, 0], len(experts)), [0, 0])
+        weights, loss = fit_binary(design.reshape(len(design), -1), outcomes.ravel(), guess)
+        pooling = Pooling(
+            weights[:-2].reshape(len(experts), -1), weights[-2] * priors + weights[-1]
+        )
+        return pooling, loss / len(outcomes)
+
+    alone = list(in_parallel(fit, ([expert] for expert in range(len(opinions)))))
+    first, *others = sorted(range(len(opinions)), key=lambda expert: alone[expert][1])
+    kept, (pooling, lowest) = [first], alone[first]
+    for expert in others:
+        wider, loss = fit([*kept, expert])
+        # Each new weight gains about a nat by chance alone.
+        if loss + _TERMS_PER_EXPERT / len(outcomes) < lowest * (1 - _LEAST_GAIN):
+            kept, pooling, lowest = [*kept, expert], wider, loss
+    return Choice(kept, pooling, [loss for _, loss in alone])
+
+
+def evenly_spaced(table: Bools, most_cells: int) -> slice:
+    """Enough rows to fit a few shared weights."""
+    return slice(None, None, -(-table.size // most_cells))
+
+
+def _terms(opinions: Sequence[Opinion]) -> Annotated[Floats, "terms rows labels"]:
+    """For each expert: its log-odds, its share, and the highest share of any other label."""
+    shares = np.array([opinion.shares for opinion in opinions])
+    ordered = np.sort(shares, axis=-1)
+    first, second = ordered[..., -1:], ordered[..., -2:-1] if shares.shape[-1] > 1 else 0
+    terms = np.empty((len(opinions), _TERMS_PER_EXPERT, *shares.shape[1:]))
+    terms[:, 0] = [opinion.logits for opinion in opinions]
+    terms[:, 1] = shares
+    terms[:, 2] = np.where(shares == first, second, first)
+    return terms.reshape(-1, *shares.shape[1:])

@@ -1,0 +1,186 @@
+"""The algorithms that are made of links."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from core.algorithms.chains.bayes import NaiveBayesLearner
+from core.algorithms.chains.learners import Inputs, LinkLearner, LogisticLearner
+from core.algorithms.chains.logistic import Weights
+from core.algorithms.chains.order_search import predecessors, search_order
+from core.algorithms.chains.predictors import MOST_SAMPLES, Chains, DependencyNetwork, LinkTree
+from core.algorithms.chains.tan import TanLearner
+from core.algorithms.counts import Counts, spanning_trees
+from core.arrays import Floats, Ints
+from core.estimator import Estimator
+from core.examples import Examples, Size
+from core.folds import stratified_folds
+from core.monitor import Monitor
+from core.parallel import in_parallel
+from core.parameters import parameter
+from core.posterior.forest import ROOT
+
+Base = Literal["logistic", "naive_bayes", "tan"]
+Inference = Literal["greedy", "monte_carlo", "exact"]
+
+_BASE = "The classifier in each link."
+_INFERENCE = "How the best set is sought: label by label, by sampling, or by bounded search."
+_PAYOFF_FOLDS = 4
+
+
+@dataclass(kw_only=True, eq=False)
+class _Linked(Estimator):
+    # Only a chain's posterior can answer for links that are not linear in the labels.
+    _pairs_labels: ClassVar[bool] = False
+
+    base: Base = parameter("logistic", _BASE)
+    penalty: float | None = parameter(
+        None,
+        "The L2 penalty of a logistic link. By default 0.5, or 0.1 for rows that look like text.",
+        ge=1e-6,
+        le=1e6,
+    )
+
+    def _learner(self, examples: Examples) -> LinkLearner:
+        if self.base == "logistic":
+            return LogisticLearner(examples, self.penalty)
+        if self.base == "tan":
+            return TanLearner(examples, pairs_labels=self._pairs_labels)
+        return NaiveBayesLearner(examples)
+
+    def _memory(self, size: Size) -> int:
+        inputs = size.columns + size.labels
+        shared = 20 * size.rows * size.labels + 24 * inputs * size.labels
+        if self.base == "logistic":
+            return shared + 8 * size.stored + 4 * size.rows * (size.columns - size.features)
+        return shared + 6 * size.rows * inputs + (self.base == "tan") * 200 * inputs**2
+
+
+@dataclass(kw_only=True, eq=False)
+class BinaryRelevance(_Linked):
+    """An independent classifier for each label."""
+
+    def _learn(self, examples: Examples, monitor: Monitor) -> LinkTree:
+        return _link_tree(self._learner(examples), np.full(examples.n_labels, ROOT))
+
+
+@dataclass(kw_only=True, eq=False)
+class BayesianChain(_Linked):
+    """A tree over the labels by mutual information; each reads the features and its parent."""
+
+    base: Base = parameter("naive_bayes", _BASE)
+
+    def _learn(self, examples: Examples, monitor: Monitor) -> LinkTree:
+        counts = Counts.stack([Counts.of(examples.labels, examples.n_labels)])
+        information = counts.plus_even(1e-3).mutual_information().round(8)
+        (parent,) = spanning_trees(information, np.zeros((1, examples.n_labels), bool))
+        return _link_tree(self._learner(examples), parent)
+
+
+@dataclass(kw_only=True, eq=False)
+class ConditionalDependencyNetwork(_Linked):
+    """Each label reads the features and all other labels; answers come from Gibbs sampling."""
+
+    sweeps: int = parameter(
+        1000, "Gibbs sweeps; the first tenth is dropped.", ge=1, le=MOST_SAMPLES
+    )
+
+    def _learn(self, examples: Examples, monitor: Monitor) -> DependencyNetwork:
+        learner = self._learner(examples)
+        links = learner.links(learner.fit_all(~np.eye(examples.n_labels, dtype=bool)))
+        return DependencyNetwork(links, int(self.sweeps), int(self.seed))
+
+
+@dataclass(kw_only=True, eq=False)
+class ClassifierChain(_Linked):
+    """A chain in the order of the labels, which decides them greedily one by one."""
+
+    _pairs_labels: ClassVar[bool] = True
+
+    inference: Inference = parameter("greedy", _INFERENCE)
+    samples: int = parameter(100, "Sets drawn by `monte_carlo` inference.", ge=1, le=MOST_SAMPLES)
+
+    def _learn(self, examples: Examples, monitor: Monitor) -> Chains:
+        learner, order = self._learner(examples), np.arange(examples.n_labels)
+        return self._chains(learner, [order], [learner.fit_all(predecessors(order))])
+
+    def _chains(
+        self,
+        learner: LinkLearner,
+        orders: list[Ints],
+        weights: list[Weights],
+        trace: Floats | None = None,
+    ) -> Chains:
+        samples = {"greedy": 0, "monte_carlo": int(self.samples), "exact": None}[self.inference]
+        return Chains(learner.links(*weights), np.stack(orders), samples, int(self.seed), trace)
+
+
+@dataclass(kw_only=True, eq=False)
+class ProbabilisticChain(ClassifierChain):
+    """A chain whose most probable set is found by bounded search, and usually proven."""
+
+    inference: Inference = parameter("exact", _INFERENCE)
+
+
+@dataclass(kw_only=True, eq=False)
+class MCC(ClassifierChain):
+    """A chain that answers with the best of its greedy set and many sampled ones."""
+
+    inference: Inference = parameter("monte_carlo", _INFERENCE)
+
+
+@dataclass(kw_only=True, eq=False)
+class M2CC(MCC):
+    """MCC with a search for a good order of the labels."""
+
+    order_iterations: int = parameter(50, "The number of swaps proposed.", ge=0, le=1_000_000)
+    payoff: Literal["training", "held_out"] = parameter(
+        "training", "The rows whose summed P(y|x) judges an order: all, or a quarter set aside."
+    )
+
+    def _learn(self, examples: Examples, monitor: Monitor) -> Chains:
+        learner = self._learner(examples)
+        if self.payoff == "training" or len(examples) < _PAYOFF_FOLDS:
+            found = search_order(
+                learner, learner.own_rows, self.order_iterations, self.seed, monitor
+            )
+            weights = learner.fit_all(predecessors(found.order), found.weights)
+            return self._chains(learner, [found.order], [weights], found.trace)
+        seen, unseen = examples.split(
+            stratified_folds(examples.labels, _PAYOFF_FOLDS, self.seed) == 0
+        )
+        trial = self._learner(seen)
+        found = search_order(
+            trial, Inputs(trial, unseen), self.order_iterations, self.seed, monitor
+        )
+        weights = learner.fit_all(predecessors(found.order))
+        return self._chains(learner, [found.order], [weights], found.trace)
+
+
+@dataclass(kw_only=True, eq=False)
+class ChainEnsemble(ClassifierChain):
+    """The even mixture of chains in random orders. Greedy chains answer by majority vote."""
+
+    chains: int = parameter(10, "The number of chains.", ge=1, le=100)
+
+    def _learn(self, examples: Examples, monitor: Monitor) -> Chains:
+        learner, random = self._learner(examples), np.random.default_rng(self.seed)
+        orders = [random.permutation(examples.n_labels) for _ in range(self.chains)]
+        monitor.progress(0, self.chains)
+        weights = [learner.fit_all(predecessors(orders[0]))]
+        for fitted in in_parallel(
+            lambda o: learner.fit_all(predecessors(o), weights[0]), orders[1:]
+        ):
+            weights.append(fitted)
+            monitor.progress(len(weights), self.chains)
+        return self._chains(learner, orders, weights)
+
+    def _memory(self, size: Size) -> int:
+        weights = self.chains * (size.columns + size.labels) * size.labels
+        return super()._memory(size) + weights * (64 if self.base == "tan" else 16)
+
+
+def _link_tree(learner: LinkLearner, parent: Ints) -> LinkTree:
+    weights = learner.fit_all(parent[:, None] == np.arange(len(parent)))
+    return LinkTree(learner.links(weights), parent)

@@ -1,0 +1,131 @@
+"""M2CC's search (Read et al., 2013): swap two labels, and keep the swap if the payoff rises."""
+
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+from core.algorithms.chains.learners import Inputs, LinkLearner, Parents
+from core.arrays import Floats, Ints, Singles, log_sum_exp
+from core.monitor import Monitor
+from core.state import Stored, flatten, restore
+
+# A smaller rise could be the solver's tolerance, not the order's merit.
+_LEAST_RISE = 1e-6
+_STRETCH_CELLS = 1 << 23
+_LONGEST_STRETCH = 25
+_BATCH_LINKS = 16
+
+
+@dataclass(frozen=True)
+class Search(Stored, kind="order_search"):
+    """All that is needed to go on: the swaps themselves follow from the seed."""
+
+    order: Annotated[Ints, "labels"]
+    weights: Annotated[Singles, "inputs labels"]
+    trace: Annotated[Floats, "steps"]
+
+    @property
+    def proposals_done(self) -> int:
+        return len(self.trace) - 1
+
+
+def predecessors(order: Ints) -> Parents:
+    positions = order.argsort()
+    return positions < positions[:, None]
+
+
+def search_order(
+    learner: LinkLearner, judged: Inputs, proposals: int, seed: int, monitor: Monitor
+) -> Search:
+    """The payoff is the sum of P(y|x) over the `judged` rows, traced as the log of its mean."""
+    n_labels = learner.examples.n_labels
+    random = np.random.default_rng(seed)
+    first_order = random.permutation(n_labels)
+    if (checkpoint := monitor.load()) is not None:
+        search = restore(Search, checkpoint, learner.examples.n_features, n_labels)
+    else:
+        weights = learner.fit_all(predecessors(first_order))
+        payoff = _payoff(judged.log_likelihoods(np.arange(n_labels), weights).sum(axis=0))
+        search = Search(first_order, weights, np.array([payoff]))
+    if n_labels == 1:
+        monitor.progress(proposals, proposals)
+        return search
+
+    first, offset = random.integers((0, 1), n_labels, (proposals, 2)).T
+    swaps = np.sort([first, (first + offset) % n_labels], axis=0).T
+    cells = max(judged.design.matrix.shape) * n_labels
+    stretch = min(max(_STRETCH_CELLS // cells, 1), _LONGEST_STRETCH)
+    while True:
+        done = search.proposals_done
+        monitor.save(flatten(search))
+        monitor.progress(done, proposals)
+        if done >= proposals:
+            return search
+        search = _Stretch(learner, judged, search).run(swaps[done : done + stretch])
+
+
+class _Link(NamedTuple):
+    weights: Annotated[Singles, "inputs"]
+    log_likelihoods: Annotated[Floats, "rows"]
+
+
+_Key = tuple[int, frozenset[int]]
+"""A link is settled by its label and the set of labels before it."""
+
+
+class _Stretch:
+    """The proposals between two checkpoints, which share the links that they fit.
+
+    Nothing else outlives a stretch, so a resumed search repeats an uninterrupted one exactly.
+    """
+
+    def __init__(self, learner: LinkLearner, judged: Inputs, search: Search) -> None:
+        self._learner, self._judged, self._earlier_trace = learner, judged, search.trace
+        self._order: list[int] = search.order.tolist()
+        self._weights = search.weights.copy()
+        self._terms = judged.log_likelihoods(np.arange(len(self._order)), search.weights)
+        self._links: dict[_Key, _Link] = {}
+
+    def run(self, swaps: Annotated[Ints, "swaps 2"]) -> Search:
+        best, trace = self._earlier_trace[-1], []
+        total, pending = self._terms.sum(axis=0), swaps.tolist()
+        for index, swap in enumerate(pending):
+            order, changed = self._swapped(*swap)
+            if not self._links.keys() >= set(changed):
+                self._fit_ahead(pending[index:])
+            links = {key[0]: self._links[key] for key in changed}
+            proposed = total.copy()
+            for label, link in links.items():
+                proposed += link.log_likelihoods - self._terms[label]
+            if (payoff := _payoff(proposed)) > best + _LEAST_RISE:
+                self._order, best, total = order, payoff, proposed
+                for label, link in links.items():
+                    self._weights[:, label], self._terms[label] = link
+            trace.append(best)
+        return Search(np.array(self._order), self._weights, np.append(self._earlier_trace, trace))
+
+    def _swapped(self, low: int, high: int) -> tuple[list[int], list[_Key]]:
+        """The new order, and the links that it changes: only those between the two places."""
+        order = self._order.copy()
+        order[low], order[high] = order[high], order[low]
+        return order, [(order[place], frozenset(order[:place])) for place in range(low, high + 1)]
+
+    def _fit_ahead(self, swaps: list[list[int]]) -> None:
+        """Most swaps fail, and a wide batch costs less per link, so later ones come along."""
+        wanted: dict[_Key, None] = {}
+        for swap in swaps:
+            wanted |= {key: None for key in self._swapped(*swap)[1] if key not in self._links}
+            if len(wanted) >= _BATCH_LINKS:
+                break
+        targets = np.array([label for label, _ in wanted])
+        parents = np.zeros((len(wanted), len(self._order)), bool)
+        for row, (_, before) in zip(parents, wanted, strict=True):
+            row[list(before)] = True
+        weights = self._learner.fit(targets, parents, self._weights[:, targets], roughly=True)
+        fitted = map(_Link, weights.T, self._judged.log_likelihoods(targets, weights))
+        self._links.update(zip(wanted, fitted, strict=True))
+
+
+def _payoff(log_probabilities: Annotated[Floats, "rows"]) -> float:
+    return float(log_sum_exp(log_probabilities) - np.log(len(log_probabilities)))

@@ -1,0 +1,130 @@
+"""A cutset network: an OR tree, stored as the path to each of its leaves."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+
+from core.algorithms.cutset.leaf import Leaf, LeafInference
+from core.arrays import Bools, Floats, Ints, Matrix, Signs, any_along
+from core.features.binarizer import Binarizer
+from core.posterior.base import Posterior
+from core.posterior.mixture import MixturePosterior
+from core.posterior.sets import set_keys
+from core.predictor import Part, Predictor
+from core.state import Stored, require, within
+
+
+@dataclass(frozen=True)
+class Branch(Stored, kind="branch"):
+    """The leaf's constant includes the log of the branch's share of the rows."""
+
+    variables: Annotated[Ints, "depth"]
+    values: Annotated[Bools, "depth"]
+    share: float
+    leaf: Leaf
+
+
+@dataclass(frozen=True)
+class CutsetNetwork(Predictor, kind="cutset_network"):
+    """Several branches with no variables at all make a mixture of trees."""
+
+    generative: ClassVar[bool] = True
+
+    binarizer: Binarizer
+    branches: tuple[Branch, ...]
+
+    def posteriors(self, values: Matrix) -> list[Part]:
+        bits, missing = self.binarizer.read(values)
+        reachable = self.reachable(bits, missing)
+        incomplete = any_along(missing)
+        if len(bits) == 1:
+            groups = [np.zeros(1, np.int64)]
+        else:
+            keys = set_keys(np.column_stack([reachable, incomplete]))
+            groups = [np.flatnonzero(keys == key) for key in np.unique(keys)]
+        parts = []
+        for rows in groups:
+            gaps = missing[rows] if incomplete[rows[0]] else None
+            parts.append(Part(rows, self._mix(reachable[rows[0]].nonzero()[0], bits[rows], gaps)))
+        return parts
+
+    def reachable(self, bits: Bools, missing: Bools) -> Annotated[Bools, "rows branches"]:
+        """The branches whose paths no bit of the row contradicts."""
+        tested, wants_on, wants_off = self._tests
+        on = bits.take(tested, axis=1)
+        off = ~(on | missing.take(tested, axis=1))
+        return np.equal(on @ wants_off + off @ wants_on, 0)
+
+    @property
+    def n_labels(self) -> int:
+        return len(self.branches[0].leaf.parent) - self.binarizer.width
+
+    @property
+    def row_width(self) -> int:
+        return self.binarizer.width
+
+    @cached_property
+    def inference(self) -> list[LeafInference]:
+        return [LeafInference(branch.leaf, self.n_labels) for branch in self.branches]
+
+    def describe(self) -> dict[str, Any]:
+        depth = max(len(branch.variables) for branch in self.branches)
+        return {"leaves": len(self.branches), "depth": depth}
+
+    def check(self, n_features: int, n_labels: int) -> None:
+        size = n_labels + self.binarizer.width
+        require(self.branches, "at least one branch")
+        for branch in self.branches:
+            require(len(branch.leaf.parent) == size, "every variable in every leaf")
+            require(within(branch.variables, size), "splits on known variables")
+            require(len(set(branch.variables)) == len(branch.variables), "no repeated split")
+        paths = [list(zip(b.variables, b.values, strict=True)) for b in self.branches]
+        require(not any(paths) or _is_tree(paths), "branches that form a tree")
+
+    def _mix(self, branches: Ints, bits: Bools, missing: Bools | None) -> Posterior:
+        components: list[Posterior] = []
+        for branch in branches:
+            posterior = self.inference[branch].posterior(bits, missing)
+            if self._splits_labels:
+                known = self._paths[[branch], : self.n_labels].repeat(len(bits), axis=0)
+                posterior = posterior.given(known)
+            components.append(posterior)
+        if len(components) == 1:
+            return components[0]
+        log_weights = np.zeros((len(branches), len(bits)))
+        if missing is not None:
+            # A leaf sums over both values of a missing bit on its path, and only one belongs to it.
+            on_path = self._paths[branches, self.n_labels :] != 0
+            log_weights -= np.log(2) * (on_path.astype(np.float64) @ missing.T)
+        disjoint = missing is None and self._splits_labels
+        return MixturePosterior(components, log_weights, disjoint)
+
+    @cached_property
+    def _paths(self) -> Annotated[Signs, "branches variables"]:
+        paths = np.zeros((len(self.branches), len(self.branches[0].leaf.parent)), np.int8)
+        for path, branch in zip(paths, self.branches, strict=True):
+            path[branch.variables] = np.where(branch.values, 1, -1)
+        return paths
+
+    @cached_property
+    def _splits_labels(self) -> bool:
+        return bool(self._paths[:, : self.n_labels].any())
+
+    @cached_property
+    def _tests(self) -> tuple[Ints, Floats, Floats]:
+        wanted = self._paths[:, self.n_labels :].T
+        tested = np.flatnonzero(wanted.any(axis=1))
+        return (
+            tested,
+            np.where(wanted[tested] > 0, 1.0, 0.0),
+            np.where(wanted[tested] < 0, 1.0, 0.0),
+        )
+
+
+def _is_tree(paths: list[list[tuple[int, bool]]]) -> bool:
+    if not all(paths):
+        return len(paths) == 1
+    sides = [[path[1:] for path in paths if path[0][1] == value] for value in (False, True)]
+    return len({path[0][0] for path in paths}) == 1 and all(s and _is_tree(s) for s in sides)

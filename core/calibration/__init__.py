@@ -1,0 +1,1 @@
+"""What a model's answers are worth, measured on rows that it has not seen."""
