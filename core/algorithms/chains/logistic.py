@@ -11,6 +11,7 @@ from operator import iadd
 from typing import Annotated, Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from core.arrays import Bools, Floats, Ints, Matrix, Singles, blocks, row_blocks
@@ -85,9 +86,17 @@ class _Batch:
     signs: Margins
     margins: Margins
     """Signed so that a positive margin is a mistake, which spares every formula the targets."""
+    case_weights: Margins | None
 
     def take(self, kept: Ints) -> "_Batch":
-        return _Batch(*(array.take(kept, axis=-1) for array in vars(self).values()))
+        arrays: list[Any] = [a if a is None else a.take(kept, -1) for a in vars(self).values()]
+        return _Batch(*arrays)
+
+    def weighted(self, terms: Margins, rows: slice = slice(None)) -> Margins:
+        """Multiplies by the case weights, in place."""
+        if self.case_weights is not None:
+            terms *= self.case_weights[rows]
+        return terms
 
     def loss(self) -> Floats:
         total = _dots(self.penalties * self.weights, self.weights).astype(np.float64) / 2
@@ -95,7 +104,7 @@ class _Batch:
             terms = np.abs(self.margins[rows])
             np.log1p(np.exp(np.negative(terms, out=terms), out=terms), out=terms)
             terms += np.maximum(self.margins[rows], 0)
-            total += np.ones(len(terms), np.float32) @ terms
+            total += np.ones(len(terms), np.float32) @ self.weighted(terms, rows)
         return total
 
 
@@ -106,16 +115,21 @@ def fit_logistic(
     *,
     start: Weights | None = None,
     offsets: Margins | None = None,
+    case_weights: NDArray[Any] | None = None,
     tolerance: float = TOLERANCE,
 ) -> Weights:
-    """Minimise each link's summed log-loss + sum(penalties * weights^2) / 2.
+    """For each link, the w that minimises sum_i c_i ln(1 + exp(-s_i z_i)) + sum_j p_j w_j^2 / 2.
 
-    An infinite penalty bars an input. `offsets` are added to the log-odds.
+    Here z_i = x_i . w + offsets_i, s_i is +1 or -1 as the target is on or off, and p holds the
+    `penalties`, where infinity bars an input. The `case_weights` c are rows by links or rows by 1;
+    a weight of 0 hides a cell.
     """
+    if case_weights is not None:
+        case_weights = np.broadcast_to(case_weights.astype(np.float32, copy=False), targets.shape)
 
     def fit_group(links: slice) -> Weights:
-        near, added = (None if a is None else a[:, links] for a in (start, offsets))
-        return _fit_together(design, targets[:, links], penalties[:, links], near, added, tolerance)
+        optional = (None if a is None else a[:, links] for a in (start, offsets, case_weights))
+        return _fit_together(design, targets[:, links], penalties[:, links], tolerance, *optional)
 
     return np.hstack(list(in_parallel(fit_group, _groups(design, targets.shape[1]))))
 
@@ -134,17 +148,22 @@ def _fit_together(
     design: Design,
     targets: Bools,
     penalties: Weights,
+    tolerance: float,
     start: Weights | None,
     offsets: Margins | None,
-    tolerance: float,
+    case_weights: Margins | None,
 ) -> Weights:
     allowed = np.isfinite(penalties)
-    positives = np.ones(len(targets), np.float32) @ targets
+    ones = np.ones(len(targets), np.float32)
+    positives, negatives = (
+        ones @ (side if case_weights is None else side * case_weights)
+        for side in (targets, ~targets)
+    )
     result = np.zeros(penalties.shape, np.float32)
     if offsets is None:
-        result[-1] = np.log((positives + 0.5) / (len(targets) - positives + 0.5))
+        result[-1] = np.log((positives + 0.5) / (negatives + 0.5))
     # A constant label has no optimum with a free intercept, so it keeps this smoothed one.
-    has_optimum = ((positives > 0) & (positives < len(targets))) | (penalties[-1] > 0)
+    has_optimum = ((positives > 0) & (negatives > 0)) | (penalties[-1] > 0)
     if start is not None:
         np.copyto(result, start, where=allowed & has_optimum)
 
@@ -152,7 +171,8 @@ def _fit_together(
     margins = design.times(result) if offsets is None else design.times(result) + offsets
     margins *= signs
     links, finite = np.arange(len(positives)), np.where(allowed, penalties, np.float32(1))
-    batch = _Batch(links, result.copy(), finite, allowed.astype(np.float32), signs, margins)
+    mask = allowed.astype(np.float32)
+    batch = _Batch(links, result.copy(), finite, mask, signs, margins, case_weights)
     del signs, margins
     loss, going = batch.loss(), has_optimum
     for _ in range(_MOST_STEPS):
@@ -170,11 +190,15 @@ def _fit_together(
 def _newton_step(
     design: Design, batch: _Batch, negligible: Floats
 ) -> tuple[Weights, Annotated[Singles, "links"]]:
-    """The step, and what it should gain."""
+    """The step d that solves H d = -g, and its expected gain -g . d / 2.
+
+    With e the chance of a mistake, g = X'(c e sign) + p w and H = X' diag(c e (1 - e)) X + diag(p).
+    """
     errors = _sigmoid(batch.margins)
-    gradient = (design.sums(errors * batch.signs) + batch.penalties * batch.weights) * batch.mask
+    gradient = design.sums(batch.weighted(errors * batch.signs)) + batch.penalties * batch.weights
+    gradient *= batch.mask
     errors *= 1 - errors
-    step = _solve(design, gradient, errors, batch.penalties, batch.mask, negligible)
+    step = _solve(design, gradient, batch.weighted(errors), batch.penalties, batch.mask, negligible)
     return step, -_dots(gradient, step) / np.float32(2)
 
 
