@@ -1,17 +1,25 @@
 """Labelled rows, checked once on their way into the core."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple, cast
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import csr_array
 
-from core.arrays import Bools, Ints, Matrix, to_dense
+from core.arrays import Bools, Floats, Ints, Matrix, to_dense, to_sparse
 from core.errors import CoreError
+from core.frame import Column, Frame, Texts, Vectors
+from core.frame import as_matrix as as_matrix
+from core.state import Arrays, State
 
 MOST_CATEGORIES = 256
-"""Beyond a feature's commonest categories, the rest are treated as one."""
+"""A feature with more categories is encoded as a sparse block, like the words of a text."""
+
+_OPTIONAL_ARRAYS = ("known", "weights", "groups", "times")
+# Rough bounds on what an encoding makes of a column of text or lists.
+_TERMS_PER_LETTER, _MOST_TERMS = 3, 150_000
 
 
 class Size(NamedTuple):
@@ -20,35 +28,73 @@ class Size(NamedTuple):
     rows: int
     features: int
     columns: int
-    """Features, counting each category as one."""
+    """Features, counting each category and each term as one."""
     labels: int
     stored: int
     """Values held: all of a dense matrix's, the non-zeros of a sparse one's."""
 
 
+class Block(NamedTuple):
+    """Adjacent columns of an encoded matrix that are scaled as one. Terms are scaled already."""
+
+    kind: Literal["vector", "terms"]
+    start: int
+    stop: int
+
+
 @dataclass(frozen=True)
 class Examples:
-    values: Matrix
-    labels: Annotated[Bools, "rows labels"]
+    values: Annotated[Matrix, "rows features"]
+    targets: Annotated[Bools | csr_array, "rows labels"]
+    """Off where a label is unknown. Sparse targets stay so until `labels` is read."""
     categorical: tuple[int, ...] = ()
     """The features whose values are category codes."""
+    typed: Mapping[int, Column] = field(default_factory=dict)
+    """As in a frame. Encoding replaces them with `blocks`."""
+    known: Annotated[Bools, "rows labels"] | None = None
+    weights: Annotated[Floats, "rows"] | None = None
+    groups: Annotated[Ints, "rows"] | None = None
+    times: Annotated[Floats, "rows"] | None = None
+    blocks: tuple[Block, ...] = ()
+    """They follow the numbers and categories: vectors first, then terms."""
 
     @classmethod
-    def checked(cls, values: Any, labels: Any, categorical: Iterable[int] = ()) -> "Examples":
-        matrix, columns = as_matrix(values), tuple(sorted(set(categorical)))
-        given = np.asarray(labels.toarray() if hasattr(labels, "toarray") else labels)
-        if given.ndim != 2 or len(given) != matrix.shape[0]:
-            raise CoreError("Labels must be a matrix with one row for each row of features.")
-        if 0 in given.shape or 0 in matrix.shape:
+    def checked(
+        cls, rows: Any, labels: Any, categorical: Iterable[int] = (), weights: Any = None
+    ) -> "Examples":
+        """`rows` is a matrix or a frame. NaN among the labels is unknown."""
+        frame, columns = Frame.of(rows), tuple(sorted(set(categorical)))
+        targets, known = _checked_labels(labels, len(frame))
+        if 0 in targets.shape or not frame.n_features:
             raise CoreError("Training needs at least one row, one feature and one label.")
-        if given.dtype != bool and not np.isin(given, (0, 1)).all():
-            raise CoreError("Labels must be 0 or 1.")
-        if not all(0 <= column < matrix.shape[1] for column in columns):
+        if not all(0 <= column < frame.n_features for column in columns):
             raise CoreError("categorical must hold column numbers of the features.")
-        return cls(matrix, np.ascontiguousarray(given, bool), columns)
+        weights = None if weights is None else _checked_weights(weights, len(frame))
+        return cls(frame.values, targets, columns, frame.typed, known, weights)
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return int(self.targets.shape[0])
+
+    @property
+    def frame(self) -> Frame:
+        return Frame(self.values, self.typed)
+
+    @cached_property
+    def labels(self) -> Annotated[Bools, "rows labels"]:
+        targets = self.targets
+        return targets if isinstance(targets, np.ndarray) else targets.astype(bool).toarray()
+
+    @cached_property
+    def sparse_labels(self) -> Annotated[csr_array, "rows labels"]:
+        """As single-precision ones, ready for products."""
+        return to_sparse(self.targets).astype(np.float32, copy=False)
+
+    @cached_property
+    def case_weights(self) -> Annotated[Floats, "rows labels|1"] | None:
+        """What each label of each row counts for in a loss: its row's weight, or 0 if unknown."""
+        if self.weights is None:
+            return None if self.known is None else self.known.astype(np.float64)
+        return self.weights[:, None] * (1 if self.known is None else self.known)
 
     @property
     def n_features(self) -> int:
@@ -56,44 +102,89 @@ class Examples:
 
     @property
     def n_labels(self) -> int:
-        return int(self.labels.shape[1])
+        return int(self.targets.shape[1])
 
     @property
     def has_empty_set(self) -> bool:
-        return not self.labels.any(axis=1).all()
+        """Whether some row has no label that is known to be on."""
+        return not self.targets.sum(axis=1).all()
 
     @property
     def size(self) -> Size:
+        """Before encoding, this is an estimate of the size after it."""
         highest = np.fmax.reduce(to_dense(self.values[:, list(self.categorical)]), axis=0)
-        columns = self.n_features + int(np.nansum(highest.clip(0, MOST_CATEGORIES)))
-        return Size(len(self), self.n_features, columns, self.n_labels, int(self.values.size))
+        columns = self.n_features + int(np.nansum(highest.clip(0, len(self))))
+        stored = int(self.values.size)
+        for column in self.typed.values():
+            width, cells = _encoded_size(column, len(self))
+            columns, stored = columns + width, stored + cells
+        return Size(len(self), self.n_features, columns, self.n_labels, stored)
 
     def take(self, rows: Ints) -> "Examples":
-        return Examples(self.values[rows], self.labels[rows], self.categorical)
+        frame, arrays = self.frame[rows], self._optional_arrays()
+        chosen: dict[str, Any] = {name: array[rows] for name, array in arrays.items()}
+        return replace(
+            self, values=frame.values, targets=self.targets[rows], typed=frame.typed, **chosen
+        )
 
     def split(self, held_out: Annotated[Bools, "rows"]) -> tuple["Examples", "Examples"]:
         return self.take(np.flatnonzero(~held_out)), self.take(np.flatnonzero(held_out))
 
+    def to_state(self) -> State:
+        document, arrays = self.frame.to_state()
+        targets = self.targets
+        if isinstance(targets, np.ndarray):
+            arrays["labels"] = targets
+        else:
+            arrays |= {"labels.indices": targets.indices, "labels.indptr": targets.indptr}
+        return State(document, arrays | self._optional_arrays())
 
-def as_matrix(values: Any) -> Matrix:
-    is_ready = type(values) is np.ndarray and values.dtype == np.float32
-    matrix: Matrix = values if is_ready else _converted(values)
-    if matrix.ndim != 2:
-        raise CoreError("Features must be a matrix: a row for each example.")
-    if np.count_nonzero(np.isinf(matrix if isinstance(matrix, np.ndarray) else matrix.data)):
-        raise CoreError("Features must be finite as 32-bit floats; use NaN for a missing value.")
-    return matrix
+    @classmethod
+    def from_state(
+        cls, state: State, n_features: int, n_labels: int, categorical: tuple[int, ...]
+    ) -> "Examples":
+        frame, arrays = Frame.from_state(state, n_features), state.arrays
+        targets: Bools | csr_array
+        if "labels" in arrays:
+            targets = arrays["labels"]
+        else:
+            indices, starts = arrays["labels.indices"], arrays["labels.indptr"]
+            ones = np.ones(len(indices), bool)
+            targets = csr_array((ones, indices, starts), (len(frame), n_labels))
+        optional: dict[str, Any] = {name: arrays.get(name) for name in _OPTIONAL_ARRAYS}
+        return cls(frame.values, targets, categorical, frame.typed, **optional)
+
+    def _optional_arrays(self) -> Arrays:
+        return {n: array for n in _OPTIONAL_ARRAYS if (array := getattr(self, n)) is not None}
 
 
-def _converted(values: Any) -> Matrix:
-    try:
-        with np.errstate(over="ignore"):
-            if not issparse(values):
-                return np.asarray(values, np.float32)
-            matrix = csr_array(cast(Any, values)).astype(np.float32, copy=False)
-    except (TypeError, ValueError) as error:
-        raise CoreError("Features must be a matrix of numbers.") from error
-    if not matrix.has_canonical_format:
-        matrix = matrix.copy()
-        matrix.sum_duplicates()
-    return matrix
+def _checked_labels(labels: Any, n_rows: int) -> tuple[Bools, Bools | None]:
+    given = np.asarray(labels.toarray() if hasattr(labels, "toarray") else labels)
+    if given.ndim != 2 or len(given) != n_rows:
+        raise CoreError("Labels must be a matrix with one row for each row of features.")
+    if given.dtype == bool:
+        return np.ascontiguousarray(given), None
+    known = ~np.isnan(given) if given.dtype.kind == "f" else np.ones(given.shape, bool)
+    if not np.isin(given[known], (0, 1)).all():
+        raise CoreError("Labels must be 0 or 1, or NaN where they are unknown.")
+    return np.ascontiguousarray(given == 1), None if known.all() else np.ascontiguousarray(known)
+
+
+def _checked_weights(weights: Any, n_rows: int) -> Floats:
+    given = np.asarray(weights, np.float64)
+    if given.shape != (n_rows,) or not (np.isfinite(given) & (given >= 0)).all() or not given.any():
+        raise CoreError("Give each row a finite weight of at least 0, and some row more than 0.")
+    return given
+
+
+def _encoded_size(column: Column, n_rows: int) -> tuple[int, int]:
+    """Roughly the columns and the stored values that a typed column becomes."""
+    if isinstance(column, Vectors):
+        return column.values.shape[1], column.values.size
+    cells, *_ = vars(column).values()
+    if cells.dtype != object:
+        return 4, 4 * n_rows
+    terms = sum(map(len, cells)) * (_TERMS_PER_LETTER if isinstance(column, Texts) else 1)
+    embeddings = column.embeddings if isinstance(column, Texts) else None
+    size = 0 if embeddings is None else embeddings.shape[1]
+    return min(terms // 2, _MOST_TERMS) + size, terms + size * n_rows
