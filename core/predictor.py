@@ -1,11 +1,12 @@
 """What every algorithm learns."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from core.arrays import Ints, Matrix
+from core.arrays import Bools, Floats, Ints, Matrix
+from core.features.base import FeatureMap
 from core.posterior.base import Posterior
 from core.state import Stored
 
@@ -17,6 +18,18 @@ class Part(NamedTuple):
     posterior: Posterior
 
 
+class Weighing(NamedTuple):
+    """The terms behind each predicted label's log P(answer) - log P(answer without the label)."""
+
+    log_odds: Annotated[Floats, "predicted"]
+    features: Annotated[Ints, "features"]
+    """Those that were weighed."""
+    of_features: Annotated[Floats, "predicted features"]
+    of_labels: Annotated[Floats, "predicted labels"]
+    baseline: Annotated[Floats, "predicted"] | None = None
+    """What the terms leave of the log-odds; None unless they add up."""
+
+
 class Predictor(Stored, ABC):
     """Turns rows into posteriors over label sets."""
 
@@ -25,7 +38,23 @@ class Predictor(Stored, ABC):
 
     @abstractmethod
     def posteriors(self, values: Matrix) -> list[Part]:
-        """Parts that hold each row once."""
+        """Parts that hold each row of `values` (rows by features) once."""
+
+    @property
+    def feature_map(self) -> FeatureMap:
+        """How it reads a row: what maps to zero is unremarkable."""
+        return self.winner.feature_map if hasattr(self, "winner") else self.features
+
+    def couplings(self) -> Annotated[Floats, "labels labels"]:
+        """What each label (a column) adds to the log-odds of one that reads it (a row)."""
+        if hasattr(self, "winner"):
+            return self.winner.couplings()
+        positions = self.heads.chain.order.argsort()
+        return self.heads.chain.coupling[np.ix_(positions, positions)]
+
+    def weigh(self, row: Matrix, answer: Annotated[Bools, "labels"]) -> Weighing | None:
+        """For one row; None unless the log-odds of the answer's labels are sums of terms."""
+        return self.winner.weigh(row, answer) if hasattr(self, "winner") else None
 
     @property
     def row_width(self) -> int:

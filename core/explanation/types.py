@@ -4,12 +4,13 @@ One quantity is explained, whatever the model: a predicted label's log-odds give
 answer's other labels, which is log P(answer) - log P(answer without the label).
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 
-from core.arrays import Floats, Ints
+from core.arrays import Bools, Matrix
 
 Kind = Literal["feature", "label"]
 Method = Literal["additive", "withheld"]
@@ -57,13 +58,9 @@ class Explanation:
     reasons: list[Reason]
 
 
-@dataclass(frozen=True)
-class Weighing:
-    """Every term of one row, for each of the labels that were predicted."""
+class Branching(ABC):
+    """A predictor that sends each row down a tree of tests."""
 
-    log_odds: Annotated[Floats, "predicted"]
-    features: Annotated[Ints, "features"]
-    """Those that were weighed."""
-    of_features: Annotated[Floats, "predicted features"]
-    of_labels: Annotated[Floats, "predicted labels"]
-    baseline: Annotated[Floats, "predicted"] | None = None
+    @abstractmethod
+    def path(self, row: Matrix, answer: Annotated[Bools, "labels"]) -> list[Step]:
+        """It ends at a leaf, or at a missing feature, beyond which the model takes both ways."""

@@ -7,18 +7,15 @@ from scipy.sparse import csr_array, vstack
 
 from core.arrays import Bools, Floats, Ints, Matrix, blocks, to_dense
 from core.explanation.columns import mapped_row, sum_by_feature
-from core.explanation.types import Weighing
 from core.features.base import FeatureMap
 from core.posterior.base import Posterior
-from core.predictor import Predictor
+from core.predictor import Predictor, Weighing
 
 MOST_FEATURES = 256
 MOST_LABELS = 32
 
 
-def weigh_by_withholding(
-    predictor: Predictor, mapping: FeatureMap, row: Matrix, answer: Bools
-) -> Weighing:
+def weigh_by_withholding(predictor: Predictor, row: Matrix, answer: Bools) -> Weighing:
     """A feature is withheld by making it missing, and a label by leaving it out of the answer."""
     predicted = np.flatnonzero(answer)
     if not len(predicted):
@@ -31,7 +28,7 @@ def weigh_by_withholding(
         rest, fewer = predicted != other, answer & (np.arange(len(answer)) != other)
         of_labels[rest, other] = log_odds[rest] - _log_odds(posterior, fewer, predicted[rest])[0]
 
-    features = _worth_trying(mapping, row, zeros_too=predictor.generative)
+    features = _worth_trying(predictor.feature_map, row, zeros_too=predictor.generative)
     of_features = np.empty((len(features), len(predicted)))
     width = max(row.size, predictor.row_width, len(answer) * len(predicted))
     for block in blocks(len(features), width):

@@ -5,9 +5,10 @@ import pytest
 from scipy.sparse import csr_array
 from scipy.special import logsumexp
 
+from core.algorithms.cutset.network import or_tree_of
+from core.algorithms.cutset.or_tree import branches_under, label_rates
 from core.explanation.dependencies import dependencies
 from core.explanation.explaining import MOST_TERMS, explain
-from core.explanation.or_tree import OrTree, branches_under, label_rates
 from core.explanation.withholding import MOST_FEATURES
 from tests.core.support import (
     CLOSED_FORM,
@@ -115,7 +116,7 @@ def test_withheld_terms_are_the_largest_changes_that_withholding_makes(variant):
 def test_an_additive_term_belongs_to_the_feature_that_it_names(variant):
     """In these models a missing feature has no term, so withholding one must take its term away."""
     model = fitted(variant)
-    tree = OrTree.of(model.predictor)
+    tree = or_tree_of(model.predictor)
     for row, answer, reason in reasons(model, ROWS, SETS):
         on_path = [step.split.variable for step in tree.path(row[None], answer)] if tree else []
         for variable, weight in terms(reason):
@@ -196,7 +197,7 @@ def test_a_path_is_true_of_its_row_and_ends_at_a_leaf_or_a_gap(variant):
 @pytest.mark.parametrize("variant", ["rcnet-deep", "cnet-labels"])
 def test_the_leaves_label_rates_average_to_the_network_s_marginals(variant):
     model = fitted(variant)
-    branches = branches_under(OrTree.of(model.predictor).root)
+    branches = branches_under(or_tree_of(model.predictor).root)
     (scores,) = scores_of(model, np.full((1, VALUES.shape[1]), np.nan, np.float32))
     marginals = np.exp(scores - logsumexp(scores)) @ all_sets(4)
     assert sum(b.share * label_rates(b, 4) for b in branches) == pytest.approx(marginals, abs=1e-6)

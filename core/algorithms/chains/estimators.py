@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from core.algorithms.chains.bayes import NaiveBayesLearner
-from core.algorithms.chains.learners import Inputs, LinkLearner, LogisticLearner
+from core.algorithms.chains.learners import LinkInputs, LinkLearner, LogisticLearner
 from core.algorithms.chains.logistic import Weights
 from core.algorithms.chains.order_search import predecessors, search_order
 from core.algorithms.chains.predictors import MOST_SAMPLES, Chains, DependencyNetwork, LinkTree
@@ -152,7 +152,7 @@ class M2CC(MCC):
         )
         trial = self._learner(seen)
         found = search_order(
-            trial, Inputs(trial, unseen), self.order_iterations, self.seed, monitor
+            trial, LinkInputs(trial, unseen), self.order_iterations, self.seed, monitor
         )
         weights = learner.fit_all(predecessors(found.order))
         return self._chains(learner, [found.order], [weights], found.trace)

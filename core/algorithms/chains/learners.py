@@ -53,11 +53,11 @@ class LinkLearner(ABC):
         return Links(self.features, np.stack(chains))
 
     @cached_property
-    def own_rows(self) -> "Inputs":
-        return Inputs(self, self.examples)
+    def own_rows(self) -> "LinkInputs":
+        return LinkInputs(self, self.examples)
 
 
-class Inputs:
+class LinkInputs:
     """Labelled rows as a learner's links read them."""
 
     def __init__(self, learner: LinkLearner, examples: Examples) -> None:

@@ -5,20 +5,20 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from core.algorithms.chains.learners import Inputs, LinkLearner, Parents
+from core.algorithms.chains.learners import LinkInputs, LinkLearner, Parents
 from core.arrays import Floats, Ints, Singles, log_sum_exp
 from core.monitor import Monitor
 from core.state import Stored, flatten, restore
 
 # A smaller rise could be the solver's tolerance, not the order's merit.
 _LEAST_RISE = 1e-6
-_STRETCH_CELLS = 1 << 23
-_LONGEST_STRETCH = 25
+_ROUND_CELLS = 1 << 23
+_LONGEST_ROUND = 25
 _BATCH_LINKS = 16
 
 
 @dataclass(frozen=True)
-class Search(Stored, kind="order_search"):
+class OrderSearch(Stored, kind="order_search"):
     """All that is needed to go on: the swaps themselves follow from the seed."""
 
     order: Annotated[Ints, "labels"]
@@ -36,18 +36,18 @@ def predecessors(order: Ints) -> Parents:
 
 
 def search_order(
-    learner: LinkLearner, judged: Inputs, proposals: int, seed: int, monitor: Monitor
-) -> Search:
+    learner: LinkLearner, judged: LinkInputs, proposals: int, seed: int, monitor: Monitor
+) -> OrderSearch:
     """The payoff is the sum of P(y|x) over the `judged` rows, traced as the log of its mean."""
     n_labels = learner.examples.n_labels
     random = np.random.default_rng(seed)
     first_order = random.permutation(n_labels)
     if (checkpoint := monitor.load()) is not None:
-        search = restore(Search, checkpoint, learner.examples.n_features, n_labels)
+        search = restore(OrderSearch, checkpoint, learner.examples.n_features, n_labels)
     else:
         weights = learner.fit_all(predecessors(first_order))
         payoff = _payoff(judged.log_likelihoods(np.arange(n_labels), weights).sum(axis=0))
-        search = Search(first_order, weights, np.array([payoff]))
+        search = OrderSearch(first_order, weights, np.array([payoff]))
     if n_labels == 1:
         monitor.progress(proposals, proposals)
         return search
@@ -55,14 +55,14 @@ def search_order(
     first, offset = random.integers((0, 1), n_labels, (proposals, 2)).T
     swaps = np.sort([first, (first + offset) % n_labels], axis=0).T
     cells = max(judged.design.matrix.shape) * n_labels
-    stretch = min(max(_STRETCH_CELLS // cells, 1), _LONGEST_STRETCH)
+    round_size = min(max(_ROUND_CELLS // cells, 1), _LONGEST_ROUND)
     while True:
         done = search.proposals_done
         monitor.save(flatten(search))
         monitor.progress(done, proposals)
         if done >= proposals:
             return search
-        search = _Stretch(learner, judged, search).run(swaps[done : done + stretch])
+        search = _Round(learner, judged, search).run(swaps[done : done + round_size])
 
 
 class _Link(NamedTuple):
@@ -74,20 +74,20 @@ _Key = tuple[int, frozenset[int]]
 """A link is settled by its label and the set of labels before it."""
 
 
-class _Stretch:
+class _Round:
     """The proposals between two checkpoints, which share the links that they fit.
 
-    Nothing else outlives a stretch, so a resumed search repeats an uninterrupted one exactly.
+    Nothing else outlives a round, so a resumed search repeats an uninterrupted one exactly.
     """
 
-    def __init__(self, learner: LinkLearner, judged: Inputs, search: Search) -> None:
+    def __init__(self, learner: LinkLearner, judged: LinkInputs, search: OrderSearch) -> None:
         self._learner, self._judged, self._earlier_trace = learner, judged, search.trace
         self._order: list[int] = search.order.tolist()
         self._weights = search.weights.copy()
         self._terms = judged.log_likelihoods(np.arange(len(self._order)), search.weights)
         self._links: dict[_Key, _Link] = {}
 
-    def run(self, swaps: Annotated[Ints, "swaps 2"]) -> Search:
+    def run(self, swaps: Annotated[Ints, "swaps 2"]) -> OrderSearch:
         best, trace = self._earlier_trace[-1], []
         total, pending = self._terms.sum(axis=0), swaps.tolist()
         for index, swap in enumerate(pending):
@@ -103,7 +103,9 @@ class _Stretch:
                 for label, link in links.items():
                     self._weights[:, label], self._terms[label] = link
             trace.append(best)
-        return Search(np.array(self._order), self._weights, np.append(self._earlier_trace, trace))
+        return OrderSearch(
+            np.array(self._order), self._weights, np.append(self._earlier_trace, trace)
+        )
 
     def _swapped(self, low: int, high: int) -> tuple[list[int], list[_Key]]:
         """The new order, and the links that it changes: only those between the two places."""

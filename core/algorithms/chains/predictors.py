@@ -8,7 +8,9 @@ from typing import Annotated, Any
 import numpy as np
 
 from core.algorithms.chains.links import Links
-from core.arrays import Floats, Ints, Matrix
+from core.algorithms.chains.weighing import weigh_links
+from core.arrays import Bools, Floats, Ints, Matrix
+from core.features.base import FeatureMap
 from core.posterior.base import Posterior
 from core.posterior.chain import ChainPosterior
 from core.posterior.forest import Forest, is_forest
@@ -16,17 +18,33 @@ from core.posterior.gibbs import GibbsPosterior
 from core.posterior.mixture import MixturePosterior, VotingPosterior
 from core.posterior.paired_chain import PairedChainPosterior
 from core.posterior.tree import TreePosterior
-from core.predictor import Part, Predictor, whole
+from core.predictor import Part, Predictor, Weighing, whole
 from core.state import require
 
 MOST_SAMPLES = 10_000
 
 
 @dataclass(frozen=True)
-class Chains(Predictor, kind="chains"):
-    """One chain, or the even mixture of several."""
-
+class _OfLinks(Predictor):
     links: Links
+
+    @property
+    def feature_map(self) -> FeatureMap:
+        return self.links.features
+
+    def couplings(self) -> Floats:
+        mean: Floats = self.links.mean_coupling.mean(axis=0)
+        return mean
+
+    def weigh(self, row: Matrix, answer: Bools) -> Weighing | None:
+        is_mixture = len(self.links.weights) > 1
+        return None if is_mixture else weigh_links(self.links, row, answer, directed=True)
+
+
+@dataclass(frozen=True)
+class Chains(_OfLinks, kind="chains"):
+    """P(y|x) = prod_j P(y_j | x, the labels before j), or the even mixture of several such."""
+
     orders: Annotated[Ints, "chains labels"]
     guess_samples: int | None
     """Answer with the best of the greedy set and this many samples; None to search."""
@@ -80,10 +98,9 @@ class Chains(Predictor, kind="chains"):
 
 
 @dataclass(frozen=True)
-class LinkTree(Predictor, kind="link_tree"):
-    """Each label reads at most one other, so every query is exact."""
+class LinkTree(_OfLinks, kind="link_tree"):
+    """P(y|x) = prod_j P(y_j | x, y_parent(j)). With one parent at most, every query is exact."""
 
-    links: Links
     parent: Annotated[Ints, "labels"]
 
     def posteriors(self, values: Matrix) -> list[Part]:
@@ -104,14 +121,22 @@ class LinkTree(Predictor, kind="link_tree"):
 
 
 @dataclass(frozen=True)
-class DependencyNetwork(Predictor, kind="dependency_network"):
-    links: Links
+class DependencyNetwork(_OfLinks, kind="dependency_network"):
+    """P(y|x) is where Gibbs sampling from each P(y_j | x, all other labels) settles."""
+
     sweeps: int
     seed: int
 
     def posteriors(self, values: Matrix) -> list[Part]:
         logits, coupling = self.links.logits(values)[0], self.links.coupling[0]
         return whole(GibbsPosterior(logits, coupling, self.sweeps, self.seed))
+
+    def couplings(self) -> Floats:
+        # Each label of a pair reads the other, so the two weights are averaged.
+        return super().couplings() / 2
+
+    def weigh(self, row: Matrix, answer: Bools) -> Weighing:
+        return weigh_links(self.links, row, answer, directed=False)
 
     @property
     def row_width(self) -> int:

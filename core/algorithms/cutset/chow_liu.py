@@ -13,7 +13,7 @@ from core.posterior.forest import ROOT
 _DIGITS = 8
 
 
-class Trees(NamedTuple):
+class ChowLiuTrees(NamedTuple):
     parent: Annotated[Ints, "trees variables"]
     if_parent_off: Annotated[Floats, "trees variables"]
     if_parent_on: Annotated[Floats, "trees variables"]
@@ -47,7 +47,7 @@ class TreeLearner:
     def n_parents(self) -> int:
         return len(self.whole.both_on)
 
-    def fit(self, counts: Counts, excluded: Annotated[Bools, "trees variables"]) -> Trees:
+    def fit(self, counts: Counts, excluded: Annotated[Bools, "trees variables"]) -> ChowLiuTrees:
         smoothed = counts.plus_like(self.whole.plus_even(1), self.strength * counts.rows)
         # Rounded, so that ties are broken by rule and not by the last bit.
         information = smoothed.mutual_information().round(_DIGITS)
@@ -65,4 +65,4 @@ class TreeLearner:
         parent_on = np.take_along_axis(ones, parent, axis=1)
         terms = counts.rows[:, 0] * log_sigmoid(-off) + ones * off + both_on * (on - off)
         terms += parent_on * (log_sigmoid(-on) - log_sigmoid(-off))
-        return Trees(parent, off, on, excluded, terms.sum(axis=1, where=~excluded))
+        return ChowLiuTrees(parent, off, on, excluded, terms.sum(axis=1, where=~excluded))

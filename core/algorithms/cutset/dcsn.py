@@ -7,8 +7,8 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from core.algorithms.counts import Counts, cooccurrences, table_log_likelihood, x_log_x
-from core.algorithms.cutset.chow_liu import TreeLearner, Trees
-from core.algorithms.cutset.network import Branch
+from core.algorithms.cutset.chow_liu import ChowLiuTrees, TreeLearner
+from core.algorithms.cutset.leaf import Branch
 from core.arrays import Bools, Floats, Ints, blocks
 from core.posterior.forest import ROOT
 
@@ -20,7 +20,7 @@ _FEWEST_REFITS = 32
 class _Node(NamedTuple):
     values: Annotated[Bools, "rows variables"]
     counts: Counts
-    tree: Trees
+    tree: ChowLiuTrees
     """Exactly one."""
     path: dict[int, bool]
 

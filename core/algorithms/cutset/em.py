@@ -4,7 +4,7 @@ import numpy as np
 
 from core.algorithms.counts import Counts
 from core.algorithms.cutset.chow_liu import TreeLearner
-from core.algorithms.cutset.network import Branch
+from core.algorithms.cutset.leaf import Branch
 from core.arrays import Bools, Floats, log_sum_exp, row_blocks
 from core.monitor import Monitor
 

@@ -9,7 +9,8 @@ import numpy as np
 from core.algorithms.cutset.chow_liu import TreeLearner
 from core.algorithms.cutset.dcsn import Grower
 from core.algorithms.cutset.em import fit_mixture
-from core.algorithms.cutset.network import Branch, CutsetNetwork
+from core.algorithms.cutset.leaf import Branch
+from core.algorithms.cutset.network import CutsetNetwork
 from core.arrays import Bools
 from core.estimator import Estimator
 from core.examples import Examples, Size

@@ -33,6 +33,16 @@ class Leaf(Stored, kind="leaf"):
         require(abs(self.constant) < 1e39, "a moderate constant")
 
 
+@dataclass(frozen=True)
+class Branch(Stored, kind="branch"):
+    """The leaf's constant includes the log of the branch's share of the rows."""
+
+    variables: Annotated[Ints, "depth"]
+    values: Annotated[Bools, "depth"]
+    share: float
+    leaf: Leaf
+
+
 class _Collapsed(NamedTuple):
     forest: Forest
     weights: Annotated[Floats, "nodes+1 bits"]

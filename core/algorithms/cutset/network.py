@@ -6,28 +6,21 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
-from core.algorithms.cutset.leaf import Leaf, LeafInference
+from core.algorithms.cutset.leaf import Branch, LeafInference
+from core.algorithms.cutset.or_tree import OrTree
+from core.algorithms.cutset.weighing import LeafWeigher
 from core.arrays import Bools, Floats, Ints, Matrix, Signs, any_along
+from core.explanation.types import Branching, Step
 from core.features.binarizer import Binarizer
 from core.posterior.base import Posterior
 from core.posterior.mixture import MixturePosterior
 from core.posterior.sets import set_keys
-from core.predictor import Part, Predictor
-from core.state import Stored, require, within
+from core.predictor import Part, Predictor, Weighing
+from core.state import require, within
 
 
 @dataclass(frozen=True)
-class Branch(Stored, kind="branch"):
-    """The leaf's constant includes the log of the branch's share of the rows."""
-
-    variables: Annotated[Ints, "depth"]
-    values: Annotated[Bools, "depth"]
-    share: float
-    leaf: Leaf
-
-
-@dataclass(frozen=True)
-class CutsetNetwork(Predictor, kind="cutset_network"):
+class CutsetNetwork(Predictor, Branching, kind="cutset_network"):
     """Several branches with no variables at all make a mixture of trees."""
 
     generative: ClassVar[bool] = True
@@ -69,6 +62,32 @@ class CutsetNetwork(Predictor, kind="cutset_network"):
     def inference(self) -> list[LeafInference]:
         return [LeafInference(branch.leaf, self.n_labels) for branch in self.branches]
 
+    @cached_property
+    def or_tree(self) -> OrTree | None:
+        return OrTree.of(self.binarizer, self.branches)
+
+    @property
+    def feature_map(self) -> Binarizer:
+        return self.binarizer
+
+    def couplings(self) -> Floats:
+        mean = np.zeros((self.n_labels, self.n_labels))
+        for branch in self.branches:
+            parent = branch.leaf.parent[: self.n_labels]
+            children = np.flatnonzero((parent >= 0) & (parent < self.n_labels))
+            mean[children, parent[children]] += branch.share * branch.leaf.coupling[children]
+        return mean
+
+    def weigh(self, row: Matrix, answer: Bools) -> Weighing | None:
+        bits, missing = self.binarizer.read(row)
+        reachable = np.flatnonzero(self.reachable(bits, missing))
+        if missing.any() or len(reachable) > 1:
+            return None
+        return self._weighers[reachable[0]].weigh(bits[0], answer)
+
+    def path(self, row: Matrix, answer: Bools) -> list[Step]:
+        return self.or_tree.path(row, answer) if self.or_tree else []
+
     def describe(self) -> dict[str, Any]:
         depth = max(len(branch.variables) for branch in self.branches)
         return {"leaves": len(self.branches), "depth": depth}
@@ -109,6 +128,10 @@ class CutsetNetwork(Predictor, kind="cutset_network"):
         return paths
 
     @cached_property
+    def _weighers(self) -> list[LeafWeigher]:
+        return [LeafWeigher(branch.leaf, self.binarizer) for branch in self.branches]
+
+    @cached_property
     def _splits_labels(self) -> bool:
         return bool(self._paths[:, : self.n_labels].any())
 
@@ -121,6 +144,11 @@ class CutsetNetwork(Predictor, kind="cutset_network"):
             np.where(wanted[tested] > 0, 1.0, 0.0),
             np.where(wanted[tested] < 0, 1.0, 0.0),
         )
+
+
+def or_tree_of(predictor: Predictor) -> OrTree | None:
+    """None unless it is a cutset network that splits at least once."""
+    return predictor.or_tree if isinstance(predictor, CutsetNetwork) else None
 
 
 def _is_tree(paths: list[list[tuple[int, bool]]]) -> bool:

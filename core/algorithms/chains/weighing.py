@@ -1,4 +1,4 @@
-"""Log-odds that are a sum of terms.
+"""The log-odds of links as a sum of terms, for explanations.
 
 In a directed model, a label's log-odds given everything else is that of its own conditional, plus,
 for each variable that reads it, how much likelier the label makes that variable's value.
@@ -10,12 +10,9 @@ import numpy as np
 
 from core.algorithms.chains.links import Links
 from core.algorithms.chains.pairs import PairTerms
-from core.algorithms.cutset.leaf import Leaf
 from core.arrays import Bools, Floats, Matrix, log_sigmoid, to_signs
 from core.explanation.columns import mapped_row, sum_by_feature
-from core.explanation.types import Weighing
-from core.features.binarizer import Binarizer
-from core.posterior.forest import ROOT, Forest, sum_message
+from core.predictor import Weighing
 
 
 def weigh_links(links: Links, row: Matrix, answer: Bools, *, directed: bool) -> Weighing:
@@ -55,28 +52,3 @@ def _halved(pairs: PairTerms, inputs: Bools) -> Annotated[Floats, "labels inputs
     shares = halves.copy()
     np.add.at(shares, (np.arange(len(halves))[:, None], pairs.partners[0]), halves)
     return shares
-
-
-class LeafScale:
-    """Weighs complete rows in one leaf of a cutset network."""
-
-    def __init__(self, leaf: Leaf, binarizer: Binarizer) -> None:
-        self._leaf, self._binarizer = leaf, binarizer
-        forest = Forest(leaf.parent, leaf.coupling)
-        beliefs = forest.upward(leaf.unary[forest.variables, None], sum_message)
-        self._while_parent_is_off = beliefs[forest.nodes, 0]
-        self._sent_to_parent = sum_message(self._while_parent_is_off, leaf.coupling)
-
-    def weigh(self, bits: Bools, answer: Bools) -> Weighing:
-        leaf, n_labels = self._leaf, len(answer)
-        predicted, values = np.flatnonzero(answer), np.concatenate([answer, bits])
-        evidence = leaf.coupling * values - self._sent_to_parent
-        terms = np.where(leaf.parent == predicted[:, None], evidence, 0)
-        has_parent = leaf.parent[predicted] != ROOT
-        parents = leaf.parent[predicted[has_parent]]
-        terms[has_parent, parents] = leaf.coupling[predicted[has_parent]] * values[parents]
-
-        baseline, of_bits = self._while_parent_is_off[predicted], terms[:, n_labels:]
-        columns = np.flatnonzero(of_bits.any(axis=0))
-        by_feature = sum_by_feature(self._binarizer, columns, of_bits[:, columns])
-        return Weighing(baseline + terms.sum(axis=1), *by_feature, terms[:, :n_labels], baseline)

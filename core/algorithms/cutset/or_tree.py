@@ -1,0 +1,92 @@
+"""A cutset network's OR tree, in terms of features and labels rather than bits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+
+from core.algorithms.cutset.leaf import Branch
+from core.arrays import Bools, Floats, Matrix
+from core.explanation.types import Split, Step, Variable
+from core.features.binarizer import Binarizer
+from core.posterior.forest import Forest, sum_message
+
+
+@dataclass(frozen=True)
+class Fork:
+    bit: int
+    """The variable of the network that is tested: labels first, then the binarizer's columns."""
+    split: Split
+    inverted: bool
+    """The bit is on where the split does not hold."""
+    off: "Node"
+    on: "Node"
+
+    def step(self, is_on: bool) -> Step:
+        return Step(self.split, is_on != self.inverted)
+
+
+Node = Fork | Branch
+
+
+@dataclass(frozen=True)
+class OrTree:
+    binarizer: Binarizer
+    root: Fork
+
+    @classmethod
+    def of(cls, binarizer: Binarizer, branches: Sequence[Branch]) -> "OrTree | None":
+        """None unless there is at least one split."""
+        root = _grow(binarizer, branches, 0)
+        return cls(binarizer, root) if isinstance(root, Fork) else None
+
+    def path(self, row: Matrix, answer: Bools) -> list[Step]:
+        bits, missing = self.binarizer.read(row)
+        values, unknown = np.append(answer, bits), np.append(np.zeros_like(answer), missing)
+        steps: list[Step] = []
+        node: Node = self.root
+        while isinstance(node, Fork):
+            if unknown[node.bit]:
+                return [*steps, Step(node.split, None)]
+            steps.append(node.step(bool(values[node.bit])))
+            node = node.on if values[node.bit] else node.off
+        return steps
+
+
+def branches_under(node: Node) -> list[Branch]:
+    if isinstance(node, Branch):
+        return [node]
+    return branches_under(node.off) + branches_under(node.on)
+
+
+def label_rates(branch: Branch, n_labels: int) -> Annotated[Floats, "labels"]:
+    """How often the model expects each label among the rows of a branch."""
+    leaf = branch.leaf
+    forest = Forest(leaf.parent, leaf.coupling)
+    beliefs = forest.upward(leaf.unary[forest.variables, None], sum_message)
+    rates: Floats = forest.marginals(beliefs)[forest.nodes, 0]
+    rates[branch.variables] = branch.values
+    return rates[:n_labels]
+
+
+def _grow(binarizer: Binarizer, branches: Sequence[Branch], depth: int) -> Node:
+    if len(branches[0].variables) == depth:
+        return branches[0]
+    off, on = (
+        _grow(binarizer, [b for b in branches if b.values[depth] == value], depth + 1)
+        for value in (False, True)
+    )
+    bit, n_labels = (
+        int(branches[0].variables[depth]),
+        len(branches[0].leaf.parent) - binarizer.width,
+    )
+    column, columns = bit - n_labels, binarizer.columns
+    if column < 0:
+        return Fork(bit, Split(Variable("label", bit)), False, off, on)
+    feature = Variable("feature", int(columns.features[column]))
+    if column < len(columns.numeric):
+        split = Split(feature, cut=binarizer.cuts[column])
+    else:
+        split = Split(feature, category=int(columns.codes[column - len(columns.numeric)]))
+    return Fork(bit, split, bool(binarizer.mostly_above[column]), off, on)
