@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, triu
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from core.arrays import Floats
@@ -34,18 +34,21 @@ class Graph:
     """All that are tied, whether drawn or not."""
 
     @classmethod
-    def of(cls, strengths: Floats, names: Sequence[str]) -> "Graph | None":
-        pairs = np.argwhere(np.abs(np.triu(strengths, 1)) >= _WEAKEST)
+    def of(cls, strengths: Floats | csr_array, names: Sequence[str]) -> "Graph | None":
+        ties = triu(csr_array(strengths), 1, format="coo")
+        is_strong = np.abs(ties.data) >= _WEAKEST
+        pairs = np.column_stack([ties.row, ties.col])[is_strong]
         if not len(pairs):
             return None
-        ranked = pairs[np.argsort(-np.abs(strengths[*pairs.T]), kind="stable")]
+        ranked = pairs[np.argsort(-np.abs(ties.data[is_strong]), kind="stable")]
         labels, first_met = np.unique(ranked, return_index=True)
         shown = labels[first_met.argsort()[:_MOST_LABELS]]
         ranked = ranked[np.isin(ranked, shown).all(axis=1)][:_MOST_ARCS]
 
         # An order that keeps a matrix's entries near its diagonal keeps arcs short.
         links = csr_array((np.ones(len(ranked)), (ranked[:, 0], ranked[:, 1])), strengths.shape)
-        order = [label for label in reverse_cuthill_mckee(links).tolist() if label in ranked]
+        everything = reverse_cuthill_mckee(links)
+        order = everything[np.isin(everything, ranked)].tolist()
         arcs = []
         for one, other in ranked.tolist():
             upper, lower = sorted((order.index(one), order.index(other)))

@@ -7,29 +7,29 @@ import numpy as np
 
 from app.data.dataset import Schema
 from app.services.explanation import Condition, condition_of, name_of
-from core.algorithms.cutset.network import Branch
-from core.explanation.or_tree import Fork, Node, branches_under, label_rates
+from core.algorithms.cutset.leaf import Branch
+from core.algorithms.cutset.or_tree import Fork, Node, branches_under, label_rates
 
 _LABELS_PER_LEAF = 3
 
 
-class Rule(NamedTuple):
-    """One arm of an if and else. It leads to further rules, or is a leaf."""
+class Arm(NamedTuple):
+    """One arm of an if and else. It leads to further arms, or is a leaf."""
 
     name: str | None
     """What is tested; None in the last arm, which takes the rows that are left."""
     condition: Condition | None
     share: float
-    rules: list["Rule"]
+    arms: list["Arm"]
     commonest: list[tuple[str, float]]
     """In a leaf: labels and their rates."""
 
 
-def rules_of(fork: Fork, schema: Schema) -> list[Rule]:
+def arms_of(fork: Fork, schema: Schema) -> list[Arm]:
     return list(_arms(fork, schema))
 
 
-def _arms(node: Node, schema: Schema) -> Iterator[Rule]:
+def _arms(node: Node, schema: Schema) -> Iterator[Arm]:
     while isinstance(node, Fork):
         # Only the side with fewer leaves is indented, so the nesting is logarithmic.
         is_on = len(branches_under(node.on)) <= len(branches_under(node.off))
@@ -40,10 +40,10 @@ def _arms(node: Node, schema: Schema) -> Iterator[Rule]:
     yield _arm(None, None, node, schema)
 
 
-def _arm(name: str | None, condition: Condition | None, node: Node, schema: Schema) -> Rule:
+def _arm(name: str | None, condition: Condition | None, node: Node, schema: Schema) -> Arm:
     share = sum(branch.share for branch in branches_under(node))
     if isinstance(node, Branch):
         rates = label_rates(node, len(schema.labels))
         likeliest = np.argsort(-rates, kind="stable")[:_LABELS_PER_LEAF]
-        return Rule(name, condition, share, [], [(schema.labels[i], rates[i]) for i in likeliest])
-    return Rule(name, condition, share, rules_of(node, schema), [])
+        return Arm(name, condition, share, [], [(schema.labels[i], rates[i]) for i in likeliest])
+    return Arm(name, condition, share, arms_of(node, schema), [])

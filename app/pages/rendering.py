@@ -19,6 +19,13 @@ class Page(NamedTuple):
     policy: str
     """Its Content-Security-Policy. The page repeats it, so that a saved copy keeps it."""
 
+    @property
+    def headers(self) -> dict[str, str]:
+        return {
+            "Content-Security-Policy": f"{self.policy}; frame-ancestors 'none'",
+            "Cache-Control": "no-store",
+        }
+
 
 def render(template: str, **facts: object) -> Page:
     environment = _environment()

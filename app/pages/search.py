@@ -12,13 +12,13 @@ _LEAST_RANGE = 0.005
 
 
 @dataclass(frozen=True)
-class Search:
+class OrderSearchTrace:
     proposals: int
     gains: list[tuple[int, float]]
     """The payoff at the start, then each proposal that raised it, with the new payoff."""
 
     @classmethod
-    def of(cls, trace: Sequence[float]) -> "Search":
+    def of(cls, trace: Sequence[float]) -> "OrderSearchTrace":
         rises = np.flatnonzero(np.diff(trace, prepend=-np.inf) > 0).tolist()
         return cls(len(trace) - 1, [(proposal, trace[proposal]) for proposal in rises])
 

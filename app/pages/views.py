@@ -7,14 +7,14 @@ from typing import NamedTuple
 from app.data.dataset import Schema
 from app.pages.confidence import Acceptance, Reliability
 from app.pages.graph import Graph
-from app.pages.or_tree import rules_of
+from app.pages.or_tree import arms_of
 from app.pages.rendering import Page, render
-from app.pages.search import Search
+from app.pages.search import OrderSearchTrace
 from app.services.jobs import Job
 from app.services.models import ModelSummary
 from app.serving.cache import LoadedModel
+from core.algorithms.cutset.network import or_tree_of
 from core.explanation.dependencies import dependencies
-from core.explanation.or_tree import OrTree
 from core.metrics import LabelCounts
 from core.registry import ALGORITHMS
 
@@ -31,7 +31,7 @@ class _LabelLine(NamedTuple):
 
 def report(loaded: LoadedModel) -> Page:
     card, predictor, held_out = loaded.card, loaded.model.predictor, loaded.model.held_out
-    schema, learned, tree = card.columns, predictor.describe(), OrTree.of(predictor)
+    schema, learned, tree = card.columns, predictor.describe(), or_tree_of(predictor)
     return render(
         "report.html",
         version=loaded.version,
@@ -43,8 +43,8 @@ def report(loaded: LoadedModel) -> Page:
         reliability=held_out and Reliability.of(held_out),
         acceptance=held_out and Acceptance.of(held_out),
         graph=Graph.of(dependencies(predictor), schema.labels),
-        rules=tree and rules_of(tree.root, schema),
-        search=Search.of(trace) if (trace := learned.get("search_trace")) else None,
+        arms=tree and arms_of(tree.root, schema),
+        search=OrderSearchTrace.of(trace) if (trace := learned.get("search_trace")) else None,
     )
 
 
@@ -55,6 +55,11 @@ def overview(
     # A job outlives its model, so only the versions that are known to exist get a link.
     listed = {(model.name, version) for model in models for version in model.versions}
     return render("overview.html", models=models, next_models=next_models, jobs=jobs, listed=listed)
+
+
+def problem(status: int, title: str, detail: str, home: str) -> Page:
+    """An error, for a browser. `home` is the overview's address, which ends in a slash."""
+    return render("problem.html", status=status, title=title, detail=detail, root=home)
 
 
 def _label_lines(counts: LabelCounts, schema: Schema) -> list[_LabelLine]:

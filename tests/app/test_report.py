@@ -15,15 +15,15 @@ from app.names import ModelVersion
 from app.pages.charts import Axis
 from app.pages.confidence import Acceptance, Reliability
 from app.pages.graph import Graph
-from app.pages.or_tree import rules_of
+from app.pages.or_tree import arms_of
 from app.pages.rendering import percent
-from app.pages.search import Search
+from app.pages.search import OrderSearchTrace
 from app.pages.views import overview, report
 from app.services.models import ModelSummary
 from app.serving.cache import LoadedModel
 from app.store.model_file import ModelCard
+from core.algorithms.cutset.network import or_tree_of
 from core.calibration.held_out import HeldOut, Outcome
-from core.explanation.or_tree import OrTree
 from tests.core.support import VARIANTS, generated, make
 
 HOSTILE = [
@@ -145,7 +145,7 @@ def test_names_stay_text(variant):
     assert not re.search("[\x07\u202e]", report(renamed(loaded, HOSTILE)).html)
 
 
-def test_the_rules_send_each_row_to_a_leaf_with_that_share_of_the_rows():
+def test_the_arms_send_each_row_to_a_leaf_with_that_share_of_the_rows():
     values, labels = generated(rows=600, features=6)
     values[:, 0] = np.digitize(values[:, 0], [-1, 1])
     categories = ("a", "b", "c")
@@ -154,9 +154,9 @@ def test_the_rules_send_each_row_to_a_leaf_with_that_share_of_the_rows():
     columns["n0"] = np.array(categories)[columns["n0"].astype(int)]
     tests = {">": np.greater, "<=": np.less_equal, "=": np.equal, "!=": np.not_equal}
 
-    def count_leaves(rules, left):
+    def count_leaves(arms, left):
         leaves = 0
-        for name, condition, share, inner, _ in rules:
+        for name, condition, share, inner, _ in arms:
             taken = left.copy()
             if condition:
                 taken &= tests[condition.operator](columns[name], condition.operand)
@@ -165,8 +165,8 @@ def test_the_rules_send_each_row_to_a_leaf_with_that_share_of_the_rows():
         return leaves
 
     network = loaded.model.predictor
-    rules = rules_of(OrTree.of(network).root, loaded.card.columns)
-    assert count_leaves(rules, np.ones(600, bool)) == len(network.branches) > 3
+    arms = arms_of(or_tree_of(network).root, loaded.card.columns)
+    assert count_leaves(arms, np.ones(600, bool)) == len(network.branches) > 3
 
 
 def test_the_confidence_charts_agree_with_the_rows_behind_them():
@@ -199,7 +199,7 @@ def test_a_crowded_graph_keeps_its_strongest_ties():
 
 
 def test_the_search_curve_steps_up_at_each_swap_that_was_kept():
-    search = Search.of(np.log([0.2, 0.2, 0.25, 0.25, 0.3, 0.3]).tolist())
+    search = OrderSearchTrace.of(np.log([0.2, 0.2, 0.25, 0.25, 0.3, 0.3]).tolist())
     assert [place for place, _ in search.staircase] == [0, 2, 2, 4, 4, 5]
     assert search.improvement == pytest.approx(0.5)
 

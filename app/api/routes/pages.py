@@ -47,8 +47,4 @@ def report(service: TheService, ref: Ref) -> HTMLResponse:
 
 
 def _respond(page: Page) -> HTMLResponse:
-    headers = {
-        "Content-Security-Policy": f"{page.policy}; frame-ancestors 'none'",
-        "Cache-Control": "no-store",
-    }
-    return HTMLResponse(page.html, headers=headers)
+    return HTMLResponse(page.html, headers=page.headers)
