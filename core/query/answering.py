@@ -9,24 +9,26 @@ from core.posterior.base import Table
 from core.posterior.sets import join, rank, without
 from core.query.conditional import Conditional
 from core.query.objectives import best_for_f1, best_for_jaccard
-from core.query.types import Answers, Objective, Query
+from core.query.types import Answers, Query
 
 
 def answer(conditional: Conditional, query: Query, generative: bool) -> Answers:
-    guesses = conditional.posterior.guesses() if query.objective == "exact_match" else None
-    if query.objective == "exact_match" and guesses is None:
+    wants_mode = query.objective == "exact_match" and query.thresholds is None
+    guesses = conditional.posterior.guesses() if wants_mode else None
+    if wants_mode and guesses is None:
         ranking = conditional.best(query.top_k)
         listed, exact = Table(ranking.sets, ranking.scores), ranking.scores[:, 0] >= ranking.bound
     else:
         if guesses is None:
-            listed, exact = _decide(conditional, query.objective)
+            listed, exact = _decide(conditional, query)
         else:
             listed, exact = _best_guess(conditional, guesses), np.zeros(len(guesses.scores), bool)
         if query.top_k > 1:
             listed = _add_alternatives(conditional, listed, query.top_k)
 
-    # The Hamming optimum may be the empty set even where that has no probability.
-    possible = conditional.permitted(listed) if query.objective == "hamming" else listed
+    # An answer made label by label may be the empty set even where that has no probability.
+    by_label = query.objective == "hamming" or query.thresholds is not None
+    possible = conditional.permitted(listed) if by_label else listed
     log_probabilities = conditional.normalise(possible.scores)
     answers = Answers(
         sets=listed.sets[:, 0],
@@ -37,15 +39,27 @@ def answer(conditional: Conditional, query: Query, generative: bool) -> Answers:
         alternatives=listed.sets[:, 1:] if query.top_k > 1 else None,
         alternative_log_probabilities=log_probabilities[:, 1:] if query.top_k > 1 else None,
     )
-    if not query.marginals:
+    if not query.marginals and query.top_labels is None:
         return answers
     marginals, estimated = conditional.marginals()
-    return replace(answers, marginals=marginals, marginals_estimated=estimated)
+    if query.top_labels is not None:
+        ranked = np.argsort(-marginals, axis=1, kind="stable")[:, : query.top_labels].copy()
+        probabilities = np.take_along_axis(marginals, ranked, axis=1)
+        answers = replace(answers, ranked=ranked, ranked_probabilities=probabilities)
+    return replace(
+        answers, marginals=marginals if query.marginals else None, marginals_estimated=estimated
+    )
 
 
-def _decide(conditional: Conditional, objective: Objective) -> tuple[Table, Bools]:
+def _decide(conditional: Conditional, query: Query) -> tuple[Table, Bools]:
     """The set with the least expected loss, and the rows for which that is proven."""
-    if objective == "hamming":
+    objective = query.objective
+    if query.thresholds is not None:
+        marginals, estimated = conditional.marginals()
+        sets, exact = marginals >= query.thresholds, ~estimated
+        if conditional.known is not None:
+            sets &= conditional.known >= 0
+    elif objective == "hamming":
         marginals, estimated = conditional.marginals()
         sets, exact = marginals > 0.5, ~estimated
     else:

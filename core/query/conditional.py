@@ -9,6 +9,7 @@ from core.arrays import Bools, Floats, Ints, Signs, any_along, blocks, log_sum_e
 from core.posterior.bag import table_marginals
 from core.posterior.base import Posterior, Ranking, Sets, Table
 from core.posterior.sets import completions, join, rank, set_keys, without
+from core.query.rules import Rules
 
 MOST_ENUMERATED = 10
 """With no more open labels than this, a sum without a closed form visits every set."""
@@ -38,7 +39,9 @@ class Conditional:
         allow_empty: bool,
         seed: int,
         top_k: int = 1,
+        rules: Rules | None = None,
     ) -> None:
+        self.rules = rules
         self.posterior = posterior if known is None else posterior.given(known)
         self.known, self.allow_empty = known, allow_empty
         self._seed, self._head = seed, max(_HEAD, top_k)

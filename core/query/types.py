@@ -8,9 +8,13 @@ import numpy as np
 from core.arrays import Bools, Floats, Ints, Signs
 from core.errors import CoreError
 
-Objective = Literal["exact_match", "hamming", "jaccard", "f1"]
+SetObjective = Literal["exact_match", "hamming", "jaccard", "f1"]
+"""A score of one row, whose best set follows from that row's posterior."""
+Objective = Literal[SetObjective, "micro_f1", "macro_f1"]
+"""The last two pool many rows, so they need thresholds that were fitted on held-out rows."""
 
-OBJECTIVES: tuple[Objective, ...] = get_args(Objective)
+OBJECTIVES: tuple[Objective, ...] = get_args(SetObjective)
+ALL_OBJECTIVES: tuple[Objective, ...] = get_args(Objective)
 MAX_TOP_K = 1000
 
 
@@ -23,12 +27,35 @@ class Query:
     """None leaves it to the model: whether any training row had no label."""
     known: Annotated[Signs, "rows labels"] | None = None
     """1 confirms a label, -1 rejects it, 0 leaves it open."""
+    thresholds: Annotated[Floats, "labels"] | None = None
+    """Answer with the labels whose marginals reach these, and not by the objective."""
+    top_labels: int | None = None
+    """How many of the most probable single labels to rank."""
+    accept: float | None = None
+    """The share of accepted rows that must have exactly the right set."""
+    coverage: float | None = None
+    """The share of rows whose true set must lie between `sure` and `sure | possible`."""
 
     def __post_init__(self) -> None:
-        if self.objective not in OBJECTIVES:
-            raise CoreError(f"objective must be one of {', '.join(OBJECTIVES)}.")
+        if self.objective not in ALL_OBJECTIVES:
+            raise CoreError(f"objective must be one of {', '.join(ALL_OBJECTIVES)}.")
         if not 1 <= self.top_k <= MAX_TOP_K:
             raise CoreError(f"top_k must be between 1 and {MAX_TOP_K:,}.")
+        if self.top_labels is not None and self.top_labels < 1:
+            raise CoreError("top_labels must be at least 1.")
+        for name, share in (("accept", self.accept), ("coverage", self.coverage)):
+            if share is not None and not 0 < share < 1:
+                raise CoreError(f"{name} must be above 0 and below 1.")
+        if self.thresholds is not None:
+            if not ((self.thresholds >= 0) & (self.thresholds <= 1)).all():
+                raise CoreError("thresholds must be between 0 and 1.")
+            if self.objective in ("f1", "jaccard"):
+                raise CoreError(f"Give thresholds or the objective {self.objective}, not both.")
+
+    @property
+    def needs_marginals(self) -> bool:
+        by_label = self.objective == "hamming" or self.thresholds is not None
+        return by_label or self.marginals or self.top_labels is not None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,8 +74,19 @@ class Answers:
     """-inf where a row has no further alternative."""
     marginals: Annotated[Floats, "rows labels"] | None = None
     marginals_estimated: Annotated[Bools, "rows"] | None = None
+    """Given with `marginals` or `ranked`."""
     confidence: Annotated[Floats, "rows"] | None = None
     """None without calibration; NaN for a query that it does not cover."""
+    ranked: Annotated[Ints, "rows ranks"] | None = None
+    """The labels with the highest marginals, best first."""
+    ranked_probabilities: Annotated[Floats, "rows ranks"] | None = None
+    accepted: Annotated[Bools, "rows"] | None = None
+    sure: Annotated[Bools, "rows labels"] | None = None
+    possible: Annotated[Bools, "rows labels"] | None = None
+    """Disjoint from `sure`."""
+    unfamiliar: Annotated[Bools, "rows"] | None = None
+    unfamiliar_features: Annotated[Ints, "rows causes"] | None = None
+    """The features that make a row unfamiliar, padded with -1."""
 
     def __len__(self) -> int:
         return len(self.sets)
