@@ -1,11 +1,11 @@
 """Array types and the few numerical primitives that everything shares."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 from scipy.special import log_expit
 
 Floats = NDArray[np.float64]
@@ -62,7 +62,7 @@ def to_signs(values: Bools) -> Signs:
     return values.view(np.int8) * np.int8(2) - np.int8(1)
 
 
-def to_dense(matrix: Matrix) -> Singles:
+def to_dense(matrix: NDArray[Any] | csr_array) -> NDArray[Any]:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
@@ -75,6 +75,13 @@ def to_sparse(matrix: Matrix | Bools) -> csr_array:
     starts = places.searchsorted(np.arange(n_rows + 1) * width)
     values = matrix.reshape(-1)[places].astype(np.float32)
     return csr_array((values, places % width, starts), matrix.shape)
+
+
+def stack_rows(parts: Sequence[Matrix]) -> Matrix:
+    """Sparse if any part is."""
+    if all(isinstance(part, np.ndarray) for part in parts):
+        return np.concatenate([to_dense(part) for part in parts])
+    return csr_array(vstack([to_sparse(part) for part in parts], format="csr"))
 
 
 def blocks(count: int, width: int, elements: int = _BLOCK_ELEMENTS) -> Iterator[slice]:

@@ -87,7 +87,7 @@ class Examples:
     @cached_property
     def sparse_labels(self) -> Annotated[csr_array, "rows labels"]:
         """As single-precision ones, ready for products."""
-        return to_sparse(self.targets).astype(np.float32, copy=False)
+        return csr_array(to_sparse(self.targets), dtype=np.float32)
 
     @cached_property
     def case_weights(self) -> Annotated[Floats, "rows labels|1"] | None:
@@ -95,6 +95,10 @@ class Examples:
         if self.weights is None:
             return None if self.known is None else self.known.astype(np.float64)
         return self.weights[:, None] * (1 if self.known is None else self.known)
+
+    @property
+    def total_weight(self) -> float:
+        return len(self) if self.weights is None else float(self.weights.sum())
 
     @property
     def n_features(self) -> int:

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array, issparse, vstack
+from scipy.sparse import csr_array, issparse
 
-from core.arrays import Bools, Floats, Ints, Matrix, Singles, to_sparse
+from core.arrays import Bools, Floats, Ints, Matrix, Singles, stack_rows
 from core.errors import CoreError
 from core.state import Arrays, State
 
@@ -110,17 +110,11 @@ class Frame:
 
     @classmethod
     def concatenate(cls, frames: Sequence["Frame"]) -> "Frame":
-        parts = [frame.values for frame in frames]
-        values: Matrix
-        if all(isinstance(part, np.ndarray) for part in parts):
-            values = np.concatenate(cast(list[Singles], parts))
-        else:
-            values = csr_array(vstack([to_sparse(part) for part in parts], format="csr"))
         typed = {
             position: column.concatenate([frame.typed[position] for frame in frames])
             for position, column in frames[0].typed.items()
         }
-        return cls(values, typed)
+        return cls(stack_rows([frame.values for frame in frames]), typed)
 
     def __len__(self) -> int:
         return int(self.values.shape[0])

@@ -1,13 +1,13 @@
 """What linear models expect of their input."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from core.arrays import Matrix
+from core.arrays import Ints, Matrix
 from core.state import Stored
 
 Precision = type[np.float32] | type[np.float64]
@@ -18,6 +18,16 @@ class FeatureMap(Stored, ABC):
     @property
     @abstractmethod
     def width(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def sources(self) -> Annotated[Ints, "width"]:
+        """The input column behind each mapped one."""
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether a large batch comes out as a sparse matrix."""
+        return False
 
     @property
     def row_width(self) -> int:

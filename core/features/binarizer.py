@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 from numpy.typing import NDArray
 
-from core.arrays import Bools, Matrix, Singles, blocks, to_dense
+from core.arrays import Bools, Ints, Matrix, Singles, blocks, to_dense
 from core.examples import Examples
 from core.features.base import FeatureMap, Mapped, Precision
 from core.features.indicators import Columns
@@ -42,6 +42,10 @@ class Binarizer(FeatureMap, kind="binarizer"):
     def width(self) -> int:
         return len(self.cuts)
 
+    @property
+    def sources(self) -> Ints:
+        return self.columns.features
+
     def read(self, values: Matrix) -> tuple[Annotated[Bools, "rows columns"], Bools]:
         """The bits, and which of them are missing."""
         expanded = to_dense(self.columns.expand(values))
@@ -57,6 +61,7 @@ class Binarizer(FeatureMap, kind="binarizer"):
 
     def check(self, n_features: int, n_labels: int) -> None:
         require(len(self.columns) == self.width, "a cut for each column")
+        require(self.columns.reads_all(n_features), "a column for every feature")
 
 
 def _column_blocks(values: Matrix) -> Iterator[Singles]:

@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from scipy.sparse import csr_array, hstack
 
-from core.arrays import Ints, Matrix, Singles, to_dense
+from core.arrays import Floats, Ints, Matrix, Singles, to_dense
 from core.examples import MOST_CATEGORIES, Examples
 from core.state import Stored, require, within
 
@@ -25,7 +25,7 @@ class Columns(Stored, kind="columns"):
         codes: list[float] = []
         for feature in examples.categorical:
             column = to_dense(examples.values[:, [feature]])
-            seen = commonest_codes(column, MOST_CATEGORIES)
+            seen = commonest_codes(column[:, 0], MOST_CATEGORIES, examples.weights)
             # Of two categories, one says it all.
             kept = seen[1:] if len(seen) == 2 else seen if len(seen) else [0.0]
             sources += [feature] * len(kept)
@@ -50,12 +50,17 @@ class Columns(Stored, kind="columns"):
             return np.hstack([values[:, self.numeric], indicators])
         return csr_array(hstack([values[:, self.numeric], csr_array(indicators)], format="csr"))
 
+    def reads_all(self, n_features: int) -> bool:
+        """Without indicators, `expand` hands its input on as it is."""
+        return len(self.sources) > 0 or len(self) == n_features
+
     def check(self, n_features: int, n_labels: int) -> None:
         require(within(self.features, n_features), "columns that come from the features")
-        require(len(self.sources) or len(self) == n_features, "a column for every feature")
 
 
-def commonest_codes(column: Singles, most: int) -> Singles:
+def commonest_codes(column: Singles, most: int, weights: Floats | None = None) -> Singles:
     """In ascending order, gaps apart."""
-    seen, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+    present = ~np.isnan(column)
+    seen, places = np.unique(column[present], return_inverse=True)
+    counts = np.bincount(places, None if weights is None else weights[present])
     return np.sort(seen[np.argsort(-counts, kind="stable")[:most]])

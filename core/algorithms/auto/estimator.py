@@ -24,7 +24,8 @@ from core.arrays import Bools
 from core.estimator import Estimator
 from core.examples import Examples, Size
 from core.features.base import FeatureMap
-from core.features.scaling import TermWeighter, fit_scaling
+from core.features.scaling import fit_scaling
+from core.features.standardising import TermWeighter
 from core.folds import stratified_folds
 from core.model import Model
 from core.monitor import Monitor

@@ -10,11 +10,11 @@ from core.algorithms.auto.heads.chain import ChainHead
 from core.algorithms.auto.heads.sets import SetHead
 from core.algorithms.auto.pooling import Pooled, Pooling
 from core.algorithms.cutset.network import CutsetNetwork
-from core.arrays import Floats, Matrix
+from core.arrays import Bools, Floats, Matrix
 from core.features.base import FeatureMap
 from core.posterior.base import Posterior
 from core.posterior.mixture import MixturePosterior, ShortlistedPosterior
-from core.predictor import Part, Predictor, whole
+from core.predictor import Part, Predictor, Weighing, whole
 from core.state import Stored, require
 
 _SIMILARITIES_PER_ROW = 2048
@@ -68,6 +68,14 @@ class Stack(Predictor, kind="stack"):
         return self.heads.posteriors(pooled, values)
 
     @property
+    def feature_map(self) -> FeatureMap:
+        return self.features
+
+    def couplings(self) -> Floats:
+        positions = self.heads.chain.order.argsort()
+        return self.heads.chain.coupling[np.ix_(positions, positions)]
+
+    @property
     def row_width(self) -> int:
         listed = 0 if self.heads.sets is None else self.heads.sets.sets.size
         network = 0 if self.heads.network is None else self.heads.network.row_width
@@ -106,6 +114,16 @@ class Selected(Predictor, kind="selected"):
 
     def posteriors(self, values: Matrix) -> list[Part]:
         return self.winner.posteriors(values)
+
+    @property
+    def feature_map(self) -> FeatureMap:
+        return self.winner.feature_map
+
+    def couplings(self) -> Floats:
+        return self.winner.couplings()
+
+    def weigh(self, row: Matrix, answer: Bools) -> Weighing | None:
+        return self.winner.weigh(row, answer)
 
     @property
     def row_width(self) -> int:

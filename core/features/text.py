@@ -1,0 +1,168 @@
+"""Text as words, pairs of words and runs of characters, in any script and language."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache
+from itertools import chain, pairwise
+from math import ceil
+from typing import Annotated
+
+import numpy as np
+
+from core.arrays import Floats, Ints
+from core.features.cells import Cells
+from core.features.vocabulary import Vocabulary, tally
+from core.frame import Objects
+from core.state import Stored, require
+
+# Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han put no spaces between words.
+_UNSPACED = "\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003134f"
+# Vowel signs and accents, at which `\w` would cut a word.
+_MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
+_WORD = re.compile(rf"[{_UNSPACED}]|(?:[^\W{_UNSPACED}]|[{_MARKS}]){{1,100}}")
+_CHUNK = re.compile(r"\S{1,200}")
+
+_MOST_WORDS, _MOST_GRAMS = 60_000, 60_000
+_SAMPLED_LETTERS = 20_000_000
+_LONGEST_GRAM, _BITS_PER_GRAM = 5, 21
+_GRAMS_PER_ROW, _FREE_GRAMS = 100, 2_000_000
+_CACHED_CHUNKS = 1 << 14
+
+
+@dataclass(frozen=True)
+class TextTerms(Stored, kind="text_terms"):
+    """Two blocks of columns, each of unit length: words and their pairs, then character n-grams."""
+
+    keeps_case: bool
+    longest_gram: int
+    words: Vocabulary
+    grams: Vocabulary
+
+    @classmethod
+    def fit(cls, strings: Objects) -> "TextTerms":
+        """A text counts once, however often it is repeated."""
+        distinct = list(dict.fromkeys(strings))
+        sample = distinct[:: 1 + sum(map(len, distinct)) // _SAMPLED_LETTERS]
+        # In codes, such as SMILES, case carries meaning. Prose shows itself by its spaces.
+        keeps_case = 10 * sum(" " in text for text in sample) < sum(map(bool, sample))
+        texts = [_normalise(text, keeps_case) for text in sample]
+        word_rows = Counter(chain.from_iterable({*_word_terms(text)} for text in texts))
+        longest = _longest_gram(texts)
+        gram_rows = _affordable(_gram_rows(texts, longest), len(texts))
+        fewest = _fewest_rows(len(texts))
+        return cls(
+            keeps_case,
+            longest,
+            Vocabulary.of(word_rows, len(texts), fewest, _MOST_WORDS),
+            Vocabulary.of(gram_rows, len(texts), fewest, _MOST_GRAMS),
+        )
+
+    def cells(self, strings: Sequence[str]) -> tuple[Cells, Cells]:
+        """Of the words, and of the character n-grams."""
+        texts = [_normalise(text, self.keeps_case) for text in strings]
+        words = [self.words.find(_word_terms(text)) for text in texts]
+        grams = [b"".join(map(self._find_grams, _CHUNK.findall(text))) for text in texts]
+        return self.words.weigh(words), self.grams.weigh(grams)
+
+    def columns_by_word(self, text: str) -> dict[str, list[int]]:
+        """The columns that each word of a text gives rise to, once for each time that it does."""
+        text, columns = _normalise(text, self.keeps_case), dict[str, list[int]]()
+        words = _WORD.findall(text)
+        for term in _word_terms(text):
+            if (place := self.words.places.get(term)) is not None:
+                for word in term.split():
+                    columns.setdefault(word, []).append(place)
+        for chunk in _CHUNK.findall(text):
+            words = _WORD.findall(chunk)
+            for gram in _grams(chunk, self.longest_gram):
+                if (place := self.grams.places.get(gram)) is not None:
+                    for word in _overlapping(words, gram) or [gram.strip()]:
+                        columns.setdefault(word, []).append(len(self.words) + place)
+        return columns
+
+    def known_share(self, strings: Sequence[str]) -> Annotated[Floats, "rows"]:
+        """Of each text's words, or of its n-grams where texts are codes. NaN if it is empty."""
+        shares = np.full(len(strings), np.nan)
+        places = (self.grams if self.keeps_case else self.words).places
+        for row, text in enumerate(strings):
+            if text := _normalise(text, self.keeps_case).strip():
+                size = (self.longest_gram + 1) // 2
+                terms = (
+                    [text[start : start + size] for start in range(max(len(text) - size, 0) + 1)]
+                    if self.keeps_case
+                    else _WORD.findall(text)
+                )
+                shares[row] = sum(map(places.__contains__, terms)) / max(len(terms), 1)
+        return shares
+
+    def check(self, n_features: int, n_labels: int) -> None:
+        require(1 <= self.longest_gram <= _LONGEST_GRAM, "n-grams of bounded length")
+
+    @cached_property
+    def _find_grams(self) -> Callable[[str], bytes]:
+        find, longest = self.grams.find, self.longest_gram
+        return lru_cache(_CACHED_CHUNKS)(lambda chunk: find(_grams(chunk, longest)))
+
+
+def _normalise(text: str, keeps_case: bool) -> str:
+    text = unicodedata.normalize("NFKC", text)
+    return text if keeps_case else text.casefold()
+
+
+def _word_terms(text: str) -> Iterator[str]:
+    words = _WORD.findall(text)
+    return chain(words, map(" ".join, pairwise(words)))
+
+
+def _grams(chunk: str, longest: int) -> list[str]:
+    """Runs of characters, with a space for each end of the chunk."""
+    padded = f" {chunk} "
+    runs = (padded[i : i + n] for n in range(2, longest + 1) for i in range(len(padded) - n + 1))
+    return [*chunk, *runs]
+
+
+def _overlapping(words: list[str], gram: str) -> list[str]:
+    inside = _WORD.findall(gram)
+    return [word for word in dict.fromkeys(words) if any(part in word for part in inside)]
+
+
+def _fewest_rows(n_rows: int) -> int:
+    """In a small table, a term that was seen once is a good part of all that is known."""
+    return 1 if n_rows < 1_000 else 2
+
+
+def _longest_gram(texts: list[str]) -> int:
+    """So that a gram holds about a word's worth of information: 5 Latin letters, or 3 of Han."""
+    letters = Counter("".join(texts[:: 1 + len(texts) // 2_000]))
+    del letters[" "]
+    shares = np.array(list(letters.values())) / letters.total()
+    entropy = float(-(shares * np.log2(shares)).sum())
+    return min(ceil(_BITS_PER_GRAM / max(entropy, 1)), _LONGEST_GRAM)
+
+
+def _gram_rows(texts: list[str], longest: int) -> dict[str, int]:
+    """The number of texts that hold each n-gram."""
+    places: dict[str, int] = {}
+
+    @cache
+    def number(chunk: str) -> bytes:
+        numbers = [places.setdefault(gram, len(places)) for gram in _grams(chunk, longest)]
+        return np.array(numbers, np.int32).tobytes()
+
+    found = [b"".join(map(number, _CHUNK.findall(text))) for text in texts]
+    counts: Ints = np.zeros(len(places), np.int64)
+    for start in range(0, len(found), 1_000):
+        np.add.at(counts, tally(found[start : start + 1_000], len(places))[1], 1)
+    return dict(zip(places, counts.tolist(), strict=True))
+
+
+def _affordable(gram_rows: dict[str, int], n_rows: int) -> dict[str, int]:
+    """Without the commonest n-grams, which cost the most and say the least, past a budget."""
+    counts = np.sort(np.fromiter(gram_rows.values(), np.int64))
+    counts = counts[counts >= _fewest_rows(n_rows)]
+    affordable = counts[counts.cumsum() <= _FREE_GRAMS + _GRAMS_PER_ROW * n_rows]
+    highest = affordable.max(initial=0)
+    return {gram: rows for gram, rows in gram_rows.items() if rows <= highest}
