@@ -5,15 +5,33 @@ from typing import Annotated
 
 import typer
 
-from app.cli import serving, verbs
-from app.cli.options import with_groups
+from app.cli import checking, datasets, jobs, models, predicting, serving, training
+from app.cli.command import add_verbs
 
 cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
-for verb in (serving.serve, serving.worker):
-    cli.command(rich_help_panel="Run the service")(verb)
-for client_verb in (verbs.train, verbs.predict, verbs.evaluate, verbs.models, verbs.jobs):
-    cli.command(rich_help_panel="Use a running service")(with_groups(client_verb))
+add_verbs(cli, serving.serve, serving.worker, panel="Run the service")
+add_verbs(cli, training.train, predicting.predict, training.calibrate, panel="Train and predict")
+add_verbs(
+    cli,
+    checking.evaluate,
+    checking.compare,
+    checking.audit,
+    checking.drift,
+    panel="Check models and data",
+)
+_STORED = "Manage what is stored"
+add_verbs(
+    cli,
+    models.models,
+    models.promote,
+    models.export,
+    models.import_,
+    models.delete,
+    jobs.jobs,
+    panel=_STORED,
+)
+cli.add_typer(datasets.cli, name="datasets", rich_help_panel=_STORED)
 
 
 def _print_version(is_wanted: bool) -> None:

@@ -1,43 +1,28 @@
-"""The service's documents, laid out for a person."""
+"""Models, datasets, jobs and predictions, laid out for a person."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
+from labelset.replies import Document, reference
+from labelset.tables import columns_of
 
-from app.cli.console import printable
+from app.cli.console import note
+from app.cli.layout import abridged, show, show_facts
+from app.metric_names import METRIC_NAMES
 
-Document = dict[str, Any]
-
-_METRICS = {
-    "exact_match": "Exact match",
-    "hamming": "Hamming",
-    "jaccard": "Jaccard",
-    "f1": "F1",
-    "micro_f1": "Micro F1",
-    "macro_f1": "Macro F1",
-    "log_loss": "Log-loss",
-}
-_MOST_NAMES = 12
-_PIPED_WIDTH = 1_000
+_ROWS_SHOWN = 40
 
 
-def show(headings: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
-    lines = [[Text(printable(_text(cell))) for cell in row] for row in rows]
-    titles = headings or [""] * len(lines[0])
-    columns = [Column(Text(printable(title)), overflow="fold") for title in titles]
-    style = box.SIMPLE_HEAD if headings else None
-    table = Table(*columns, box=style, show_header=bool(headings), show_edge=False, pad_edge=False)
-    for line in lines:
-        table.add_row(*line)
-    console = Console() if Console().is_terminal else Console(width=_PIPED_WIDTH)
-    console.print(table)
-    console.print()
+def show_rows(rows: list[Document], advice: str = "Write them all to a file with -o.") -> None:
+    if not rows:
+        print("None.")
+        return
+    columns = columns_of(rows[:_ROWS_SHOWN])
+    show(columns, [[row.get(name) for name in columns] for row in rows[:_ROWS_SHOWN]])
+    if len(rows) > _ROWS_SHOWN:
+        note(f"... and {len(rows) - _ROWS_SHOWN:,} more rows. {advice}")
 
 
 def show_models(models: list[Document]) -> None:
@@ -49,25 +34,54 @@ def show_models(models: list[Document]) -> None:
 
 
 def show_model(model: Document) -> None:
-    facts = {
-        "Model": f"{model['name']}@{model['version']}",
-        "Versions": _some([str(version) for version in reversed(model["versions"])]),
-        "Aliases": _aliases(model),
-        "Algorithm": _recipe(model),
-        "Trained": f"{_local_time(model['trained_at'])}, in {model['fit_seconds']:.2f} s",
-        **_understanding(model["data"]),
-        "Order": _some(model["order"] or []),
-    }
-    show(None, [fact for fact in facts.items() if fact[1]])
+    rules = {name: rule for name, rule in (model.get("rules") or {}).items() if rule}
+    show_facts(
+        {
+            "Model": reference(model),
+            "Versions": abridged([str(version) for version in reversed(model["versions"])]),
+            "Aliases": _aliases(model),
+            "Algorithm": recipe(model["algorithm"], model["params"]),
+            "Trained": f"{_local_time(model['trained_at'])}, in {model['fit_seconds']:.2f} s",
+            **_data_facts(model["data"]),
+            "Rules": ", ".join(
+                f"{name} ({len(rule):,})" if isinstance(rule, list) else f"{name}={rule}"
+                for name, rule in rules.items()
+            ),
+            "Order": abridged(model["order"] or []),
+        }
+    )
     if model["scores"]:
-        show(("Held out", "Score"), [(name, model["scores"][k]) for k, name in _METRICS.items()])
+        show_scores("Held out", model["scores"])
 
 
-def show_jobs(jobs: list[Document]) -> None:
+def show_scores(heading: str, scores: Document) -> None:
+    show((heading, "Score"), [(METRIC_NAMES[metric], score) for metric, score in scores.items()])
+
+
+def show_datasets(datasets: list[Document]) -> None:
+    rows = [
+        (d["name"], d["revision"], f"{d['rows']:,}", len(d["columns"]), len(d["labels"]))
+        for d in datasets
+    ]
+    show(("Name", "Revision", "Rows", "Columns", "Labels"), rows)
+
+
+def show_dataset(dataset: Document) -> None:
+    show_facts(
+        {
+            "Dataset": f"{dataset['name']}@{dataset['revision']}",
+            "Rows": f"{dataset['rows']:,}",
+            "Columns": abridged(list(dataset["columns"])),
+            "Labels": f"{len(dataset['labels']):,} ({abridged(dataset['labels'])})",
+        }
+    )
+
+
+def show_jobs(jobs: Sequence[Mapping[str, Any]]) -> None:
     rows = [
         (
             job["id"],
-            f"{job['kind']} {job['name'] or _some(job['algorithms'])}",
+            f"{job['kind']} {job['name'] or abridged(job['algorithms'])}",
             job["status"],
             "{done}/{total}".format(**job["progress"]),
             _local_time(job["created_at"]),
@@ -78,59 +92,37 @@ def show_jobs(jobs: list[Document]) -> None:
 
 
 def show_data(data: Document) -> None:
-    show(None, [fact for fact in _understanding(data).items() if fact[1]])
+    show_facts(_data_facts(data))
 
 
-def show_result(result: Document) -> None:
-    if "ranking" in result:
-        _show_ranking(result)
-        return
-    show(("Metric", "Score"), [(name, result["scores"][key]) for key, name in _METRICS.items()])
-    rows = [(label, *metrics.values()) for label, metrics in result["per_label"].items()]
-    show(("Label", "Precision", "Recall", "F1", "Rows"), rows)
+def recipe(algorithm: str, params: Document) -> str:
+    return " ".join([algorithm, *(f"{key}={json.dumps(value)}" for key, value in params.items())])
 
 
-def _show_ranking(result: Document) -> None:
-    ranking, objective = result["ranking"], result["objective"]
-    others = [key for key in _METRICS if key != objective]
-    rows = [
-        (
-            _distinct_name(entry, ranking),
-            f"{entry['scores'][objective]:.3f}±{entry['spread'][objective]:.3f}",
-            *(entry["scores"][key] for key in others),
-            f"{entry['fit_seconds']:.2f}",
-        )
-        for entry in ranking
-    ]
-    print(f"Means over {result['folds']} folds, best first:")
-    show(("Algorithm", _METRICS[objective], *(_METRICS[key] for key in others), "Fit s"), rows)
-
-
-def _distinct_name(entry: Document, ranking: list[Document]) -> str:
-    """With the parameters that tell it from other entries of the same algorithm."""
-    twins = [other["params"] for other in ranking if other["algorithm"] == entry["algorithm"]]
-    params = {k: v for k, v in entry["params"].items() if any(twin[k] != v for twin in twins)}
-    return _recipe({**entry, "params": params})
-
-
-def _understanding(data: Document) -> dict[str, str]:
-    categorical = [name for name, kind in data["feature_types"].items() if kind == "categorical"]
-    features = f"{data['features'] - data['categorical_features']:,} numeric"
-    if total := data["categorical_features"]:
-        features += f", {total:,} categorical ({_some(categorical)})"
+def _data_facts(data: Document) -> dict[str, str]:
     skipped = f", {data['rows_left_out']:,} left out" if data["rows_left_out"] else ""
     return {
         "Rows": f"{data['rows']:,} from {data['format']}{skipped}",
-        "Features": features,
-        "Labels": f"{len(data['labels']):,} ({_some(data['labels'])}), "
+        "Features": _features(data),
+        "Labels": f"{len(data['labels']):,} ({abridged(data['labels'])}), "
         f"{data['label_cardinality']:.2f} a row in {data['distinct_label_sets']:,} distinct sets",
-        "Left out": _some([f"{c['column']} ({c['reason']})" for c in data["columns_left_out"]]),
+        "Left out": abridged([f"{c['column']} ({c['reason']})" for c in data["columns_left_out"]]),
     }
 
 
-def _recipe(entry: Document) -> str:
-    return " ".join(
-        [entry["algorithm"], *(f"{k}={json.dumps(v)}" for k, v in entry["params"].items())]
+def _features(data: Document) -> str:
+    """Counts by type. Of a wide table, only the first columns' types are listed."""
+    named: dict[str, list[str]] = {}
+    for name, kind in data["feature_types"].items():
+        if kind != "numeric":
+            named.setdefault(kind, []).append(name)
+    counts = {kind: len(names) for kind, names in named.items()}
+    counts["categorical"] = data["categorical_features"]
+    counts = {"numeric": data["features"] - sum(counts.values()), **counts}
+    return ", ".join(
+        f"{count:,} {kind}" + (f" ({abridged(named[kind])})" if kind in named else "")
+        for kind, count in counts.items()
+        if count
     )
 
 
@@ -138,15 +130,5 @@ def _aliases(model: Document) -> str:
     return ", ".join(f"{alias}={version}" for alias, version in model["aliases"].items())
 
 
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:_MOST_NAMES]) + (", ..." if len(names) > _MOST_NAMES else "")
-
-
 def _local_time(stamp: str) -> str:
     return f"{datetime.fromisoformat(stamp).astimezone():%Y-%m-%d %H:%M}"
-
-
-def _text(cell: object) -> str:
-    if cell is None:
-        return "-"
-    return f"{cell:.3f}" if isinstance(cell, float) else str(cell)

@@ -1,0 +1,82 @@
+"""The verbs under `labelset datasets`."""
+
+from io import BytesIO
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Context, Typer
+
+from app.cli import tables
+from app.cli.command import add_verbs, as_verb
+from app.cli.console import fail, note, print_json, warn
+from app.cli.options import Address, AsJson, DataFile, LabelledReading, Output
+from app.cli.output import encode, format_of, write
+
+Name = Annotated[str, Argument(help="The dataset's name.")]
+Revision = Annotated[str, Argument(help="name, or name@revision")]
+
+
+def list_(*, as_json: AsJson = False, address: Address) -> None:
+    """List the datasets."""
+    items = address.client().datasets()
+    if as_json:
+        print_json({"items": items, "next": None})
+    elif items:
+        tables.show_datasets(items)
+    else:
+        note("There are no datasets yet. Make one with `labelset datasets add NAME FILE`.")
+
+
+def show(name: Revision, *, as_json: AsJson = False, address: Address) -> None:
+    """Show a dataset's size, columns and labels."""
+    (print_json if as_json else tables.show_dataset)(address.client().dataset(name))
+
+
+def add(
+    name: Name,
+    file: DataFile,
+    *,
+    as_json: AsJson = False,
+    reading: LabelledReading,
+    address: Address,
+) -> None:
+    """Add a file's rows, making the dataset if need be. A row with a known id replaces the old."""
+    dataset = address.client().add_rows(name, file, **reading.fields(file))
+    warn(*dataset.get("warnings", ()))
+    (print_json if as_json else tables.show_dataset)(dataset)
+
+
+def export(name: Revision, *, output: Output = None, address: Address) -> None:
+    """Save a dataset's rows, by default as NAME.parquet."""
+    output = output or Path(f"{name}.parquet")
+    format, client = format_of(output), address.client()
+    if format == "parquet":
+        client.export_dataset(name, output)
+        note(f"Wrote {output}.")
+        return
+    from pyarrow import parquet
+
+    client.export_dataset(name, content := BytesIO())
+    table = parquet.read_table(content)
+    write(output, encode(table.to_pylist(), table.column_names, format))
+
+
+def delete(name: Name, *, address: Address) -> None:
+    """Delete a dataset with all its rows. Models trained on it stay."""
+    address.client().delete_dataset(name)
+    print(f"Deleted the dataset {name}.")
+
+
+def _without_verb(context: Context, *, as_json: AsJson = False, address: Address) -> None:
+    """List the stored datasets, or add to, show, export or delete one."""
+    if context.invoked_subcommand is None:
+        list_(as_json=as_json, address=address)
+        return
+    sources = map(context.get_parameter_source, context.params)
+    if any(source and source.name == "COMMANDLINE" for source in sources):
+        fail(f"Put the options after `{context.invoked_subcommand}`.")
+
+
+cli = Typer()
+cli.callback(invoke_without_command=True)(as_verb(_without_verb))
+add_verbs(cli, list_, show, add, export, delete)
