@@ -5,7 +5,7 @@ from typing import Any
 
 from labelset.replies import Document, PredictionReply
 
-_PLAIN = ("labels","probability","confidence","exact","accepted","unfamiliar","sure","possible","explanation",)
+_PLAIN = (
     "labels",
     "probability",
     "confidence",
@@ -15,7 +15,7 @@ _PLAIN = ("labels","probability","confidence","exact","accepted","unfamiliar","s
     "sure",
     "possible",
     "explanation",
-]
+)
 
 
 def prediction_rows(
