@@ -1,1 +1,1 @@
-"""The folder that all of the service's processes share: models, job data and locks."""
+"""What all of the service's processes share, in a folder or a bucket: models, job data, locks."""

@@ -1,119 +1,170 @@
-"""Models by name. A version exists from the moment that its name's index lists it."""
+"""Models by name: a file for each version, and an index that can be rebuilt from the files."""
 
 import errno
+import logging
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from filelock import FileLock
-from pydantic import ValidationError
-
-from app.errors import DamagedFileError
+from app.errors import DamagedFileError, UnavailableError
 from app.names import NAME, ModelVersion, Reference
-from app.store.files import flush, move, replacing
-from app.store.index import Entry, Index
+from app.store.blobs import Blobs
+from app.store.index import Entry, Index, Listing
+from app.store.locks import Locks
 from app.store.model_file import ModelFile
+
+log = logging.getLogger(__name__)
 
 
 class Catalog:
-    def __init__(self, folder: Path, locks: Path) -> None:
-        self._folder = folder
-        self._locks = locks
+    def __init__(self, blobs: Blobs, locks: Locks) -> None:
+        self._blobs, self._locks = blobs, locks
 
     def names(self) -> list[str]:
         """Including those whose versions have all been deleted."""
-        return sorted(path.name for path in self._folder.iterdir() if re.fullmatch(NAME, path.name))
+        return [name for name in self._blobs.names("models") if re.fullmatch(NAME, name)]
 
     def index(self, name: str) -> Index:
-        try:
-            return Index.model_validate_json(self._index_path(name).read_bytes())
-        except FileNotFoundError:
-            return Index()
-        except ValidationError:
-            raise DamagedFileError(
-                f"The index of {name!r} is damaged. Restore models/{name}/index.json from a backup."
-            ) from None
+        index = self._stored_index(name)
+        if index.agrees_with(self._listing(name)):
+            return index
+        # Either an edit is under way, for which the lock waits, or the index needs repair.
+        with suppress(OSError, UnavailableError), self._editing(name) as index:
+            self._write_index(name, index)
+            return index
+        return self._repaired_index(name)
 
     def resolve(self, reference: Reference) -> ModelVersion:
         return ModelVersion(reference.name, self.index(reference.name).resolve(reference))
 
-    def path(self, version: ModelVersion) -> Path:
-        return self._home(version.name) / f"v{version.version}.safetensors"
+    def path(self, version: ModelVersion) -> Path:  # TRANSITION
+        return self._blobs._root / _file(*version)  # type: ignore[attr-defined, no-any-return]
+
+    @contextmanager
+    def reading(self, version: ModelVersion) -> Iterator[Path]:
+        """The version's file, on the local disk."""
+        with ExitStack() as stack:
+            try:
+                path = stack.enter_context(self._blobs.reading(_file(*version)))
+            except FileNotFoundError:
+                raise self._unusable(version, "it is missing") from None
+            yield path
 
     def load(self, version: ModelVersion) -> ModelFile:
-        try:
-            return ModelFile.read(self.path(version))
-        except DamagedFileError as reason:
-            self.resolve(Reference(*version))  # it may simply have been deleted meanwhile
-            raise DamagedFileError(
-                f"The file of {version} is unusable: {reason}. "
-                "Restore it from a backup, or train the model again."
-            ) from None
+        with self.reading(version) as path:
+            try:
+                return ModelFile.read(path)
+            except DamagedFileError as reason:
+                raise self._unusable(version, str(reason)) from None
 
     def publish(
         self, name: str, file: Path, algorithm: str, job: str | None = None
     ) -> ModelVersion:
         """Move a model file in as the next version, unless this job has already added one."""
-        self._home(name).mkdir(exist_ok=True)
-        flush(self._folder)
         with self._editing(name) as index:
-            if job in index.jobs:
-                return ModelVersion(name, index.jobs[job])
-            entry = Entry(algorithm=algorithm, created_at=datetime.now(UTC))
-            version = ModelVersion(name, index.add(entry, job))
-            move(file, self.path(version))
-        return version
+            if version := index.added_by(job):
+                return ModelVersion(name, version)
+            # Written first: whoever finds the file after a crash must know which job added it.
+            version = index.reserve(job)
+            self._write_index(name, index)
+            self._blobs.put(_file(name, version), file)
+            index.add(version, Entry(algorithm=algorithm, created_at=datetime.now(UTC)))
+            with suppress(OSError, UnavailableError):  # the version exists, as its file does
+                self._write_index(name, index)
+        return ModelVersion(name, version)
 
     def published_by(self, name: str, job: str) -> ModelVersion | None:
-        version = self.index(name).jobs.get(job)
+        version = self.index(name).added_by(job)
         return None if version is None else ModelVersion(name, version)
 
     def delete(self, reference: Reference) -> None:
         """Delete one version, or given a bare name, all of them."""
         self.resolve(reference)
-        with self._editing(reference.name) as index:
+        name = reference.name
+        with self._editing(name) as index:
             doomed = set(index.versions) if reference.is_bare else {index.resolve(reference)}
-            index.remove(reference.name, doomed)
+            index.remove(name, doomed)
+            try:
+                self._record_deletion(name, doomed, index)
+            except OSError as error:
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                self._remove_files(name, doomed)  # so that deleting can free a full disk
+                self._record_deletion(name, doomed, index)
+            # This also finishes any earlier deletion that a crash cut short.
+            files, deleted = self._listing(name)
+            self._remove_files(name, (files & deleted) - index.versions.keys())
 
     def set_alias(self, version: ModelVersion, alias: str) -> None:
         self.resolve(Reference(*version))
         with self._editing(version.name) as index:
             index.aliases[alias] = index.resolve(Reference(*version))
+            self._write_index(version.name, index)
 
     def remove_alias(self, name: str, alias: str) -> None:
         self.resolve(Reference(name, alias=alias))
         with self._editing(name) as index:
             index.aliases.pop(alias, None)
+            self._write_index(name, index)
 
     @contextmanager
     def _editing(self, name: str) -> Iterator[Index]:
-        with FileLock(self._locks / f"model-{name}.lock"):
-            index = self.index(name)
-            yield index
-            try:
-                self._write_index(name, index)
-            except OSError as error:
-                if error.errno != errno.ENOSPC:
-                    raise
-                self._remove_unlisted(name, index)  # so that deleting can free a full disk
-                self._write_index(name, index)
-            self._remove_unlisted(name, index)
+        with self._locks.holding(f"model-{name}"):
+            yield self._repaired_index(name)
+
+    def _repaired_index(self, name: str) -> Index:
+        index, listing = self._stored_index(name), self._listing(name)
+        if not index.agrees_with(listing):
+            index.repair(listing, lambda version: self._entry_from_file(name, version))
+            fields = {"model": name, "aliases": list(index.aliases)}
+            log.warning("an index was rebuilt from its files", extra={"fields": fields})
+        return index
+
+    def _stored_index(self, name: str) -> Index:
+        try:
+            return Index.parse(name, self._blobs.read(f"{_home(name)}/index.json"))
+        except FileNotFoundError:
+            return Index()
 
     def _write_index(self, name: str, index: Index) -> None:
-        with replacing(self._index_path(name)) as draft:
-            draft.write_text(index.model_dump_json())
+        self._blobs.write(f"{_home(name)}/index.json", index.model_dump_json().encode())
 
-    def _remove_unlisted(self, name: str, index: Index) -> None:
-        """This also finishes any earlier deletion that a crash cut short."""
-        for version in set(range(1, index.last_version + 1)) - index.versions.keys():
-            self.path(ModelVersion(name, version)).unlink(missing_ok=True)
+    def _listing(self, name: str) -> Listing:
+        return Listing.of(self._blobs.names(_home(name)))
 
-    def _index_path(self, name: str) -> Path:
-        return self._home(name) / "index.json"
+    def _entry_from_file(self, name: str, version: int) -> Entry:
+        try:
+            with self._blobs.reading(_file(name, version)) as path:
+                card = ModelFile.read(path).card
+        except (DamagedFileError, FileNotFoundError):
+            return Entry(algorithm="unknown", created_at=datetime.now(UTC))
+        return Entry(algorithm=card.algorithm, created_at=card.trained_at)
 
-    def _home(self, name: str) -> Path:
-        if not re.fullmatch(NAME, name):
-            raise ValueError("a model's name must be validated before it reaches the store")
-        return self._folder / name
+    def _record_deletion(self, name: str, versions: set[int], index: Index) -> None:
+        """The empty markers outlive a lost index, so that no number is given out twice."""
+        for version in versions:
+            self._blobs.write(f"{_home(name)}/v{version}.deleted", b"")
+        self._write_index(name, index)
+
+    def _remove_files(self, name: str, versions: set[int]) -> None:
+        for version in versions:
+            self._blobs.delete(_file(name, version))
+
+    def _unusable(self, version: ModelVersion, reason: str) -> DamagedFileError:
+        self.resolve(Reference(*version))  # it may simply have been deleted meanwhile
+        return DamagedFileError(
+            f"The file of {version} is unusable: {reason}. "
+            "Restore it from a backup, or train the model again."
+        )
+
+
+def _home(name: str) -> str:
+    if not re.fullmatch(NAME, name):
+        raise ValueError("a model's name must be validated before it reaches the store")
+    return f"models/{name}"
+
+
+def _file(name: str, version: int) -> str:
+    return f"{_home(name)}/v{version}.safetensors"

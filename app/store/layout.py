@@ -1,33 +1,69 @@
 """Where everything lies within the store."""
 
+import errno
+import os
+import tempfile
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 
-from filelock import FileLock
-
+from app.settings import Settings
+from app.store.blobs import FolderBlobs
 from app.store.catalog import Catalog
-from app.store.files import try_lock
-from app.store.spool import Spool
+from app.store.locks import FileLocks
 
 
 class Store:
-    def __init__(self, root: Path) -> None:
-        self.root = root.resolve()
-        self.scratch = self.root / "scratch"
-        self.database = self.root / "jobs.sqlite"
-        self._spool = self.root / "spool"
-        self._locks = self.root / "locks"
-        self.models = Catalog(self.root / "models", self._locks)
-        for folder in (self.root / "models", self._spool, self.scratch, self._locks):
-            folder.mkdir(parents=True, exist_ok=True)
+    def __init__(self, blobs: Any, locks: Any = None, scratch: Any = None) -> None:
+        if locks is None:  # TRANSITION: Store(folder)
+            opened = open_store(Settings(store=blobs))
+            blobs, locks, scratch = opened.blobs, opened.locks, opened.scratch
+        self.root, self.database = scratch.parent, scratch.parent / "jobs.sqlite"
+        self.blobs, self.locks = blobs, locks
+        self.scratch = scratch
+        """Always a local folder."""
+        self.models = Catalog(blobs, locks)
 
-    def spool(self, job: str) -> Spool:
-        return Spool(self._spool / job)
+    def spool(self, job: str) -> Any:  # TRANSITION
+        from app.store.spool import Spool
 
-    def spooled_jobs(self) -> list[str]:
-        return [folder.name for folder in self._spool.iterdir()]
+        return Spool(self.root / "spool" / job)
 
-    def lock(self, name: str) -> FileLock:
-        return FileLock(self._locks / f"{name}.lock")
+    def spooled_jobs(self) -> list[str]:  # TRANSITION
+        return self.blobs.names("spool")
 
-    def try_lock(self, name: str) -> FileLock | None:
-        return try_lock(self._locks / f"{name}.lock")
+    def try_lock(self, name: str) -> Any:  # TRANSITION
+        return self.locks.try_lock(name)
+
+    def lock(self, name: str) -> AbstractContextManager[None]:
+        return self.locks.holding(name)
+
+    def check(self) -> None:
+        """Raise OSError if the store's local folder cannot be written."""
+        tempfile.TemporaryFile(dir=self.scratch).close()
+
+
+def open_store(settings: Settings) -> Store:
+    """Touches no network, so that the service can start during an outage."""
+    if isinstance(settings.store, str):
+        assert settings.database_url is not None
+        return _in_bucket(settings.store, settings.database_url.get_secret_value())
+    root = settings.store.resolve()
+    for folder in ("models", "spool", "scratch", "locks"):
+        (root / folder).mkdir(parents=True, exist_ok=True)
+    return Store(FolderBlobs(root), FileLocks(root / "locks"), root / "scratch")
+
+
+def _in_bucket(url: str, database_url: str) -> Store:
+    # Slow to import, and a folder needs none of them.
+    from app.database_url import parse_database_url
+    from app.store.bucket import BucketBlobs
+    from app.store.database_locks import DatabaseLocks
+
+    # The same for each start, so that what a crash leaves behind is swept.
+    scratch = Path(tempfile.gettempdir(), f"labelset-scratch-{os.getuid()}")
+    scratch.mkdir(mode=0o700, exist_ok=True)
+    if scratch.lstat().st_uid != os.getuid():
+        raise PermissionError(errno.EACCES, "Owned by another user; set TMPDIR", str(scratch))
+    locks = DatabaseLocks(parse_database_url(database_url))
+    return Store(BucketBlobs(url, scratch), locks, scratch)
