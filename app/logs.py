@@ -3,7 +3,6 @@
 import logging
 import os
 import traceback
-from collections.abc import Iterable
 from contextlib import suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime
@@ -29,12 +28,10 @@ def configure(level: str) -> None:
     logging.getLogger("dbos").setLevel(logging.WARNING)
 
 
-def write(entries: Iterable[dict[str, Any]]) -> None:
-    """Callable without `logging`, whose records would be a tenth of a prediction's cost."""
-    lines = [orjson.dumps(entry, str, _AS_LINE) for entry in entries]
+def write(entry: dict[str, Any]) -> None:
+    """One unbuffered write, so that a kill loses no line and processes do not interleave."""
     with suppress(OSError):  # a log on a full disk must not stop the service
-        if lines:
-            os.write(_STDERR, b"".join(lines))
+        os.write(_STDERR, orjson.dumps(entry, str, _AS_LINE))
 
 
 class _Handler(logging.Handler):
@@ -54,4 +51,4 @@ class _Handler(logging.Handler):
             frames = traceback.extract_tb(error.__traceback__)
             entry["error"] = type(error).__name__
             entry["trace"] = [f"{frame.filename}:{frame.lineno} {frame.name}" for frame in frames]
-        write([entry])
+        write(entry)

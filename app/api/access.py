@@ -5,10 +5,10 @@ import hashlib
 import ipaddress
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import Annotated, Literal
+from typing import Literal
 from urllib.parse import urlsplit
 
-from fastapi import Depends, Request
+from fastapi import Request
 from fastapi.security import HTTPBearer
 from pydantic import SecretStr
 
@@ -44,29 +44,48 @@ class Access:
         if origin is None and self._settings.allow_anonymous:
             return
         # A site can point its own name at this machine, and so pass for the same origin.
-        name, is_address = _host_name(host)
-        if not (is_address or name == "localhost" or name in self._settings.allowed_hosts):
+        if not self._is_known(host):
             raise ForbiddenError(
                 "Without keys, the service answers only to its address or localhost. Set "
                 "LABELSET_API_KEYS, or add this host name to LABELSET_ALLOWED_HOSTS."
             )
         if request.method in _SAFE_METHODS:
             return
-        is_foreign = origin is not None and origin.partition(b"://")[2] != host
-        if is_foreign or headers.get(b"sec-fetch-site") in (b"cross-site", b"same-site"):
-            raise ForbiddenError("A page on another origin may not use a service that has no keys.")
+        site = headers.get(b"sec-fetch-site")
+        if site in (b"cross-site", b"same-site") or (origin and not self._is_own(origin, headers)):
+            raise ForbiddenError(
+                "A page on another origin may not use a service that has no keys. Behind a proxy, "
+                "add the public host name to LABELSET_ALLOWED_HOSTS."
+            )
+
+    def _is_own(self, origin: bytes, headers: dict[bytes, bytes]) -> bool:
+        """A proxy may have rewritten Host. No other origin can set the headers that stand in."""
+        host = origin.partition(b"://")[2]
+        forwarded = headers.get(b"x-forwarded-host", b"").partition(b",")[0].strip()
+        return self._is_known(host) and (
+            host in (headers.get(b"host"), forwarded)
+            or host.decode("latin-1") in self._settings.allowed_hosts
+            or headers.get(b"sec-fetch-site") == b"same-origin"
+        )
+
+    def _is_known(self, host: bytes) -> bool:
+        name, is_address = _host_name(host)
+        allowed = self._settings.allowed_hosts
+        return is_address or name in ("localhost", *allowed) or host.decode("latin-1") in allowed
 
 
-# Declares the scheme, which gives /docs its Authorize button; `Access` does the checking.
-_Declared = Annotated[object, Depends(HTTPBearer(scheme_name="key", auto_error=False))]
+class _Requirement(HTTPBearer):
+    """The dependency that checks a route's key. Its base class gives /docs its Authorize button."""
+
+    def __init__(self, right: Right) -> None:
+        super().__init__(scheme_name="key")
+        self._right: Right = right
+
+    async def __call__(self, request: Request) -> None:
+        request.app.state.access.require(request, self._right)
 
 
-async def may_predict(request: Request, _: _Declared) -> None:
-    request.app.state.access.require(request, "predict")
-
-
-async def may_manage(request: Request, _: _Declared) -> None:
-    request.app.state.access.require(request, "manage")
+may_predict, may_manage = _Requirement("predict"), _Requirement("manage")
 
 
 def _digests(keys: Iterable[SecretStr]) -> frozenset[bytes]:

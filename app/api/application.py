@@ -1,4 +1,4 @@
-"""The routes, the gateway and the service, put together."""
+"""The routes, the middleware and the service, put together."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -8,16 +8,22 @@ from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
 from app.api import openapi, problems
 from app.api.access import Access
-from app.api.access_log import Ledger
+from app.api.dispatcher import Dispatcher
+from app.api.intake.bodies import BodyBudget
 from app.api.metrics import Metrics
-from app.api.middleware import Gateway
+from app.api.middleware import RequestMiddleware
 from app.api.routes import ROUTERS, predict
+from app.api.routes.health import DatabaseProbe
+from app.api.routing import allowed_methods, plain_route
 from app.api.runtime import Service
+from app.api.siblings import Siblings
+from app.api.waiting import JobWatcher
 from app.errors import InvalidRequestError
 from app.validation import describe
 
@@ -26,15 +32,20 @@ _DESCRIPTION = """Predicts the most probable set of labels for each row, with it
 The examples run as they stand: try POST /train, then POST /predict."""
 
 
-def create_application(service: Service) -> Gateway:
-    metrics = Metrics()
-    ledger = Ledger(metrics, service.settings.access_log)
+def create_application(service: Service) -> FastAPI:
+    settings, cache = service.settings, service.workspace.cache
+    siblings = Siblings() if settings.processes > 1 else None
+    dispatcher, metrics = Dispatcher(service.workspace), Metrics(cache.__len__, siblings)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        dispatcher.pool.start()
         await service.start()
+        if siblings is not None:
+            cache.references.share_expiry(siblings.folder / "references")
+            await siblings.join(settings.processes)
         yield
-        ledger.flush()
+        dispatcher.pool.close()
         service.close()
 
     app = FastAPIOffline(
@@ -44,32 +55,32 @@ def create_application(service: Service) -> Gateway:
         redoc_url=None,
         swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
         lifespan=lifespan,
-        exception_handlers={
-            HTTPException: _no_such_route,
-            RequestValidationError: _bad_parameter,
-            Exception: _leave_to_gateway,
-        },
+        exception_handlers={HTTPException: _no_such_route, RequestValidationError: _bad_parameter},
     )
-    app.state.service = service
-    app.state.access = Access(service.settings)
-    app.state.metrics, app.state.ledger = metrics, ledger
+    app.state.service, app.state.dispatcher, app.state.metrics = service, dispatcher, metrics
+    if hasattr(service, "predictor"):
+        service.predictor.dispatcher = dispatcher
+    app.state.access = Access(settings)
+    app.state.body_budget = BodyBudget()
+    app.state.job_watcher = JobWatcher(service)
+    app.state.database_probe = DatabaseProbe(service.queue.check)
+    app.add_middleware(RequestMiddleware, service, metrics)
     for router in ROUTERS:
         app.include_router(router)
+    # Matched first. The declared route behind it documents it.
+    app.routes[:0] = [plain_route(r) for r in predict.router.routes if isinstance(r, APIRoute)]
     app.openapi = partial(openapi.complete, app)  # type: ignore[method-assign]
-    return Gateway(app, service, ledger, {"/predict": predict.shortcut})
+    return app
 
 
 async def _no_such_route(request: Request, error: HTTPException) -> Response:
     status = HTTPStatus(error.status_code)
-    detail = f"{status.phrase}. See /docs for the routes and their methods."
+    detail = f"{status.phrase}. See {request.scope['root_path']}/docs for the routes and methods."
     response = problems.problem(request, status, status.name.lower(), detail)
-    response.headers.update(error.headers or {})
+    if status == HTTPStatus.METHOD_NOT_ALLOWED:
+        response.headers["Allow"] = ", ".join(allowed_methods(request.scope))
     return response
 
 
 async def _bad_parameter(request: Request, error: RequestValidationError) -> Response:
     return problems.for_error(request, InvalidRequestError(describe(error.errors())))
-
-
-async def _leave_to_gateway(request: Request, error: Exception) -> Response:
-    raise error

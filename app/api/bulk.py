@@ -1,4 +1,4 @@
-"""Predictions too large or too slow for the event loop, made in a helper a block at a time."""
+"""Predictions too large or too slow for the event loop, made in a process of the pool."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -7,35 +7,67 @@ from typing import NamedTuple
 
 from app.api.intake.payload import MOST_IN_MEMORY, Content, Payload, append
 from app.api.wire.native import Block, Codec
+from app.errors import LimitExceededError
+from app.limits import MIB, Limits
 from app.services.prediction import Question
 from app.serving.workspace import Workspace
 from app.settings import Settings
 from core.arrays import blocks
 from core.errors import ImpossibleQueryError
 
+# Work counts as quick if, going by its first rows, it takes no longer than this.
+_QUICK_SECONDS = 0.25
+_SAMPLE_ROWS = 4
+_QUICK_FILE_BYTES = 4 * MIB
 _VALUES_PER_BLOCK = 1 << 19
 _LEAST_BYTES_PER_SET = 40
 _LEAST_BYTES_PER_MARGINAL = 8
 
 
-class Written(NamedTuple):
-    content: Content
+class Reply(NamedTuple):
+    content: Content | Iterator[bytes]
     headers: dict[str, str] | None
     rows: int
-    seconds: float
+    seconds: float = 0.0
     """Processor time spent on the answers, reading apart."""
 
 
-def predict_in_bulk(workspace: Workspace, payload: Payload, codec: Codec) -> Written:
+def predict(workspace: Workspace, payload: Payload, codec: Codec) -> Reply:
+    question = _read(workspace, payload, codec, workspace.settings)
+    return _reply(question, payload, codec, workspace.settings)
+
+
+def predict_if_quick(workspace: Workspace, payload: Payload, codec: Codec) -> Reply | None:
+    """None for a small body that asks for much work, which must queue with the large ones."""
     settings = workspace.settings
-    request = codec.decode(payload, settings)
-    question = Question.of(request, workspace.cache.current(request.model), settings)
-    del request  # its lists of numbers are many times the size of the matrix
+    expansion = min(settings.max_decompressed_bytes, _QUICK_FILE_BYTES)
+    limits = settings.model_copy(update={"max_decompressed_bytes": expansion})
+    try:
+        question = _read(workspace, payload, codec, limits)
+    except LimitExceededError:
+        return None
+    rows, sample = len(question.rows), slice(0, _SAMPLE_ROWS)
+    if rows > _SAMPLE_ROWS:
+        start = time.thread_time()
+        answers = question.loaded.model.answer(
+            question.rows.values[sample], question.query_for(sample)
+        )
+        list(codec.encode(question, [Block(sample, answers)]))
+        if (time.thread_time() - start) * rows / _SAMPLE_ROWS > _QUICK_SECONDS:
+            return None
+    return _reply(question, payload, codec, settings)
+
+
+def _read(workspace: Workspace, payload: Payload, codec: Codec, limits: Limits) -> Question:
+    request = codec.decode(payload, limits)
+    return Question.of(request, workspace.cache.current(request.model), limits)
+
+
+def _reply(question: Question, payload: Payload, codec: Codec, settings: Settings) -> Reply:
     settings.check("max_answer_bytes", _least_bytes(question), "or more bytes of predictions")
     start = time.thread_time()
     content = _collect(codec.encode(question, _answer(question)), payload, settings)
-    seconds = time.thread_time() - start
-    return Written(content, codec.headers(question), len(question.rows), seconds)
+    return Reply(content, codec.headers(question), len(question.rows), time.thread_time() - start)
 
 
 def _least_bytes(question: Question) -> int:

@@ -1,73 +1,97 @@
-"""What happens round every request: its id, its errors, its log line and its metrics."""
+"""What happens round every request: its id, its errors, its access log line and its metrics."""
 
 import random
 import re
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from datetime import UTC, datetime
+from urllib.parse import urlsplit
 
 from fastapi import Request, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app import logs
 from app.api import problems
-from app.api.access_log import Entry, Ledger
+from app.api.metrics import Metrics
+from app.api.routing import apply_prefix
 from app.api.runtime import Service
 from app.errors import UnknownNameError
 from app.failures import explain
 
-Endpoint = Callable[[Request], Awaitable[Response]]
-
 _REQUEST_ID = re.compile(rb"[\w.:=/+-]{1,128}")
 _CLIENT_LEFT = 499
+_SLASH_REDIRECT = 307
 
 
-class Gateway:
-    def __init__(
-        self, app: ASGIApp, service: Service, ledger: Ledger, shortcuts: Mapping[str, Endpoint]
-    ) -> None:
-        """A POST to one of the `shortcuts` skips FastAPI, which costs as much as a small model."""
-        self._app, self._service, self._ledger, self._shortcuts = app, service, ledger, shortcuts
+class RequestMiddleware:
+    def __init__(self, app: ASGIApp, service: Service, metrics: Metrics) -> None:
+        self._app, self._service, self._metrics = app, service, metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        start, status, request_id = time.perf_counter(), None, _request_id(scope)
+        start, method, headers = time.perf_counter(), scope["method"], dict(scope["headers"])
+        request_id = _request_id(headers.get(b"x-request-id", b""))
         logs.request_id.set(request_id.decode())
+        if method == "HEAD":
+            scope = {**scope, "method": "GET"}  # the server keeps its own scope, and drops the body
+        apply_prefix(scope, self._service.settings.root_path, headers.get(b"x-forwarded-prefix"))
+        status, is_recorded = None, False
 
-        async def send_marked(message: Message) -> None:
-            nonlocal status
+        async def send_with_id(message: Message) -> None:
+            nonlocal status, is_recorded
             if message["type"] == "http.response.start":
-                status = message["status"]
-                message["headers"] = [*message["headers"], (b"x-request-id", request_id)]
+                status, own = message["status"], message["headers"]
+                if status == _SLASH_REDIRECT:
+                    own = [(n, _without_origin(v) if n == b"location" else v) for n, v in own]
+                message["headers"] = [*own, (b"x-request-id", request_id)]
+            elif status and not message.get("more_body"):
+                # Before the last bytes, so that whoever has a reply can find it in the log.
+                is_recorded = True
+                self._record(scope, method, status, start)
             await send(message)
 
-        shortcut = self._shortcuts.get(scope["path"]) if scope["method"] == "POST" else None
         try:
-            if shortcut is None:
-                await self._app(scope, receive, send_marked)
-            else:
-                scope["app"] = self._app
-                response = await shortcut(Request(scope, receive))
-                await response(scope, receive, send_marked)
+            await self._app(scope, receive, send_with_id)
         except ConnectionAbortedError:
             pass
         except Exception as error:
             if status is not None:
                 raise
-            await (await self._problem(Request(scope), error))(scope, receive, send_marked)
-        route = scope["path"] if shortcut else getattr(scope.get("route"), "path", "other")
-        outcome = status or _CLIENT_LEFT, time.perf_counter() - start
-        self._ledger.add(Entry(scope["method"], route, *outcome, request_id.decode(), time.time()))
+            await (await self._problem(Request(scope), error))(scope, receive, send_with_id)
+        finally:
+            if not is_recorded:
+                self._record(scope, method, status or _CLIENT_LEFT, start)
 
     async def _problem(self, request: Request, error: Exception) -> Response:
         if isinstance(error, UnknownNameError):
             error = await self._service.with_training_noted(error)
         return problems.for_error(request, explain(error))
 
+    def _record(self, scope: Scope, method: str, status: int, start: float) -> None:
+        """By route, not path: nothing that a client wrote is logged but its request id."""
+        route, seconds = getattr(scope.get("route"), "path", "other"), time.perf_counter() - start
+        self._metrics.count_request(method, route, status, seconds)
+        if self._service.settings.access_log:
+            # Not through `logging`, whose records would add a tenth to a prediction's cost.
+            logs.write(
+                {
+                    "time": datetime.now(UTC),
+                    "level": "info",
+                    "message": "request",
+                    "method": method,
+                    "route": route,
+                    "status": status,
+                    "seconds": round(seconds, 6),
+                    "request_id": logs.request_id.get(),
+                }
+            )
 
-def _request_id(scope: Scope) -> bytes:
-    for name, value in scope["headers"]:
-        if name == b"x-request-id" and _REQUEST_ID.fullmatch(value):
-            return bytes(value)
-    return b"%016x" % random.getrandbits(64)
+
+def _request_id(given: bytes) -> bytes:
+    return given if _REQUEST_ID.fullmatch(given) else b"%016x" % random.getrandbits(64)
+
+
+def _without_origin(location: bytes) -> bytes:
+    """Behind a proxy, only the client knows the scheme and the host."""
+    return urlsplit(location)._replace(scheme=b"", netloc=b"").geturl()

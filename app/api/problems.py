@@ -8,14 +8,23 @@ from fastapi import Request, Response
 from pydantic import BaseModel, ConfigDict
 
 from app import errors, logs
+from app.api.negotiation import preferred
+from app.api.routing import route_path
+from app.pages import views
 from app.services.jobs import Job
 
 MEDIA_TYPE = "application/problem+json"
+
+
+class RequestTimeoutError(errors.LabelsetError):
+    code = "request_timeout"
+
 
 _STATUSES: dict[type, int] = {
     errors.UnauthorizedError: 401,
     errors.ForbiddenError: 403,
     errors.NotFoundError: 404,
+    RequestTimeoutError: 408,
     errors.ConflictError: 409,
     errors.BodyTooLargeError: 413,
     errors.IdempotencyKeyReusedError: 422,
@@ -28,6 +37,8 @@ _STATUSES: dict[type, int] = {
     errors.UnavailableError: 503,
     errors.StorageFullError: 507,
 }
+# What Java's HttpURLConnection sends unless told otherwise. It is no browser.
+_JAVA_ACCEPTS = "text/html, image/gif, image/jpeg"
 _REQUESTS_FAULT = {errors.InvalidDataError.code, errors.ModelNotFoundError.code}
 
 
@@ -81,12 +92,16 @@ def problem(
     request: Request, status: int, code: str, detail: str, job: str | None = None
 ) -> Response:
     detail = detail.encode(errors="replace").decode()
-    if request.scope["path"].startswith("/v2"):
+    title, headers = HTTPStatus(status).phrase, _headers(request, status)
+    if _is_browsing(request):
+        page = views.problem(status, title, detail, f"{request.scope['root_path']}/")
+        return Response(page.html, status, {**headers, **page.headers}, "text/html")
+    if route_path(request.scope).startswith("/v2"):
         content, media_type = orjson.dumps({"error": detail}), "application/json"
     else:
         document = Problem(
             type="about:blank",
-            title=HTTPStatus(status).phrase,
+            title=title,
             status=status,
             code=code,
             detail=detail,
@@ -94,14 +109,22 @@ def problem(
             job=job,
         )
         content, media_type = document.model_dump_json(exclude_none=True).encode(), MEDIA_TYPE
-    return Response(content, status, _headers(request, status), media_type)
+    return Response(content, status, headers, media_type)
 
 
 def _headers(request: Request, status: int) -> dict[str, str]:
     if status in (429, 503):
         return {"Retry-After": "5"}
+    if status == 408:
+        return {"Connection": "close"}
     if status != 401:
         return {}
     # A browser that is opening a page asks its user for the key only if challenged with Basic.
-    is_page = request.method == "GET" and "text/html" in request.headers.get("accept", "")
-    return {"WWW-Authenticate": f'{"Basic" if is_page else "Bearer"} realm="labelset"'}
+    scheme = "Basic" if _is_browsing(request) else "Bearer"
+    return {"WWW-Authenticate": f'{scheme} realm="labelset"'}
+
+
+def _is_browsing(request: Request) -> bool:
+    if request.method != "GET" or request.headers.get("accept", "").startswith(_JAVA_ACCEPTS):
+        return False
+    return preferred(request, MEDIA_TYPE, "application/json", "text/html") == "text/html"

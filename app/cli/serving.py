@@ -1,23 +1,29 @@
 """The verbs that run the service."""
 
 import json
+import os
 import socket
+from contextlib import ExitStack
+from functools import partial
 from ipaddress import ip_address
-from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from app.api.siblings import Siblings, bind
 from app.cli.console import fail
-from app.processes import pin_blas
+from app.processes import Supervisor, pin_blas, python_command
 
 if TYPE_CHECKING:
     from app.settings import Settings
 
 # No option has a default here: `Settings` fills each from the environment, or else its own.
 Store = Annotated[
-    Path | None, Option(help="The folder of models and jobs.", show_default="models_store")
+    str | None,
+    Option(
+        help="A folder for models and jobs, or s3://bucket/prefix.", show_default="models_store"
+    ),
 ]
 DatabaseUrl = Annotated[
     str | None, Option(help="The job database.", show_default="SQLite inside the store")
@@ -34,6 +40,12 @@ def serve(
     workers: Annotated[
         int | None, Option(help="Worker processes; 0 is the API alone.", show_default="1")
     ] = None,
+    processes: Annotated[
+        int | None, Option(help="API processes that share the port.", show_default="1")
+    ] = None,
+    root_path: Annotated[
+        str | None, Option(help="The path prefix under which a proxy serves the API.")
+    ] = None,
     demo: Annotated[
         bool | None, Option("--demo", help="First train a model named demo on generated data.")
     ] = None,
@@ -48,12 +60,19 @@ def serve(
         store=store,
         database_url=database_url,
         workers=workers,
+        processes=processes,
+        root_path=root_path,
         demo=demo,
         allow_anonymous=allow_anonymous,
     )
-    from app.jobs.supervisor import Supervisor
+    with ExitStack() as stack:
+        listener = stack.enter_context(_bind(settings))
+        os.environ.update(_inherited(settings, listener))
+        command = python_command("app", "worker", "--supervised")
+        stack.enter_context(Supervisor("a worker", command, settings.workers))
+        if settings.processes > 1:
+            stack.enter_context(Siblings.create())
 
-    with _bind(settings) as listener, Supervisor(settings):
         from app.api.runtime import Service
         from app.api.server import run
         from app.services.demo import PREDICTION, train_demo
@@ -61,8 +80,10 @@ def serve(
         service = Service(settings)
         if settings.demo:
             train_demo(service.workspace, service.scratch.reserve())
+        command = python_command("app.api.server")
+        others = stack.enter_context(Supervisor("an API process", command, settings.processes - 1))
         greeting = _greeting(settings, listener, PREDICTION if settings.demo else None)
-        run(service, listener, lambda: print(greeting, flush=True))
+        run(service, listener, partial(print, greeting, flush=True), others.stop)
 
 
 def worker(
@@ -100,10 +121,8 @@ def _prepare(**options: Any) -> "Settings":
 
 def _bind(settings: "Settings") -> socket.socket:
     """Claim the port at once, to fail early, but refuse connections until the API is ready."""
-    listener = socket.socket(socket.AF_INET6 if ":" in settings.host else socket.AF_INET)
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
-        listener.bind((settings.host, settings.port))
+        listener = bind(settings.host, settings.port)
     except OSError as error:
         fail(
             f"Cannot bind {settings.host} port {settings.port}: {error.strerror}. "
@@ -116,6 +135,18 @@ def _bind(settings: "Settings") -> socket.socket:
             "LABELSET_API_KEYS, or accept that with --allow-anonymous."
         )
     return listener
+
+
+def _inherited(settings: "Settings", listener: socket.socket) -> dict[str, str]:
+    """The command's options as variables, from which its child processes read their settings."""
+    from app.settings import PREFIX
+
+    names = ("store", "processes", "root_path", "allow_anonymous")
+    values = {name: getattr(settings, name) for name in names}
+    values["host"], values["port"] = listener.getsockname()[:2]
+    if settings.database_url is not None:
+        values["database_url"] = settings.database_url.get_secret_value()
+    return {f"{PREFIX}{name.upper()}": str(value) for name, value in values.items()}
 
 
 def _greeting(settings: "Settings", listener: socket.socket, example: object) -> str:

@@ -7,64 +7,64 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from app.services.prediction import Question
-from core.arrays import Matrix
+from core.frame import Frame, Lists, Texts
 from core.model import Model
 from core.query.types import Answers, Query
 
 # The longest that one batch should keep every other request waiting.
 _BUDGET_SECONDS = 0.005
 _SMOOTHING = 0.25
+# Encoding this much text, or this many list items, counts as one more row.
+_LETTERS_PER_ROW = 200
+_ITEMS_PER_ROW = 50
 
-_Waiter = tuple[Question, asyncio.Future[Answers]]
+_Batch = list[tuple[Frame, asyncio.Future[Answers]]]
 
 
-class Lane:
-    """One kind of query to one model. Its cost is learned, so no algorithm needs a rule."""
+class Batcher:
+    """For one kind of query to one model. It learns their cost, so no algorithm needs a rule."""
 
     def __init__(self) -> None:
         self._seconds_per_row: float | None = None
-        self._boarding: list[_Waiter] = []
-        self._boarding_rows = 0
+        self._batch: _Batch = []
+        self._batch_rows = 0.0
 
-    def affords(self, rows: int) -> bool:
+    def affords(self, rows: float) -> bool:
+        """Whether so many rows, as `workload` counts them, are known to fit in one batch."""
         pace = self._seconds_per_row
         return pace is not None and rows * pace <= _BUDGET_SECONDS
 
-    def record(self, rows: int, seconds: float) -> None:
+    def record(self, rows: float, seconds: float) -> None:
         pace, before = seconds / rows, self._seconds_per_row
         if before is not None and pace > before:
-            # One slow call may be a hiccup, while one quick call is proof.
+            # One slow call may be noise, but a quick one cannot be.
             pace = before + _SMOOTHING * (pace - before)
         self._seconds_per_row = pace
 
-    def rehearse(self, model: Model) -> None:
-        """Learn the cost of the plain query, so that a first request need not visit a helper."""
-        blank = np.zeros((1, model.n_features), np.float32)
-        for _ in range(2):
-            start = time.thread_time()
-            model.answer(blank)
-            self.record(1, time.thread_time() - start)
+    async def rehearse(self, model: Model, row: Frame, query: Query) -> None:
+        """Learn the cost, if it is unknown, on a thread. The first call also warms the model."""
+        if self._seconds_per_row is None:
+            for _ in range(2):
+                await asyncio.to_thread(self._timed, model, row, query)
 
-    async def answer(self, question: Question) -> Answers:
-        rows = len(question.rows)
-        if question.rows.is_sparse or question.query.known is not None:
-            return self._timed(question.loaded.model, question.rows.values, question.query)
-        loop = asyncio.get_running_loop()
-        if not self._boarding or not self.affords(self._boarding_rows + rows):
-            self._boarding, self._boarding_rows = [], 0
+    async def answer(self, model: Model, frame: Frame, query: Query) -> Answers:
+        if query.known is not None or not isinstance(frame.values, np.ndarray):
+            return self._timed(model, frame, query)
+        loop, rows = asyncio.get_running_loop(), workload(frame)
+        if not self._batch or not self.affords(self._batch_rows + rows):
+            self._batch, self._batch_rows = [], 0
             # Runs after the requests that are ready in this turn of the loop, and waits for none.
-            loop.call_soon(self._depart, self._boarding)
+            loop.call_soon(self._run, model, self._batch, query)
         future: asyncio.Future[Answers] = loop.create_future()
-        self._boarding.append((question, future))
-        self._boarding_rows += rows
+        self._batch.append((frame, future))
+        self._batch_rows += rows
         return await future
 
-    def _depart(self, batch: list[_Waiter]) -> None:
-        if batch is self._boarding:
-            self._boarding = []
+    def _run(self, model: Model, batch: _Batch, query: Query) -> None:
+        if batch is self._batch:
+            self._batch = []
         try:
-            shares = self._answer_together([question for question, _ in batch])
+            shares = self._answer_together(model, [frame for frame, _ in batch], query)
         except Exception as error:
             for _, future in batch:
                 if not future.done():
@@ -74,21 +74,31 @@ class Lane:
             if not future.done():
                 future.set_result(share)
 
-    def _answer_together(self, questions: list[Question]) -> list[Answers]:
-        model, query = questions[0].loaded.model, questions[0].query
-        if len(questions) == 1:
-            return [self._timed(model, questions[0].rows.values, query)]
-        answers = self._timed(model, np.concatenate([q.rows.values for q in questions]), query)
-        ends = accumulate(len(question.rows) for question in questions)
-        return [answers[start:end] for start, end in pairwise([0, *ends])]
+    def _answer_together(self, model: Model, frames: list[Frame], query: Query) -> list[Answers]:
+        if len(frames) == 1:
+            return [self._timed(model, frames[0], query)]
+        answers = self._timed(model, Frame.concatenate(frames), query)
+        return [answers[start:end] for start, end in pairwise([0, *accumulate(map(len, frames))])]
 
-    def _timed(self, model: Model, values: Matrix, query: Query) -> Answers:
+    def _timed(self, model: Model, frame: Frame, query: Query) -> Answers:
         start = time.thread_time()
-        answers = model.answer(values, query)
-        self.record(len(answers), time.thread_time() - start)
+        answers = model.answer(frame if frame.typed else frame.values, query)
+        self.record(workload(frame), time.thread_time() - start)
         return answers
 
 
-def lane_key(query: Query) -> Hashable:
-    is_informed = query.known is not None
-    return query.objective, query.top_k, query.marginals, query.allow_empty, is_informed
+def workload(frame: Frame) -> float:
+    """The number of rows, where a long text or list counts as several."""
+    rows: float = len(frame)
+    for column in frame.typed.values():
+        if isinstance(column, Texts):
+            rows += sum(map(len, column.strings)) / _LETTERS_PER_ROW
+        elif isinstance(column, Lists):
+            rows += sum(map(len, column.items)) / _ITEMS_PER_ROW
+    return rows
+
+
+def batch_key(query: Query) -> Hashable:
+    """Equal for queries that may share a batcher. It covers every field, so a new one is safe."""
+    fields = {**vars(query), "known": query.known is not None}
+    return tuple([v.tobytes() if isinstance(v, np.ndarray) else v for v in fields.values()])

@@ -1,91 +1,63 @@
-"""The near end: helpers started on demand, and replaced when they die."""
+"""A pool of processes for heavy work. Threads would hold the GIL, and cannot be stopped."""
+
+# Not a library's pool: pebble's breaks for good when an idle process is killed, and loky's hangs
+# when one is killed while it replies. The kernel does both when memory runs out.
 
 import asyncio
 import pickle
 import socket
 import subprocess
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 
 from app import logs
 from app.errors import LabelsetError, UnavailableError
 from app.limits import MIB
 from app.processes import python_command
-from app.serving.process import LENGTH_BYTES, frame
+from app.serving.process import LENGTH_BYTES, pack
 from app.serving.workspace import Workspace
 from app.settings import Settings
 
-Arguments = ParamSpec("Arguments")
+Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
 
 
-class _Helper:
-    def __init__(
-        self,
-        process: subprocess.Popen[bytes],
-        reader: asyncio.StreamReader,
-        writer: asyncio.StreamWriter,
-    ) -> None:
-        self._process, self._reader, self._writer = process, reader, writer
+class ProcessPool:
+    """Runs `size` large calls at once, and beside them as many small ones, in separate queues."""
 
-    @classmethod
-    async def start(cls, settings: Settings, modules: tuple[str, ...]) -> "_Helper":
-        ours, theirs = socket.socketpair()
-        for end in (ours, theirs):
-            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2 * MIB)  # for fewer turns
-        with theirs:
-            command = python_command("app.serving.process", str(theirs.fileno()))
-            process = subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[theirs.fileno()])
-        reader, writer = await asyncio.open_connection(sock=ours, limit=8 * MIB)
-        writer.writelines(frame((settings, modules)))
-        return cls(process, reader, writer)
-
-    @property
-    def is_alive(self) -> bool:
-        return self._process.poll() is None and not self._writer.is_closing()
-
-    async def call(self, message: object) -> Any:
-        self._writer.writelines(frame(message))
-        length = int.from_bytes(await self._reader.readexactly(LENGTH_BYTES))
-        return pickle.loads(await self._reader.readexactly(length))
-
-    def stop(self) -> None:
-        self._process.kill()
-        self._writer.close()
-        # Leaving the `with` of a Popen closes its pipes and reaps it.
-        asyncio.get_running_loop().run_in_executor(None, self._process.__exit__, None, None, None)
-
-
-class HelperPool:
     def __init__(self, settings: Settings, size: int, preload: tuple[str, ...]) -> None:
-        self._settings, self._preload = settings, preload
-        self._places = asyncio.Semaphore(size)
-        self._idle: list[_Helper] = []
+        self._settings, self._size, self._preload = settings, size, preload
+        self._slots = {is_small: asyncio.Semaphore(size) for is_small in (False, True)}
+        self._calls = dict.fromkeys(self._slots, 0)
+        self._idle: list[_Process] = []
 
-    async def warm_up(self) -> None:
-        self._idle.append(await self._take())
+    def start(self) -> None:
+        """Have a process ready for the next call. Others start on demand."""
+        if not self._idle:
+            self._idle.append(_Process(self._settings, self._preload))
 
     async def run(
         self,
-        function: Callable[Concatenate[Workspace, Arguments], Result],
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
+        function: Callable[[Workspace, *Arguments], Result],
+        *arguments: *Arguments,
+        is_small: bool = False,
     ) -> Result:
-        """Call a module-level function in a helper. Cancelling this stops its work."""
-        async with self._places:
-            helper = await self._take()
-            try:
-                outcome = await helper.call((function, args, kwargs, logs.request_id.get()))
-            except (asyncio.IncompleteReadError, ConnectionError):
-                helper.stop()
-                raise UnavailableError(
-                    "The process that was working on this request died, most likely for lack of "
-                    "memory. Try again, or send less at a time."
-                ) from None
-            except BaseException:
-                helper.stop()
-                raise
-            self._idle.append(helper)
+        """Call a module-level function in a process. Cancelling this stops its work."""
+        if self._calls[is_small] >= self._size + self._settings.max_queued_requests:
+            raise UnavailableError(
+                "Too many requests are waiting for a process. Try again shortly, or raise "
+                "LABELSET_MAX_QUEUED_REQUESTS on the server."
+            )
+        self._calls[is_small] += 1
+        try:
+            async with self._slots[is_small]:
+                process = self._take()
+                if not is_small and self._slots[False].locked():
+                    self.start()  # so that a small call need not wait for Python to start
+                outcome = await process.call((function, arguments, logs.request_id.get()))
+                self._idle.append(process)
+        finally:
+            self._calls[is_small] -= 1
         if isinstance(outcome, LabelsetError):
             raise outcome
         result: Result = outcome
@@ -95,9 +67,66 @@ class HelperPool:
         while self._idle:
             self._idle.pop().stop()
 
-    async def _take(self) -> _Helper:
+    def _take(self) -> "_Process":
         while self._idle:
-            if (helper := self._idle.pop()).is_alive:
-                return helper
-            helper.stop()
-        return await _Helper.start(self._settings, self._preload)
+            if (process := self._idle.pop()).is_alive:
+                return process
+            process.stop()
+        return _Process(self._settings, self._preload)
+
+
+class _Process:
+    def __init__(self, settings: Settings, preload: tuple[str, ...]) -> None:
+        self._socket, theirs = socket.socketpair()
+        for end in (self._socket, theirs):
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2 * MIB)  # for fewer system calls
+        with theirs:
+            command = python_command("app.serving.process", str(theirs.fileno()))
+            self._popen = subprocess.Popen(
+                command, stdin=subprocess.PIPE, pass_fds=[theirs.fileno()]
+            )
+        self._socket.sendall(b"".join(pack((settings, preload))))
+        self._socket.setblocking(False)
+
+    @property
+    def is_alive(self) -> bool:
+        return self._popen.poll() is None
+
+    async def call(self, message: object) -> Any:
+        """The reply to a message. If that fails in any way, the process is stopped."""
+        try:
+            for part in pack(message):
+                await asyncio.get_running_loop().sock_sendall(self._socket, part)
+            length = int.from_bytes(await self._read(LENGTH_BYTES))
+            return pickle.loads(await self._read(length))
+        except BaseException as error:
+            self.stop()
+            if not isinstance(error, ConnectionError):
+                raise
+            raise UnavailableError(
+                "The process that was working on this request died, most likely for lack of "
+                "memory. Try again, or send less at a time."
+            ) from None
+
+    def stop(self) -> None:
+        self._popen.kill()
+        self._socket.close()
+        # Leaving the `with` of a Popen closes its pipes and reaps it.
+        asyncio.get_running_loop().run_in_executor(None, self._popen.__exit__, None, None, None)
+
+    async def _read(self, size: int) -> bytearray:
+        data = bytearray(size)
+        unfilled = memoryview(data)
+        while unfilled:
+            count = await asyncio.get_running_loop().sock_recv_into(self._socket, unfilled)
+            if not count:
+                raise ConnectionResetError
+            unfilled = unfilled[count:]
+        return data
+
+
+class HelperPool(ProcessPool):
+    """The former name, until the runtime has moved."""
+
+    async def warm_up(self) -> None:
+        self.start()

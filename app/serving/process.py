@@ -1,4 +1,4 @@
-"""The far end: receive a function and its arguments, send back its result or its error."""
+"""A process of the pool: receives a function and its arguments, returns its result or error."""
 
 import gc
 import os
@@ -19,7 +19,7 @@ LENGTH_BYTES = 8
 _OBJECTS_PER_COLLECTION = 50_000
 
 
-def frame(message: object) -> list[bytes]:
+def pack(message: object) -> list[bytes]:
     """Pickled, which is safe here: only our own two processes hold the ends of the channel."""
     data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
     return [len(data).to_bytes(LENGTH_BYTES), data]
@@ -34,18 +34,18 @@ def _receive(channel: BinaryIO) -> Any:
 
 
 def _answer(workspace: Workspace, channel: BinaryIO) -> None:
-    function, args, kwargs, request_id = _receive(channel)
+    function, arguments, request_id = _receive(channel)
     logs.request_id.set(request_id)
     try:
-        outcome = function(workspace, *args, **kwargs)
+        outcome = function(workspace, *arguments)
     except Exception as error:
         outcome = explain(error)
-    channel.writelines(frame(outcome))
+    channel.writelines(pack(outcome))
     channel.flush()
 
 
 def main(descriptor: int) -> None:
-    # The API needs its helpers while it drains, even if the whole process group was told to stop.
+    # The API needs its pool while it drains, even if the whole process group was told to stop.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.SIG_IGN)
     channel = cast(BinaryIO, socket.socket(fileno=descriptor).makefile("rwb"))

@@ -1,46 +1,57 @@
-"""Receiving a body within its limit, without holding a large one in memory."""
+"""Receiving a body within its size limit, its deadline and the budget that all bodies share."""
 
 import asyncio
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from pathlib import Path
 
 from fastapi import Request
 from python_multipart.multipart import parse_options_header
 
-from app.api.intake.payload import MOST_IN_MEMORY, Payload, append
+from app.api.intake.compression import decompressed
+from app.api.intake.payload import MOST_IN_MEMORY, SMALL_BYTES, Payload, append
+from app.api.problems import RequestTimeoutError
 from app.api.runtime import Service
 from app.data import parse_json
-from app.errors import BodyTooLargeError, InvalidRequestError, LimitExceededError
+from app.errors import (
+    BodyTooLargeError,
+    InvalidRequestError,
+    LimitExceededError,
+    UnavailableError,
+)
+from app.settings import Settings
 from app.validation import Fields, validate
+
+# Each of these bytes extends a body's deadline by a second, so that a trickle cannot last.
+_LEAST_BYTES_PER_SECOND = 1024
+
+
+class BodyBudget:
+    """The bytes of the bodies of all unfinished requests, small ones apart."""
+
+    def __init__(self) -> None:
+        self.in_memory = self.in_flight = 0
 
 
 async def receive(request: Request, service: Service, *, is_file: bool = False) -> Payload:
     """The caller must hand the payload to the service, which discards it."""
-    headers = dict(request.scope["headers"])
-    boundary = _boundary(headers.get(b"content-type", b""))
+    settings, headers = service.settings, dict(request.scope["headers"])
+    boundary, charset = _form_options(headers.get(b"content-type", b""))
     limit = "max_upload_bytes" if is_file or boundary else "max_body_bytes"
-    if headers.get(b"content-encoding", b"identity") != b"identity":
-        raise InvalidRequestError("Send the body uncompressed. Only an uploaded file may be.")
-    _check(service, limit, int(headers.get(b"content-length", 0)))
+    _check(settings, limit, int(headers.get(b"content-length", 0)))
+    chunks = _chunks(request, settings, limit)
+    if (coding := headers.get(b"content-encoding", b"identity").lower()) != b"identity":
+        chunks = decompressed(chunks, coding, settings)
 
     place = service.scratch.reserve()
-    chunks: list[bytes] = []
-    size = written = 0
+    body = _Body(request.app.state.body_budget, settings, place)
     try:
-        while True:
-            message = await request.receive()
-            if message["type"] != "http.request":
-                raise ConnectionAbortedError
-            chunks.append(message.get("body", b""))
-            size += len(chunks[-1])
-            _check(service, limit, size)
-            is_last = not message.get("more_body")
-            if is_last and size <= MOST_IN_MEMORY:
-                return Payload(b"".join(chunks), place, boundary)
-            if is_last or size - written > MOST_IN_MEMORY:
-                await asyncio.to_thread(append, Path(place, "body"), chunks)
-                chunks, written = [], size
-            if is_last:
-                return Payload(Path(place, "body"), place, boundary)
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                _check(settings, limit, body.size + len(chunk))
+                await body.add(chunk)
+        return Payload(await body.content(), place, boundary, charset)
     except BaseException:
         await Payload(b"", place).discard()
         raise
@@ -55,16 +66,88 @@ async def receive_fields(request: Request, service: Service, kind: type[Fields])
     return validate(kind, parse_json(payload.content, service.settings))
 
 
-def _boundary(content_type: bytes) -> bytes | None:
+class _Body:
+    """Kept in memory while it is modest and the budget allows, and otherwise in a file."""
+
+    def __init__(self, budget: BodyBudget, settings: Settings, place: str) -> None:
+        self._budget, self._settings, self._place = budget, settings, place
+        self._chunks: list[bytes] = []
+        self.size = self._counted = self._written = 0
+
+    async def add(self, chunk: bytes) -> None:
+        self._chunks.append(chunk)
+        self.size += len(chunk)
+        if self.size <= SMALL_BYTES:
+            return
+        budget, settings = self._budget, self._settings
+        if not self._counted and (task := asyncio.current_task()):
+            task.add_done_callback(self._release)  # the server runs each request as one task
+        budget.in_flight += self.size - self._counted
+        budget.in_memory += self.size - self._counted
+        self._counted = self.size
+        if budget.in_flight > max(settings.max_inflight_bytes, self.size):
+            raise UnavailableError(
+                "The server is holding too many large requests. Try again shortly, or raise "
+                "LABELSET_MAX_INFLIGHT_BYTES on the server."
+            )
+        is_long = self.size - self._written > MOST_IN_MEMORY
+        if is_long or budget.in_memory > settings.max_buffered_bytes:
+            await self._write()
+
+    async def content(self) -> bytes | Path:
+        if self._written:
+            return await self._write()
+        chunks, self._chunks = self._chunks, []
+        return b"".join(chunks)
+
+    async def _write(self) -> Path:
+        path = Path(self._place, "body")
+        await asyncio.to_thread(append, path, self._chunks)
+        self._budget.in_memory -= self.size - self._written
+        self._chunks, self._written = [], self.size
+        return path
+
+    def _release(self, _: object) -> None:
+        self._budget.in_flight -= self._counted
+        self._budget.in_memory -= self._counted - self._written
+        self._chunks = []
+
+
+async def _chunks(request: Request, settings: Settings, limit: str) -> AsyncGenerator[bytes, None]:
+    longest = patience = settings.body_timeout_seconds
+    size, has_more = 0, True
+    while has_more:
+        start = time.monotonic()
+        try:
+            async with asyncio.timeout(patience):
+                message = await request.receive()
+        except TimeoutError:
+            raise RequestTimeoutError(
+                f"The body stalled after {size:,} bytes. Send it again, or raise "
+                "LABELSET_BODY_TIMEOUT_SECONDS on the server."
+            ) from None
+        if message["type"] != "http.request":
+            raise ConnectionAbortedError
+        chunk, has_more = message.get("body", b""), message.get("more_body", False)
+        earned = len(chunk) / _LEAST_BYTES_PER_SECOND
+        patience = min(patience - (time.monotonic() - start) + earned, longest)
+        size += len(chunk)
+        _check(settings, limit, size)
+        yield chunk
+
+
+def _form_options(content_type: bytes) -> tuple[bytes | None, str | None]:
+    """The boundary and the charset of a multipart body."""
     if not content_type.lower().startswith(b"multipart/"):
-        return None
-    if boundary := parse_options_header(content_type)[1].get(b"boundary"):
-        return boundary
-    raise InvalidRequestError("The multipart Content-Type lacks its boundary.")
+        return None, None
+    options = parse_options_header(content_type)[1]
+    if not options.get(b"boundary"):
+        raise InvalidRequestError("The multipart Content-Type lacks its boundary.")
+    return options[b"boundary"], options.get(b"charset", b"").decode("latin-1") or None
 
 
-def _check(service: Service, limit: str, size: int) -> None:
+def _check(settings: Settings, limit: str, size: int) -> None:
     try:
-        service.settings.check(limit, size, "or more bytes in the body")
+        settings.check(limit, size, "or more bytes in the body")
     except LimitExceededError as error:
         raise BodyTooLargeError(str(error)) from None

@@ -1,88 +1,120 @@
 """A multipart form, split into its file and its small fields."""
 
+import os
 from collections import defaultdict
-from io import BytesIO
 from pathlib import Path
-from typing import BinaryIO
 
-from python_multipart import MultipartParser
-from python_multipart.exceptions import FormParserError
-from python_multipart.multipart import parse_options_header
+from python_multipart import FormParser
+from python_multipart.exceptions import FileError, FormParserError
+from python_multipart.multipart import Field, File, parse_options_header
 
 from app.api.intake.payload import Payload
 from app.errors import InvalidRequestError
 from app.limits import MIB, Limits
+from app.messages import show
 
 _MOST_PARTS = 20_000
+# HTTP libraries declare these without a look at the file, and the readers recognise them anyway.
+_DEFAULT_CHARSETS = ("utf-8", "utf8", "us-ascii", "iso-8859-1")
 
 
 def split_form(payload: Payload, limits: Limits) -> tuple[Path, dict[str, list[bytes]]]:
-    """The part named `file`, written to disk, and the values of the others."""
-    path = payload.path("upload")
-    with payload.open() as body, path.open("wb") as file:
-        form = _Form(file, limits)
-        try:
-            form.parse(body, payload.boundary or b"")
-        except (FormParserError, UnicodeError):
-            form.is_complete = False
+    """The part named `file`, written to disk, and the values of the others, with text as UTF-8."""
+    form = _Form(payload.path("upload"), limits)
+    parser = FormParser(
+        "multipart/form-data",
+        form.add,
+        form.add,
+        form.end,
+        payload.boundary,
+        config={
+            "UPLOAD_DIR": str(payload.folder),
+            "UPLOAD_DELETE_TMP": False,
+            "MAX_FIELD_SIZE": limits.max_body_bytes,
+        },
+    )
+    try:
+        with payload.open() as body:
+            while chunk := body.read(MIB):
+                parser.write(chunk)
+    except FileError as error:
+        raise (error.__context__ or error) from None  # such as a full disk
+    except (FormParserError, UnicodeError) as error:
+        if "maximum size of" in str(error):
+            limits.check("max_body_bytes", limits.max_body_bytes + 1, "or more bytes in a field")
+        form.is_complete = False
     if isinstance(payload.content, Path):
         payload.content.unlink()
     if not form.is_complete:
         raise InvalidRequestError("The body is not a whole multipart/form-data message.")
-    if len(form.parts.pop("file", ())) != 1:
+    if form.file_count != 1:
         raise InvalidRequestError("Send exactly one file, in the form field named file.")
-    return path, {name: [part.getvalue() for part in parts] for name, parts in form.parts.items()}
+    return form.file, form.values(payload.charset)
 
 
 class _Form:
-    def __init__(self, file: BinaryIO, limits: Limits) -> None:
-        self.parts: defaultdict[str, list[BytesIO]] = defaultdict(list)
-        self.is_complete = False
-        self._file = self._target = file
+    def __init__(self, file: Path, limits: Limits) -> None:
+        self.file, self.file_count, self.is_complete = file, 0, False
         self._limits = limits
-        self._header, self._value, self._name = b"", b"", ""
-        self._part_count = self._field_bytes = 0
+        self._fields: list[tuple[Field | File, bytes]] = []
+        self._field_bytes = 0
+        self._file_charset: str | None = None
 
-    def parse(self, body: BinaryIO, boundary: bytes) -> None:
-        parser = MultipartParser(
-            boundary,
-            {
-                "on_header_field": self._extend_header,
-                "on_header_value": self._extend_value,
-                "on_header_end": self._end_header,
-                "on_headers_finished": self._begin_content,
-                "on_part_data": self._extend_content,
-                "on_end": self._end,
-            },
-        )
-        while chunk := body.read(MIB):
-            parser.write(chunk)
-
-    def _extend_header(self, data: bytes, start: int, end: int) -> None:
-        self._header += data[start:end]
-
-    def _extend_value(self, data: bytes, start: int, end: int) -> None:
-        self._value += data[start:end]
-
-    def _end_header(self) -> None:
-        if self._header.lower() == b"content-disposition":
-            self._name = parse_options_header(self._value)[1].get(b"name", b"").decode()
-        self._header = self._value = b""
-
-    def _begin_content(self) -> None:
-        self._part_count += 1
-        if self._part_count > _MOST_PARTS:
+    def add(self, part: Field | File) -> None:
+        if self.file_count + len(self._fields) >= _MOST_PARTS:
             raise InvalidRequestError(f"A form may have at most {_MOST_PARTS:,} fields.")
-        part = BytesIO()
-        self.parts[self._name].append(part)
-        self._target = self._file if self._name == "file" else part
-        self._name = ""
-
-    def _extend_content(self, data: bytes, start: int, end: int) -> None:
-        if self._target is not self._file:
-            self._field_bytes += end - start
+        if part.field_name != b"file":
+            self._field_bytes += part.size if isinstance(part, File) else len(part.value or b"")
             self._limits.check("max_body_bytes", self._field_bytes, "bytes of form fields")
-        self._target.write(data[start:end])
+            self._fields.append((part, _content(part)))
+            return
+        self.file_count += 1
+        self._file_charset = _charset(part)
+        if isinstance(part, File) and part.actual_file_name:
+            part.close()
+            Path(os.fsdecode(part.actual_file_name)).replace(self.file)
+        else:
+            self.file.write_bytes(_content(part))
 
-    def _end(self) -> None:
+    def end(self) -> None:
         self.is_complete = True
+
+    def values(self, charset: str | None) -> dict[str, list[bytes]]:
+        """A field's charset is its own, or the form's `_charset_` (RFC 7578), or the request's."""
+        for part, content in self._fields:
+            if part.field_name == b"_charset_":
+                charset = content.decode("latin-1")
+        values = defaultdict(list)
+        for part, content in self._fields:
+            name = (part.field_name or b"").decode(errors="replace")
+            if name != "labels_xml":  # XML states its own encoding
+                content = _as_utf8(name, content, _charset(part) or charset)
+            values[name].append(content)
+        values.pop("_charset_", None)
+        declared = self._file_charset
+        if declared and declared not in _DEFAULT_CHARSETS and not any(values.get("encoding", ())):
+            values["encoding"] = [declared.encode()]
+        return dict(values)
+
+
+def _content(part: Field | File) -> bytes:
+    if isinstance(part, Field):
+        return part.value or b""
+    with part.file_object as file:
+        file.seek(0)
+        return file.read()
+
+
+def _charset(part: Field | File) -> str | None:
+    charset = parse_options_header(part.content_type)[1].get(b"charset", b"").lower()
+    return None if charset in (b"", b"binary") else charset.decode("latin-1")
+
+
+def _as_utf8(name: str, content: bytes, charset: str | None) -> bytes:
+    try:
+        return content.decode(charset).encode() if charset else content
+    except (LookupError, ValueError):
+        raise InvalidRequestError(
+            f"The form field {show(name)} is not text in its declared charset, {show(charset)}. "
+            "Encode it as UTF-8."
+        ) from None

@@ -10,6 +10,8 @@ from typing import BinaryIO
 
 from app.limits import MIB
 
+# Parsing this much JSON takes about a millisecond.
+SMALL_BYTES = 64 * 1024
 MOST_IN_MEMORY = 4 * MIB
 
 Content = bytes | Path
@@ -22,6 +24,12 @@ class Payload:
     """Of the folder for whatever this request must put on disk; created on first need."""
     boundary: bytes | None = None
     """Of a multipart form. Anything else is read as JSON."""
+    charset: str | None = None
+    """Of a form's fields, if the request declares one."""
+
+    @property
+    def is_small(self) -> bool:
+        return isinstance(self.content, bytes) and len(self.content) <= SMALL_BYTES
 
     @property
     def folder(self) -> Path:

@@ -1,5 +1,6 @@
 """The Open Inference Protocol's REST routes. A version may be a number or an alias."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from importlib.metadata import version as release
 from typing import Annotated
@@ -9,9 +10,9 @@ from pydantic import BaseModel
 
 from app.api import problems
 from app.api.access import may_predict
+from app.api.dispatcher import respond
 from app.api.openapi import request_body
 from app.api.parameters import ModelName, TheService, prefilled
-from app.api.routes.predict import respond
 from app.api.wire import tensors
 from app.api.wire.tensors import InferenceRequest, Tensor, TensorCodec, TensorDescription
 from app.errors import InvalidRequestError
@@ -76,10 +77,10 @@ def _add_model_routes(path: str, find_reference: Callable[..., Awaitable[str]]) 
 
     @router.get(path, dependencies=_KEYED)
     async def model_metadata(
-        service: TheService, reference: Annotated[str, reference_dependency]
+        request: Request, service: TheService, reference: Annotated[str, reference_dependency]
     ) -> ModelMetadata:
-        loaded = await service.predictor.model(reference)
-        index = service.workspace.store.models.index(loaded.version.name)
+        loaded = await request.app.state.dispatcher.model(reference)
+        index = await asyncio.to_thread(service.workspace.store.models.index, loaded.version.name)
         return ModelMetadata(
             name=loaded.version.name,
             versions=[str(version) for version in sorted(index.versions)],
@@ -90,9 +91,9 @@ def _add_model_routes(path: str, find_reference: Callable[..., Awaitable[str]]) 
 
     @router.get(f"{path}/ready", dependencies=_KEYED)
     async def model_ready(
-        service: TheService, reference: Annotated[str, reference_dependency]
+        request: Request, reference: Annotated[str, reference_dependency]
     ) -> ModelReadiness:
-        loaded = await service.predictor.model(reference)
+        loaded = await request.app.state.dispatcher.model(reference)
         return ModelReadiness(name=loaded.version.name, ready=True)
 
     @router.post(

@@ -1,0 +1,112 @@
+"""Sends each prediction the quickest way that holds up no other: to a batcher, or to the pool."""
+
+import asyncio
+from collections.abc import Hashable
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+from cachetools import LRUCache
+from fastapi import Request, Response
+from fastapi.responses import StreamingResponse
+from joblib import cpu_count
+
+from app.api import bulk
+from app.api.intake.bodies import receive
+from app.api.intake.payload import Payload, stream
+from app.api.waiting import while_connected
+from app.api.wire.native import Block, Codec
+from app.names import ModelVersion
+from app.services.prediction import Question
+from app.serving.batcher import Batcher, batch_key, workload
+from app.serving.cache import LoadedModel
+from app.serving.pool import ProcessPool
+from app.serving.workspace import Workspace
+from core.frame import Frame
+from core.query.types import Query
+
+_MOST_INLINE_ROWS = 256
+_MOST_BATCHERS = 64
+_PLAIN = batch_key(Query())
+
+
+async def respond(request: Request, codec: Codec) -> Response:
+    state = request.app.state
+    payload = await receive(request, state.service)
+    reply: bulk.Reply = await state.dispatcher.predict(request, payload, codec)
+    state.metrics.rows.inc(reply.rows)
+    kind = Response if isinstance(reply.content, bytes) else StreamingResponse
+    return kind(reply.content, headers=reply.headers, media_type=codec.media_type)
+
+
+class Dispatcher:
+    def __init__(self, workspace: Workspace) -> None:
+        settings = workspace.settings
+        self._settings, self._cache = settings, workspace.cache
+        size = max(2, (settings.cores or cpu_count()) // settings.processes)
+        self.pool = ProcessPool(settings, size, (bulk.__name__,))
+        self._batchers: WeakKeyDictionary[LoadedModel, LRUCache[Hashable, Batcher]]
+        self._batchers = WeakKeyDictionary()
+        self._loading: dict[ModelVersion, asyncio.Future[LoadedModel]] = {}
+
+    async def model(self, reference: str) -> LoadedModel:
+        references = self._cache.references
+        version = references.recent(reference)
+        if version is None:
+            version = await asyncio.to_thread(references.resolve, reference)
+        loaded = self._cache.peek(version)
+        if loaded is not None and loaded in self._batchers:
+            return loaded
+        if version not in self._loading:
+            self._loading[version] = asyncio.create_task(self._load(version))
+        return await asyncio.shield(self._loading[version])
+
+    async def predict(self, request: Request, payload: Payload, codec: Codec) -> bulk.Reply:
+        if payload.boundary or not payload.is_small:
+            return await self._offload(request, payload, codec)
+        asked = codec.decode(payload, self._settings)
+        # The cost of an explanation varies too much from row to row for a batcher to learn.
+        if asked.explain or asked.row_count > _MOST_INLINE_ROWS:
+            return await self._offload(request, payload, codec)
+        loaded = await self.model(asked.model)
+        question = Question.of(asked, loaded, self._settings)
+        frame, query = Frame(question.rows.values), question.query
+        batcher, rows = self._batcher(loaded, query), workload(frame)
+        if not batcher.affords(rows) and batch_key(query) == _PLAIN:
+            await batcher.rehearse(loaded.model, frame[:1], query)  # spares the pool a first load
+        if not batcher.affords(rows):
+            reply = await self._offload(request, payload, codec)
+            batcher.record(rows, reply.seconds)
+            return reply
+        block = Block(slice(0, len(frame)), await batcher.answer(loaded.model, frame, query))
+        content = b"".join(codec.encode(question, [block]))
+        return bulk.Reply(content, codec.headers(question), len(frame))
+
+    def _batcher(self, loaded: LoadedModel, query: Query) -> Batcher:
+        batchers, key = self._batchers[loaded], batch_key(query)
+        try:
+            return batchers[key]
+        except KeyError:
+            return batchers.setdefault(key, Batcher())
+
+    async def _load(self, version: ModelVersion) -> LoadedModel:
+        try:
+            loaded = await asyncio.to_thread(self._cache.load, version)
+            self._batchers[loaded] = LRUCache(_MOST_BATCHERS)
+            return loaded
+        finally:
+            del self._loading[version]
+
+    async def _offload(self, request: Request, payload: Payload, codec: Codec) -> bulk.Reply:
+        try:
+            reply = await while_connected(request, self._in_pool(payload, codec))
+            if isinstance(reply.content, Path):
+                return reply._replace(content=stream(reply.content.open("rb")))
+            return reply
+        finally:
+            await payload.discard()
+
+    async def _in_pool(self, payload: Payload, codec: Codec) -> bulk.Reply:
+        reply = None
+        if payload.is_small:
+            reply = await self.pool.run(bulk.predict_if_quick, payload, codec, is_small=True)
+        return reply or await self.pool.run(bulk.predict, payload, codec)

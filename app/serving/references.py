@@ -1,0 +1,91 @@
+"""What names and aliases point to, remembered briefly and through an outage of the store."""
+
+import mmap
+import os
+import threading
+import time
+from concurrent.futures import Future
+from pathlib import Path
+from typing import NamedTuple
+
+from cachetools import LRUCache
+
+from app.errors import NotFoundError, UnavailableError
+from app.names import ModelVersion, Reference
+from app.store.catalog import Catalog
+from app.threads import in_background
+
+# How long another host's change to a name can go unnoticed.
+_FRESH_SECONDS = 0.5
+# A store that is silent for this long counts as down.
+_LOOKUP_SECONDS = 1.0
+_MOST_REFERENCES = 4_096
+_EPOCH_BYTES = 8
+
+
+class _Entry(NamedTuple):
+    version: ModelVersion
+    expiry: float
+    epoch: bytes
+
+
+class References:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._entries: LRUCache[str, _Entry] = LRUCache(_MOST_REFERENCES)
+        self._lock = threading.Lock()
+        self._epoch = mmap.mmap(-1, _EPOCH_BYTES)
+        self._failed_lookup: Future[ModelVersion] | None = None
+
+    def recent(self, reference: str) -> ModelVersion | None:
+        """The version, if it was looked up a moment ago. Never blocks."""
+        entry = self._entry(reference)
+        if entry and time.monotonic() < entry.expiry and entry.epoch == self._epoch[:]:
+            return entry.version
+        return None
+
+    def resolve(self, reference: str) -> ModelVersion:
+        """The version according to the store, or while that is down, the last one seen."""
+        last = self._entry(reference)
+        if last is None:
+            return self._look_up(reference)
+        if (failed := self._failed_lookup) is not None:
+            # One lookup at a time watches for the store's return, and no request waits for it.
+            if not failed.done():
+                return last.version
+            if isinstance(failed.exception(), UnavailableError):
+                self._failed_lookup = in_background(self._look_up, reference)
+                return last.version
+            self._failed_lookup = None
+        lookup = in_background(self._look_up, reference)
+        try:
+            return lookup.result(_LOOKUP_SECONDS)
+        except (TimeoutError, UnavailableError):
+            self._failed_lookup = lookup
+            return last.version
+
+    def expire(self) -> None:
+        """Call after changing a name, so that the change is seen at once."""
+        self._epoch[:] = os.urandom(_EPOCH_BYTES)
+
+    def share_expiry(self, path: Path) -> None:
+        """Make `expire` reach every process that names this file."""
+        with path.open("a+b") as file:
+            file.truncate(_EPOCH_BYTES)
+            self._epoch = mmap.mmap(file.fileno(), _EPOCH_BYTES)
+
+    def _entry(self, reference: str) -> _Entry | None:
+        with self._lock:
+            return self._entries.get(reference)
+
+    def _look_up(self, reference: str) -> ModelVersion:
+        expiry, epoch = time.monotonic() + _FRESH_SECONDS, self._epoch[:]
+        try:
+            version = self._catalog.resolve(Reference.parse(reference))
+        except NotFoundError:
+            with self._lock:  # an outage must not bring a deleted model back
+                self._entries.pop(reference, None)
+            raise
+        with self._lock:
+            self._entries[reference] = _Entry(version, expiry, epoch)
+        return version
