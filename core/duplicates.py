@@ -18,7 +18,7 @@ _MOST_COARSE_FEATURES = 64
 
 
 def row_hashes(frame: Frame) -> Annotated[Hashes, "rows"]:
-    """Equal for rows with equal features, dense or sparse. Models store them, so keep them fixed."""
+    """Equal for rows with equal features, dense or sparse. Stored models depend on them."""
     hashes = _matrix_hashes(frame.values)
     for position in sorted(frame.typed):
         hashes = _mixed(hashes) + _column_hashes(frame.typed[position])

@@ -1,67 +1,151 @@
 """A fitted model: everything that is stored, and the one way to ask it something."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import numpy as np
 
-from core.arrays import Bools, Floats, Ints, Matrix, Signs, any_along, blocks
+from core.arrays import Bools, Floats, Matrix, blocks
+from core.calibration import Unseen
+from core.calibration.budget import Budget
+from core.calibration.conditions import Conditions, by_knowledge
 from core.calibration.held_out import HeldOut
-from core.errors import CoreError, ImpossibleQueryError
-from core.examples import as_matrix
+from core.calibration.judging import Judge
+from core.calibration.profile import Profile
+from core.calibration.refusals import check_known, check_record, fresh_rows
+from core.errors import CoreError
+from core.examples import Examples
+from core.features.encoding import Encoding
+from core.frame import Frame
 from core.predictor import Part, Predictor
 from core.query.answering import answer
-from core.query.conditional import MOST_ENUMERATED, Conditional, table_size
+from core.query.conditional import table_size
+from core.query.rules import Rules
+from core.query.suggestions import suggest_rules
 from core.query.types import Answers, Query
 from core.state import State, Stored, flatten, require, restore
 
 _BEST_SET = Query()
 _BATCH_ELEMENTS = 1 << 21
 _SETS_PER_SEARCH = 64
+# Calibration on fresh rows is a job of its own, so it may do more work than at the end of a fit.
+_FRESH_BUDGET = 10
 
 
 @dataclass(frozen=True)
 class Model(Stored, kind="model"):
     predictor: Predictor
+    """It reads what the encoding makes, if there is one."""
     n_features: int
     n_labels: int
     allow_empty: bool
     """Whether any training row had no label."""
     seed: int
     held_out: HeldOut | None = None
+    encoding: Encoding | None = None
+    rules: Rules | None = None
+    profile: Profile | None = None
+    suggested_rules: Rules | None = None
+    """Those that hold in all the training rows."""
 
-    def answer(self, values: Any, query: Query = _BEST_SET) -> Answers:
-        matrix = self._checked(values)
-        allow_empty = self.allow_empty if query.allow_empty is None else query.allow_empty
+    @classmethod
+    def build(
+        cls,
+        predictor: Predictor,
+        examples: Examples,
+        encoding: Encoding | None,
+        rules: Rules | None,
+        seed: int,
+        unseen: Sequence[Unseen] = (),
+    ) -> "Model":
+        """`examples` are not encoded. `unseen` is read in order, as far as the budget allows."""
+        n_labels, conditions = examples.n_labels, Conditions(examples.has_empty_set, rules, seed)
+        judge = Judge(examples, n_labels, conditions, Budget.of(n_labels))
+        return cls(
+            predictor,
+            examples.n_features,
+            n_labels,
+            conditions.allow_empty,
+            int(seed),
+            judge.record(unseen) if unseen else None,
+            encoding,
+            rules,
+            Profile.of(examples, encoding),
+            suggest_rules(examples.targets, examples.known),
+        )
+
+    def recalibrated(self, examples: Examples) -> "Model":
+        """The same answers, with confidence and guarantees that rest on these fresh rows.
+
+        Labels of `examples` beyond the model's are ones that it lacks, and so gets wrong.
+        """
+        examples = fresh_rows(self.completed(examples), self.profile)
+        frame, budget = examples.frame, Budget.of(self.n_labels, _FRESH_BUDGET)
+        unseen = Unseen(np.arange(len(frame)), lambda rows: list(self.posteriors(frame[rows])))
+        judge = Judge(examples, self.n_labels, self.conditions, budget)
+        record = judge.record([unseen], self.held_out.thresholds if self.held_out else None)
+        return replace(self, held_out=replace(record, fresh=True))
+
+    def answer(self, rows: Any, query: Query = _BEST_SET) -> Answers:
+        """`rows` is a frame, or a matrix of rows by features."""
+        frame, asked = self._checked(rows), self.check_query(query)
+        conditions = self._conditions_of(query)
         if query.known is not None:
-            _check_known(query.known, (matrix.shape[0], self.n_labels), allow_empty)
+            check_known(query.known, (len(frame), self.n_labels), conditions)
 
         parts = []
-        for part in self._parts(matrix, self._sets_per_row(query)):
-            for (rows, posterior), known in _split_by_knowledge(part, query.known):
-                conditional = Conditional(posterior, known, allow_empty, self.seed, query.top_k)
-                parts.append((rows, answer(conditional, query, self.predictor.generative)))
+        for part in self._parts(self._encoded(frame), self._sets_per_row(asked)):
+            for (places, posterior), known in by_knowledge(part, query.known):
+                conditional = conditions.apply(posterior, known, query.top_k)
+                parts.append((places, answer(conditional, asked, self.predictor.generative)))
         answers = Answers.gather(parts)
 
-        if self.held_out is None:
-            return answers
-        confidence = self.held_out.calibration(answers.log_probability)
-        if query.objective != "exact_match" or allow_empty != self.allow_empty:
-            confidence[:] = np.nan
-        elif query.known is not None:
-            confidence[query.known.any(axis=1)] = np.nan
-        return replace(answers, confidence=confidence)
+        if self.profile is not None:
+            causes = self.profile.unfamiliar(frame, self.encoding)
+            answers = replace(answers, unfamiliar=causes[:, 0] >= 0, unfamiliar_features=causes)
+        if self.held_out is not None:
+            is_usual = conditions.allow_empty == self.allow_empty and query.thresholds is None
+            answers = self.held_out.annotate(answers, query, is_usual)
+        if asked.marginals and not query.marginals:
+            estimated = None if query.top_labels is None else answers.marginals_estimated
+            answers = replace(answers, marginals=None, marginals_estimated=estimated)
+        return answers
 
-    def log_probability(self, values: Any, sets: Bools) -> Annotated[Floats, "rows"] | None:
-        """Of one given set for each row; None for a model that is known only through samples."""
+    def check_query(self, query: Query) -> Query:
+        """The query as the posteriors must answer it, or CoreError if the model cannot honour it."""
+        if query.thresholds is not None and query.thresholds.shape != (self.n_labels,):
+            raise CoreError(f"thresholds must have a value for each of the {self.n_labels} labels.")
+        check_record(query, self.held_out, self.allow_empty)
+        fitted = self.held_out and self.held_out.thresholds
+        if query.thresholds is None and fitted and (own := fitted.of(query.objective)) is not None:
+            query = replace(query, thresholds=own)
+        return query if query.coverage is None else replace(query, marginals=True)
+
+    def posteriors(self, rows: Any) -> Iterator[Part]:
+        """For a few rows at a time, with room for any query."""
+        return self._parts(self._encoded(self._checked(rows)), table_size(self.n_labels))
+
+    def log_probability(
+        self, rows: Any, sets: Annotated[Bools, "rows labels"], known: Bools | None = None
+    ) -> Annotated[Floats, "rows"] | None:
+        """Of a set for each row, in its known cells; None for a model known only through samples."""
         result = np.empty(len(sets))
-        for rows, posterior in self._parts(self._checked(values), _SETS_PER_SEARCH):
-            if posterior.frequencies() is not None:
+        for places, posterior in self.posteriors(rows):
+            mask = None if known is None else known[places]
+            if (logs := self.conditions.log_likelihood(posterior, sets[places], mask)) is None:
                 return None
-            conditional = Conditional(posterior, None, self.allow_empty, self.seed)
-            result[rows] = conditional.log_probability(sets[rows])
+            result[places] = logs
         return result
+
+    def completed(self, examples: Examples) -> Examples:
+        """With the labels that the model's rules imply."""
+        rules = self.rules and replace(self.rules, n_labels=examples.n_labels)
+        return rules.complete(examples) if rules else examples
+
+    @property
+    def conditions(self) -> Conditions:
+        return Conditions(self.allow_empty, self.rules, self.seed)
 
     def to_state(self) -> State:
         return flatten(self)
@@ -69,20 +153,39 @@ class Model(Stored, kind="model"):
     @classmethod
     def from_state(cls, state: State, n_features: int, n_labels: int) -> "Model":
         """Raises CorruptModelError unless the state is a valid model of this shape."""
-        return restore(cls, state, n_features, n_labels)
+        document, arrays = state
+        # The encoding comes first, as its width is the number of features of every other part.
+        encoding, width = None, n_features
+        if isinstance(document, dict) and document.get("encoding") is not None:
+            encoding = restore(Encoding, State(document["encoding"], arrays), n_features, n_labels)
+            require(encoding.n_features == n_features, "an encoding of the stated features")
+            document, width = document | {"encoding": None}, encoding.width
+        model = restore(cls, State(document, arrays), width, n_labels)
+        require((model.n_features, model.n_labels) == (n_features, n_labels), "the stated shape")
+        return replace(model, encoding=encoding)
 
     def check(self, n_features: int, n_labels: int) -> None:
-        require((self.n_features, self.n_labels) == (n_features, n_labels), "the stated shape")
         require(self.seed >= 0, "a seed that is not negative")
+        require(not self.profile or self.profile.fits(self.n_features), "a profile of its features")
 
-    def _checked(self, values: Any) -> Matrix:
-        matrix = as_matrix(values)
-        if matrix.shape[1] != self.n_features or not matrix.shape[0]:
+    def _conditions_of(self, query: Query) -> Conditions:
+        allow_empty = self.allow_empty if query.allow_empty is None else query.allow_empty
+        return Conditions(allow_empty, self.rules, self.seed)
+
+    def _checked(self, rows: Any) -> Frame:
+        frame = Frame.of(rows)
+        if frame.n_features != self.n_features or not len(frame):
             raise CoreError(f"Expected at least one row of {self.n_features} features.")
-        return matrix
+        if frame.typed and self.encoding is None:
+            raise CoreError("The model reads only numbers and category codes.")
+        return frame
+
+    def _encoded(self, frame: Frame) -> Matrix:
+        return frame.values if self.encoding is None else self.encoding.transform(frame)
 
     def _sets_per_row(self, query: Query) -> int:
-        is_search = query.objective == "exact_match" and not query.marginals and query.known is None
+        is_plain = not query.needs_marginals and query.known is None and self.rules is None
+        is_search = is_plain and query.objective == "exact_match"
         return 4 * query.top_k + (_SETS_PER_SEARCH if is_search else table_size(self.n_labels))
 
     def _parts(self, matrix: Matrix, sets_per_row: int) -> Iterator[Part]:
@@ -95,25 +198,3 @@ class Model(Stored, kind="model"):
         for block in blocks(n_rows, width, _BATCH_ELEMENTS):
             for rows, posterior in self.predictor.posteriors(matrix[block]):
                 yield Part(rows + block.start, posterior)
-
-
-def _check_known(known: Signs, shape: tuple[int, int], allow_empty: bool) -> None:
-    if known.shape != shape or known.dtype != np.int8 or not np.isin(known, (-1, 0, 1)).all():
-        raise CoreError("known must be an int8 matrix of rows by labels that holds -1, 0 and 1.")
-    all_rejected = (known < 0).all(axis=1)
-    if not allow_empty and all_rejected.any():
-        raise ImpossibleQueryError(int(all_rejected.argmax()))
-
-
-def _split_by_knowledge(part: Part, known: Signs | None) -> Iterator[tuple[Part, Signs | None]]:
-    """Group rows by the method that suits them, so that a row's batch cannot change its answer."""
-    if known is None:
-        yield part, None
-        return
-    known = known[part.rows]
-    informed, few_open = any_along(known != 0), (known == 0).sum(axis=1) <= MOST_ENUMERATED
-    for group in (~informed, informed & few_open, informed & ~few_open):
-        members: Ints = np.flatnonzero(group)
-        if len(members):
-            chosen = Part(part.rows[members], part.posterior.take(members))
-            yield chosen, known[members] if informed[members[0]] else None

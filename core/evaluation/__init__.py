@@ -1,1 +1,6 @@
-"""Judging models on rows that they have not seen, and choosing among them."""
+"""Judging models on rows that they have not seen, and the rows themselves."""
+
+from core.evaluation.comparison import Difference
+from core.evaluation.scoring import Baseline, Evaluation, evaluate, try_split
+
+__all__ = ["Baseline", "Difference", "Evaluation", "evaluate", "try_split"]

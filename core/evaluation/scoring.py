@@ -1,22 +1,24 @@
-"""Scoring a fitted model, and cross-validating several algorithms on the same folds."""
+"""Scoring a fitted model on labelled rows, or an algorithm on one split of them."""
 
 import time
-from collections.abc import Sequence
-from copy import copy
-from dataclasses import dataclass
-from itertools import product
-from typing import NamedTuple
+from dataclasses import asdict, dataclass, replace
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from core.arrays import Bools, Ints, Matrix
+from core.arrays import Bools, Floats, Ints, to_dense, to_sparse
+from core.duplicates import clusters, row_hashes
 from core.estimator import Estimator
+from core.evaluation.comparison import Difference, compare
 from core.examples import Examples
-from core.metrics import LabelCounts, Scores
+from core.folds import Split
+from core.frame import Frame
+from core.metrics import LabelCounts, Scores, Tally
 from core.model import Model
-from core.monitor import SILENT, Monitor
-from core.parallel import in_parallel
-from core.query.types import Objective, Query
+from core.query.answering import answer
+from core.query.rules import Rules
+from core.query.types import OBJECTIVES, Objective, Query
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,31 @@ class Evaluation:
     labels: LabelCounts
     predict_seconds: float
     fit_seconds: float | None = None
+    trained_rows: int | None = None
+    """Rows with the same features as a training row; None if the model cannot tell."""
+    comparison: tuple[Difference, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        counts = {name: values.tolist() for name, values in vars(self.labels).items()}
+        return asdict(self) | {"labels": counts}
+
+    @classmethod
+    def from_json(cls, document: dict[str, Any]) -> "Evaluation":
+        counts = {name: np.array(values, np.int64) for name, values in document["labels"].items()}
+        parts = {
+            "scores": Scores(**document["scores"]),
+            "labels": LabelCounts(**counts),
+            "comparison": tuple(Difference(*entry) for entry in document["comparison"]),
+        }
+        return cls(**document | parts)
+
+
+class Baseline(NamedTuple):
+    model: Model
+    frame: Frame
+    """The same rows, with this model's features."""
+    labels: Annotated[Ints, "labels"]
+    """Where each of this model's labels is among those of the examples."""
 
 
 class LabelSummary(NamedTuple):
@@ -33,51 +60,72 @@ class LabelSummary(NamedTuple):
     distinct_sets: int
 
     @classmethod
-    def of(cls, labels: Bools) -> "LabelSummary":
-        distinct = len(np.unique(np.packbits(labels, axis=1), axis=0))
-        return cls(float(labels.sum(axis=1).mean()), float(labels.mean()), distinct)
+    def of(cls, labels: Bools | csr_array) -> "LabelSummary":
+        sets = to_sparse(labels).sorted_indices()
+        n_rows, n_labels = sets.shape
+        distinct = len(np.unique(row_hashes(Frame(csr_array(sets, dtype=np.float32)))))
+        return cls(sets.nnz / n_rows, sets.nnz / (n_rows * n_labels), distinct)
 
 
 def evaluate(
     model: Model,
-    values: Matrix,
-    truth: Bools,
-    objective: Objective = "exact_match",
-    fit_seconds: float | None = None,
-) -> Evaluation:
-    """Columns of `truth` beyond the model's labels are ones that it has never met: all missed."""
-    start = time.perf_counter()
-    predicted = model.answer(values, Query(objective=objective)).sets
-    predict_seconds = time.perf_counter() - start
-    predicted = np.pad(predicted, ((0, 0), (0, truth.shape[1] - model.n_labels)))
-    is_possible = not truth[:, model.n_labels :].any()
-    of_truth = model.log_probability(values, truth[:, : model.n_labels]) if is_possible else None
-    scores, counts = Scores.of(truth, predicted, of_truth), LabelCounts.of(truth, predicted)
-    return Evaluation(scores, counts, predict_seconds, fit_seconds)
-
-
-def cross_validate(
-    estimators: Sequence[Estimator],
     examples: Examples,
-    folds: Ints,
     objective: Objective = "exact_match",
-    monitor: Monitor = SILENT,
-) -> list[list[Evaluation]]:
-    """For each estimator, an evaluation for each fold. `folds` holds each row's test fold."""
+    baseline: Baseline | None = None,
+) -> Evaluation:
+    """Labels of `examples` beyond the model's are ones that it has never met: all missed."""
+    examples = model.completed(examples)
+    tally, seconds = _tally(model, examples.frame, np.arange(model.n_labels), examples, objective)
+    trained = model.profile.trained_on(examples.frame)[1] if model.profile else None
+    evaluation = Evaluation(tally.scores(examples.weights), tally.counts(), seconds, None, trained)
+    if baseline is None:
+        return evaluation
+    other, _ = _tally(*baseline, examples, objective)
+    return replace(
+        evaluation, comparison=compare(tally, other, clusters(examples), examples.weights)
+    )
 
-    def try_fold(task: tuple[Estimator, int]) -> Evaluation:
-        estimator, fold = task
-        seen, unseen = examples.split(folds == fold)
+
+def try_split(
+    estimator: Estimator,
+    examples: Examples,
+    split: Split,
+    objective: Objective = "exact_match",
+    rules: Rules | None = None,
+) -> Evaluation:
+    if objective not in OBJECTIVES:
+        estimator = replace(estimator, calibrate=True)  # Thresholds come from held-out rows.
+    start = time.perf_counter()
+    model = estimator.fit_examples(examples.take(split.train), rules)
+    seconds = time.perf_counter() - start
+    return replace(evaluate(model, examples.take(split.test), objective), fit_seconds=seconds)
+
+
+def _tally(
+    model: Model, frame: Frame, labels: Ints, examples: Examples, objective: Objective
+) -> tuple[Tally, float]:
+    """Also the seconds that the answers took, without the probabilities that only scores need."""
+    query, conditions = model.check_query(Query(objective=objective)), model.conditions
+    tally, seconds = Tally(examples.sparse_labels, examples.known), 0.0
+
+    def placed(values: Floats | Bools) -> Any:
+        wide = np.zeros((len(values), examples.n_labels), values.dtype)
+        wide[:, labels] = values
+        return wide
+
+    start = time.perf_counter()
+    for rows, posterior in model.posteriors(frame):
+        conditional = conditions.apply(posterior)
+        sets = answer(conditional, query, generative=False).sets
+        seconds += time.perf_counter() - start
+
+        truth = to_dense(examples.sparse_labels[rows]) > 0
+        own, known = truth[:, labels], examples.known
+        logs = conditions.log_likelihood(
+            posterior, own, None if known is None else known[np.ix_(rows, labels)]
+        )
+        if logs is not None:
+            logs[own.sum(axis=1) < truth.sum(axis=1)] = -np.inf
+        tally.add(rows, placed(sets), logs, placed(conditional.marginals()[0]))
         start = time.perf_counter()
-        fitted = copy(estimator).fit(seen.values, seen.labels, categorical=seen.categorical)
-        seconds = time.perf_counter() - start
-        return evaluate(fitted.model_, unseen.values, unseen.labels, objective, seconds)
-
-    names = np.unique(folds).tolist()
-    tasks = list(product(estimators, names))
-    done: list[Evaluation] = []
-    monitor.progress(0, len(tasks))
-    for evaluation in in_parallel(try_fold, tasks):
-        done.append(evaluation)
-        monitor.progress(len(done), len(tasks))
-    return [done[start : start + len(names)] for start in range(0, len(done), len(names))]
+    return tally, seconds
