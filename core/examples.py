@@ -11,7 +11,6 @@ from scipy.sparse import csr_array
 from core.arrays import Bools, Floats, Ints, Matrix, to_dense, to_sparse
 from core.errors import CoreError
 from core.frame import Column, Frame, Texts, Vectors
-from core.frame import as_matrix as as_matrix
 from core.state import Arrays, State
 
 MOST_CATEGORIES = 256

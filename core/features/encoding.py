@@ -82,15 +82,24 @@ class Encoding(Stored, kind="encoding"):
             ),
         )
 
+    @property
+    def n_dense(self) -> int:
+        """The columns before the first block of terms."""
+        return next((slot.start for slot in self._slots if slot.piece.kind == "terms"), self.width)
+
+    def locate(self, column: int) -> tuple[Encoder, int, int] | None:
+        """A column's encoder, the number of its piece and its place there. None if it is plain."""
+        if column < len(self._plain):
+            return None
+        slot = self._slots[bisect_right(self._slots, column, key=lambda slot: slot.start) - 1]
+        return self.encoders[slot.encoder], slot.number, column - slot.start
+
     def source(self, column: int) -> tuple[int, str | None]:
         """The feature behind a column, and any word, n-gram, item or part of a date."""
-        if column < len(self._plain):
+        if (place := self.locate(column)) is None:
             return int(self._plain[column]), None
-        slot = self._slots[bisect_right(self._slots, column, key=lambda slot: slot.start) - 1]
-        encoder = self.encoders[slot.encoder]
-        if not slot.piece.width:
-            return encoder.feature, None
-        return encoder.feature, encoder.term(slot.number, column - slot.start)
+        encoder, piece, offset = place
+        return encoder.feature, encoder.term(piece, offset) if encoder.pieces[piece].width else None
 
     def word_columns(self) -> Ints:
         """Those that stand for a word, a pair of words or a list's item."""

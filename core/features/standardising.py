@@ -45,7 +45,6 @@ class Standardiser(FeatureMap, kind="standardiser"):
 
     def check(self, n_features: int, n_labels: int) -> None:
         require(len(self.columns) == self.width, "a mean for each column")
-        require(self.columns.reads_all(n_features), "a column for every feature")
         require((self.spread > 1e-100).all(), "positive spreads")
 
 
@@ -107,7 +106,6 @@ class TermWeighter(FeatureMap, kind="term_weighter"):
 
     def check(self, n_features: int, n_labels: int) -> None:
         require(len(self.columns) == len(self.rarity), "a weight for each column")
-        require(self.columns.reads_all(n_features), "a column for every feature")
         require(within(self.measures, len(self.rarity)), "measures among the columns")
         require((self.spread > 1e-100).all(), "positive spreads")
 

@@ -63,9 +63,10 @@ class Stack(Predictor, kind="stack"):
     heads: Heads
 
     def posteriors(self, values: Matrix) -> list[Part]:
-        mapped = self.features.transform(values)
-        pooled = self.pooling([expert.opinion(values, mapped) for expert in self.experts])
-        return self.heads.posteriors(pooled, values)
+        return self.heads.posteriors(self._pooled(values), values)
+
+    def log_odds(self, values: Matrix) -> Floats:
+        return self._pooled(values).logits
 
     @property
     def feature_map(self) -> FeatureMap:
@@ -92,6 +93,10 @@ class Stack(Predictor, kind="stack"):
             "experts that fit the stack",
         )
         require(sets is None or len(sets.sets) >= self.n_affinities, "a set for each affinity")
+
+    def _pooled(self, values: Matrix) -> Pooled:
+        mapped = self.features.transform(values)
+        return self.pooling([expert.opinion(values, mapped) for expert in self.experts])
 
 
 @dataclass(frozen=True)
@@ -121,6 +126,9 @@ class Selected(Predictor, kind="selected"):
 
     def couplings(self) -> Floats:
         return self.winner.couplings()
+
+    def log_odds(self, values: Matrix) -> Floats:
+        return self.winner.log_odds(values)
 
     def weigh(self, row: Matrix, answer: Bools) -> Weighing | None:
         return self.winner.weigh(row, answer)
