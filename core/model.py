@@ -18,6 +18,7 @@ from core.errors import CoreError
 from core.examples import Examples
 from core.features.encoding import Encoding
 from core.frame import Frame
+from core.named_columns import in_order
 from core.predictor import Part, Predictor
 from core.query.answering import answer
 from core.query.conditional import table_size
@@ -48,6 +49,8 @@ class Model(Stored, kind="model"):
     profile: Profile | None = None
     suggested_rules: Rules | None = None
     """Those that hold in all the training rows."""
+    feature_names: tuple[str, ...] = ()
+    """Of the data frame that it was fitted on, by which another's columns are matched."""
 
     @classmethod
     def build(
@@ -113,7 +116,7 @@ class Model(Stored, kind="model"):
         return answers
 
     def check_query(self, query: Query) -> Query:
-        """The query as the posteriors must answer it, or CoreError if the model cannot honour it."""
+        """The query as posteriors must answer it, or CoreError if the model cannot honour it."""
         if query.thresholds is not None and query.thresholds.shape != (self.n_labels,):
             raise CoreError(f"thresholds must have a value for each of the {self.n_labels} labels.")
         check_record(query, self.held_out, self.allow_empty)
@@ -129,7 +132,7 @@ class Model(Stored, kind="model"):
     def log_probability(
         self, rows: Any, sets: Annotated[Bools, "rows labels"], known: Bools | None = None
     ) -> Annotated[Floats, "rows"] | None:
-        """Of a set for each row, in its known cells; None for a model known only through samples."""
+        """Of the known cells of a set for each row; None for a model known through samples."""
         result = np.empty(len(sets))
         for places, posterior in self.posteriors(rows):
             mask = None if known is None else known[places]
@@ -173,7 +176,7 @@ class Model(Stored, kind="model"):
         return Conditions(allow_empty, self.rules, self.seed)
 
     def _checked(self, rows: Any) -> Frame:
-        frame = Frame.of(rows)
+        frame = Frame.of(in_order(rows, self.feature_names))
         if frame.n_features != self.n_features or not len(frame):
             raise CoreError(f"Expected at least one row of {self.n_features} features.")
         if frame.typed and self.encoding is None:

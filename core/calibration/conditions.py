@@ -18,13 +18,15 @@ class Conditions(NamedTuple):
     rules: Rules | None
     seed: int
 
-    def apply(self, posterior: Posterior, known: Signs | None = None, top_k: int = 1) -> Conditional:
+    def apply(
+        self, posterior: Posterior, known: Signs | None = None, top_k: int = 1
+    ) -> Conditional:
         return Conditional(posterior, known, self.allow_empty, self.seed, top_k, rules=self.rules)
 
     def log_likelihood(
         self, posterior: Posterior, truth: Annotated[Bools, "rows labels"], known: Bools | None
     ) -> Annotated[Floats, "rows"] | None:
-        """ln P(each row's known labels); None for a posterior that is known only through samples."""
+        """ln P(each row's known labels); None for a posterior known only through samples."""
         if posterior.frequencies() is not None:
             return None
         whole = self.apply(posterior)

@@ -74,7 +74,10 @@ class TermHistogram(Stored, kind="term_histogram"):
 
 
 def compare(
-    before: Annotated[Floats | Singles, "columns bins"], n_before: float, after: Floats, n_after: int
+    before: Annotated[Floats | Singles, "columns bins"],
+    n_before: float,
+    after: Floats,
+    n_after: int,
 ) -> tuple[Annotated[Floats, "columns"], Annotated[Floats, "columns"]]:
     """The total variation distance, and the p-value of a G-test that the two samples are alike.
 
@@ -108,7 +111,10 @@ def _sampled_terms(column: Texts | Lists) -> list[list[int]]:
         cells = [items[:_TERMS_PER_ROW] for items in column.items]
     else:
         cells = [
-            [text[i : i + _RUN_LENGTH] for i in range(0, len(text), 1 + len(text) // _TERMS_PER_ROW)]
+            [
+                text[i : i + _RUN_LENGTH]
+                for i in range(0, len(text), 1 + len(text) // _TERMS_PER_ROW)
+            ]
             for text in column.strings
         ]
     return [[crc32(t.encode(errors="surrogatepass")) for t in cell or [""]] for cell in cells]

@@ -22,7 +22,9 @@ class Tally:
         n_rows = truth.shape[0]
         self._row_step = -(-n_rows // _MOST_RANKED_ROWS)
         used = np.unique(truth.indices)
-        self._ranked_labels = used[:: 1 + len(used) * n_rows // self._row_step // _MOST_RANKED_CELLS]
+        self._ranked_labels = used[
+            :: 1 + len(used) * n_rows // self._row_step // _MOST_RANKED_CELLS
+        ]
         self._rows: list[Ints] = []
         self._predicted: list[csr_array] = []
         self._ranked: list[tuple[Ints, Singles]] = []
