@@ -6,7 +6,6 @@ import socket
 from contextlib import ExitStack
 from functools import partial
 from ipaddress import ip_address
-from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -104,11 +103,11 @@ def _prepare(**options: Any) -> "Settings":
 
     from app import logs
     from app.settings import PREFIX, Settings
+    from app.store.layout import open_store
 
     try:
         settings = Settings(**{name: value for name, value in options.items() if value is not None})
-        settings.store.mkdir(parents=True, exist_ok=True)
-        TemporaryFile(dir=settings.store).close()
+        open_store(settings).check()
     except ValidationError as error:
         fault = error.errors()[0]
         name = str(fault["loc"][0])

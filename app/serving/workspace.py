@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from app.serving.cache import ModelCache
 from app.settings import Settings
-from app.store.layout import Store
+from app.store.layout import Store, open_store
 
 
 @dataclass(frozen=True)
@@ -15,5 +15,5 @@ class Workspace:
 
     @classmethod
     def open(cls, settings: Settings) -> "Workspace":
-        store = Store(settings.store)
+        store = open_store(settings)
         return cls(settings, store, ModelCache(store.models, settings))

@@ -7,14 +7,13 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from functools import cached_property
 from pathlib import Path
 
 from obstore.exceptions import AlreadyExistsError, BaseError
 from obstore.store import S3Store
 
 from app.store.blobs import Blobs, StoreUnavailableError
-from app.store.scratch import Scratch
+from app.store.scratch import temporary_path
 
 # So that a bucket that is down is an error within seconds. A large file may take much longer.
 _CONNECT_TIMEOUT = timedelta(seconds=3)
@@ -23,30 +22,28 @@ _TRANSFER_TIMEOUT = timedelta(minutes=10)
 _RETRY_TIMEOUT = timedelta(seconds=3)
 # Only an upload in one piece can be conditional, and that is held in memory.
 _LARGEST_SINGLE_UPLOAD = 64 << 20
-_REFUSALS = re.compile(
-    "NoSuchBucket|AccessDenied|InvalidAccessKeyId|SignatureDoesNotMatch|Forbidden"
-)
+_REFUSALS = re.compile("NoSuchBucket|AccessDenied|Forbidden|Unauthorized")
 
 log = logging.getLogger(__name__)
 
 
 class BucketBlobs(Blobs):
     def __init__(self, url: str, scratch: Path) -> None:
-        self._url, self._scratch_root = url, scratch
+        self._url, self._scratch = url, scratch
         self._bucket = self._connect(_SILENCE_TIMEOUT)
         # The wait for a reply includes the time that it takes to send the request.
         self._uploads = self._connect(_TRANSFER_TIMEOUT)
 
     @contextmanager
     def reading(self, key: str) -> Iterator[Path]:
-        with self._local_file() as path:
+        with temporary_path(self._scratch) as path:
             with self._reaching(), path.open("wb") as file:
                 file.writelines(self._bucket.get(key))
             yield path
 
     @contextmanager
     def writing(self, key: str) -> Iterator[Path]:
-        with self._local_file() as path:
+        with temporary_path(self._scratch) as path:
             yield path
             with self._reaching():
                 self._uploads.put(key, path)
@@ -100,19 +97,6 @@ class BucketBlobs(Blobs):
                 },
                 retry_config={"max_retries": 3, "retry_timeout": _RETRY_TIMEOUT},
             )
-
-    @cached_property
-    def _scratch(self) -> Scratch:
-        return Scratch(self._scratch_root)
-
-    @contextmanager
-    def _local_file(self) -> Iterator[Path]:
-        path = Path(self._scratch.reserve())
-        path.parent.mkdir(exist_ok=True)
-        try:
-            yield path
-        finally:
-            path.unlink(missing_ok=True)
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:

@@ -38,6 +38,10 @@ class Store:
     def lock(self, name: str) -> AbstractContextManager[None]:
         return self.locks.holding(name)
 
+    def scratch_file(self) -> AbstractContextManager[Path]:
+        """A local path for a file that `blobs.put` or `models.publish` can take."""
+        return temporary_path(self.scratch)
+
     def check(self) -> None:
         """Raise OSError if the store's local folder cannot be written."""
         tempfile.TemporaryFile(dir=self.scratch).close()

@@ -1,7 +1,8 @@
-"""Room on disk for the requests in flight in one API process."""
+"""Room on the local disk for requests in flight, and for files on their way into the store."""
 
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from uuid import uuid4
@@ -27,6 +28,14 @@ class Scratch:
     def close(self) -> None:
         _remove(self._folder)
         self._lock.release()
+
+
+@contextmanager
+def temporary_path(parent: Path) -> Iterator[Path]:
+    with closing(Scratch(parent)) as scratch:
+        path = Path(scratch.reserve())
+        path.parent.mkdir()
+        yield path
 
 
 def sweep_scratch(parent: Path) -> None:
