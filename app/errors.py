@@ -31,6 +31,10 @@ class IdempotencyKeyReusedError(LabelsetError):
     code = "idempotency_key_reused"
 
 
+class RequestTimeoutError(LabelsetError):
+    code = "request_timeout"
+
+
 class UnauthorizedError(LabelsetError):
     code = "unauthorized"
 
@@ -45,6 +49,10 @@ class NotFoundError(LabelsetError):
 
 class JobNotFoundError(NotFoundError):
     code = "job_not_found"
+
+
+class DatasetNotFoundError(NotFoundError):
+    code = "dataset_not_found"
 
 
 class ModelNotFoundError(NotFoundError):
@@ -91,6 +99,10 @@ class StillTrainingError(JobConflictError):
             f"Wait for it with GET /jobs/{job}?wait=60."
         )
         self.job = job
+
+
+class EncoderUnavailableError(ConflictError):
+    code = "encoder_unavailable"
 
 
 class QueueFullError(LabelsetError):

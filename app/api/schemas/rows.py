@@ -82,5 +82,7 @@ class Upload(Strict):
     """The text between the tags of one cell."""
 
     def read(self, limits: Limits, purpose: Purpose, schema: Schema | None = None) -> Dataset:
-        options = {field.name: getattr(self, field.name) for field in fields(FileOptions)}
+        options = {
+            f.name: getattr(self, f.name) for f in fields(FileOptions) if hasattr(self, f.name)
+        }
         return read_file(self.file, FileOptions(**options), limits, purpose, schema)
