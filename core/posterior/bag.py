@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from core.arrays import Floats, Ints, Signs, any_along, log_sum_exp
-from core.posterior.base import Posterior, Ranking, Sets, Table, contradicts
+from core.posterior.base import Factorization, Posterior, Ranking, Sets, Table, contradicts
 from core.posterior.sets import pick, rank, set_keys, without
 
 
@@ -42,6 +42,9 @@ class BagPosterior(Posterior):
 
     def log_mass(self) -> Floats:
         return log_sum_exp(self.table.scores)
+
+    def terms(self) -> list[Factorization | Table]:
+        return [self.table]
 
     def empty_score(self) -> Floats:
         scores: Floats = np.where(any_along(self.table.sets), -np.inf, self.table.scores).max(

@@ -1,6 +1,7 @@
 """The one abstraction: for each row of a batch, a distribution over label sets."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Annotated, NamedTuple
 
@@ -36,6 +37,22 @@ class Ranking(NamedTuple):
             column[rows] = values
 
 
+class Factorization(NamedTuple):
+    """Binary variables that are decided in order, each given those before it.
+
+    score(z) = offset + sum over positions t of log sigmoid(+-(logits[t] + pull(t, z))), with the
+    sign of z[t]. Variables past the labels are hidden: a set's score sums over them.
+    """
+
+    order: Annotated[Ints, "positions"]
+    logits: Annotated[Floats, "positions rows"]
+    pull: Callable[[int, Annotated[Floats, "positions items"], Annotated[Ints, "items"]], Floats]
+    """From a position, the 0/1 values before it, and the row of each item."""
+    offset: Annotated[Floats, "rows"]
+    known: Annotated[Signs, "rows variables"] | None
+    """Assignments that contradict this are struck out."""
+
+
 class Posterior(ABC):
     """Gives each set a score: its log-probability, up to a constant for each row.
 
@@ -67,6 +84,10 @@ class Posterior(ABC):
     @abstractmethod
     def log_mass(self) -> Annotated[Floats, "rows"] | None:
         """The log of the sum of exp(score) over all sets; None if it has no closed form."""
+
+    @abstractmethod
+    def terms(self) -> list[Factorization | Table]:
+        """Parts whose exp(score) add up to this posterior's. Rules search and sample each."""
 
     def empty_score(self) -> Annotated[Floats, "rows"]:
         return self.score(np.zeros((1, 1, self.n_labels), bool))[:, 0]

@@ -8,6 +8,7 @@ import numpy as np
 
 from core.arrays import Bools, Floats, Ints, Signs, blocks, log_sigmoid, to_signs
 from core.posterior.base import (
+    Factorization,
     Posterior,
     Ranking,
     Sets,
@@ -83,6 +84,10 @@ class ChainPosterior(Posterior):
     def log_mass(self) -> Floats | None:
         return np.zeros(self.n_rows) if self.known is None else None
 
+    def terms(self) -> list[Factorization | Table]:
+        offset = np.zeros(self.n_rows)
+        return [Factorization(self.order, self.logits, self._pull, offset, self.known)]
+
     def empty_score(self) -> Floats:
         if self.known is not None:
             return super().empty_score()
@@ -149,6 +154,11 @@ class ChainPosterior(Posterior):
         """What the labels before each position add to its log-odds."""
         return self.coupling @ values
 
+    def _pull(self, position: int, values: Floats | Bools, rows: Rows) -> Floats:
+        """The same for one position."""
+        pull: Floats = self.coupling[position, :position].dot(values[:position])
+        return pull
+
     def _walk(self, hurdles: Annotated[Floats, "positions items"], rows: Rows) -> Bools:
         """Turn each label on in turn if the pull of those before it clears its hurdle."""
         if hurdles.size * self.n_labels <= _SMALL_WALK:
@@ -157,8 +167,7 @@ class ChainPosterior(Posterior):
         for block in blocks(hurdles.shape[1], self.n_labels, _WALK_ELEMENTS):
             decided = np.empty_like(hurdles[:, block], order="C")
             for position, hurdle in enumerate(hurdles[:, block]):
-                pull = self.coupling[position, :position].dot(decided[:position])
-                decided[position] = pull > hurdle
+                decided[position] = self._pull(position, decided, rows) > hurdle
             values[:, block] = decided
         return values
 

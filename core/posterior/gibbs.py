@@ -8,7 +8,7 @@ import numpy as np
 
 from core.arrays import Floats, Ints, Signs
 from core.posterior.bag import BagPosterior, tally
-from core.posterior.base import Posterior, Ranking, Sets, Table, forcing, merge_known
+from core.posterior.base import Factorization, Posterior, Ranking, Sets, Table, forcing, merge_known
 
 _BURN_IN_SHARE = 0.1
 
@@ -46,6 +46,9 @@ class GibbsPosterior(Posterior):
 
     def log_mass(self) -> Floats:
         return self._bag.log_mass()
+
+    def terms(self) -> list[Factorization | Table]:
+        return self._bag.terms()
 
     def frequencies(self) -> Table:
         return self._bag.table

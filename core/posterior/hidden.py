@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 
 from core.arrays import Floats, Ints, Signs, blocks, to_signs
-from core.posterior.base import Posterior, Ranking, Sets, Table, contradicts
+from core.posterior.base import Factorization, Posterior, Ranking, Sets, Table, contradicts
 from core.posterior.sets import rank_candidates
 from core.posterior.tree import TreePosterior
 
@@ -56,6 +56,9 @@ class HiddenTreePosterior(Posterior):
 
     def log_mass(self) -> Floats:
         return self.tree.log_mass()
+
+    def terms(self) -> list[Factorization | Table]:
+        return self.tree.terms()
 
     def marginals(self) -> Floats:
         return self.tree.marginals()[:, : self.n_labels]

@@ -8,7 +8,7 @@ from typing import Annotated
 import numpy as np
 
 from core.arrays import Floats, Ints, Signs, log_sum_exp
-from core.posterior.base import Posterior, Ranking, Sets, Table
+from core.posterior.base import Factorization, Posterior, Ranking, Sets, Table
 from core.posterior.sets import first_occurrences, join, mass_left, rank, rank_candidates, without
 
 _EXTRA_CANDIDATES = 3
@@ -52,6 +52,15 @@ class MixturePosterior(Posterior):
 
     def log_mass(self) -> Floats | None:
         return None if self._masses is None else log_sum_exp(self._masses, axis=0)
+
+    def terms(self) -> list[Factorization | Table]:
+        return [
+            Table(term.sets, term.scores + weight[:, None])
+            if isinstance(term, Table)
+            else term._replace(offset=term.offset + weight)
+            for component, weight in zip(self.components, self.log_weights, strict=True)
+            for term in component.terms()
+        ]
 
     def empty_score(self) -> Floats:
         scores = np.array([component.empty_score() for component in self.components])

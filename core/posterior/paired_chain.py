@@ -43,7 +43,8 @@ class PairedChainPosterior(ChainPosterior):
             values[position] = self._pull(position, values, rows) > hurdle
         return values
 
-    def _pull(self, position: int, values: Bools, rows: Rows) -> Annotated[Floats, "items"]:
+    def _pull(self, position: int, values: Floats | Bools, rows: Rows) -> Floats:
+        values = values.astype(bool, copy=False)
         link, (by_row, partners, with_partner) = np.s_[position, :position], self.pairing
         earlier, weights = values[:position], by_row[link][:, rows]
         by_set = earlier.reshape(*weights.shape, values.shape[1] // weights.shape[1])

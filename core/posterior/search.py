@@ -45,10 +45,15 @@ class _Branches(NamedTuple):
         return _Branches._make(column[which] for column in self)
 
 
-def best_assignments(complete: Complete, n_rows: int, n_positions: int, k: int) -> Ranking:
-    """Ties go to the assignment found first, whichever rows share the batch."""
+def best_assignments(
+    complete: Complete, n_rows: int, n_positions: int, k: int, most: int = _LARGEST_BUDGET
+) -> Ranking:
+    """Ties go to the assignment found first, whichever rows share the batch.
+
+    A row completes at most 4 k + `most` prefixes, and fewer where they are long.
+    """
     width = max(ROUND_WIDTH, k)
-    budget = np.full(n_rows, 4 * k + min(ROUND_WIDTH + _WORK // n_positions**2, _LARGEST_BUDGET))
+    budget = np.full(n_rows, 4 * k + min(ROUND_WIDTH + _WORK // n_positions**2, most))
     positions = np.arange(n_positions)[:, None]
 
     rows = np.arange(n_rows)

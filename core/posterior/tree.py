@@ -8,6 +8,7 @@ import numpy as np
 
 from core.arrays import Floats, Ints, Signs, log_sigmoid, to_signs
 from core.posterior.base import (
+    Factorization,
     Posterior,
     Ranking,
     Sets,
@@ -79,6 +80,15 @@ class TreePosterior(Posterior):
         margins = (self.beliefs + self.forest.pulls(values)) * to_signs(values)
         mass: Floats = self.score(witness[:, None])[:, 0] - log_sigmoid(margins).sum(axis=0)
         return mass
+
+    def terms(self) -> list[Factorization | Table]:
+        forest = self.forest
+
+        def pull(node: int, values: Floats, rows: Ints) -> Floats:
+            of_parent: Floats = forest.coupling[node] * values[forest.parents[node]]
+            return of_parent
+
+        return [Factorization(forest.variables, self.beliefs, pull, self.log_mass(), self.known)]
 
     def empty_score(self) -> Floats:
         return self.offset if self.known is None else super().empty_score()

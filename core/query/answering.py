@@ -4,11 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from core.arrays import Bools
 from core.posterior.base import Table
 from core.posterior.sets import join, rank, without
 from core.query.conditional import Conditional
-from core.query.objectives import best_for_f1, best_for_jaccard
+from core.query.decisions import decide
 from core.query.types import Answers, Query
 
 
@@ -20,28 +19,27 @@ def answer(conditional: Conditional, query: Query, generative: bool) -> Answers:
         listed, exact = Table(ranking.sets, ranking.scores), ranking.scores[:, 0] >= ranking.bound
     else:
         if guesses is None:
-            listed, exact = _decide(conditional, query)
+            listed, exact = decide(conditional, query)
         else:
             listed, exact = _best_guess(conditional, guesses), np.zeros(len(guesses.scores), bool)
         if query.top_k > 1:
             listed = _add_alternatives(conditional, listed, query.top_k)
 
     # An answer made label by label may be the empty set even where that has no probability.
-    by_label = query.objective == "hamming" or query.thresholds is not None
-    possible = conditional.permitted(listed) if by_label else listed
+    possible = conditional.permitted(listed) if query.is_by_label else listed
     log_probabilities = conditional.normalise(possible.scores)
     answers = Answers(
         sets=listed.sets[:, 0],
         log_probability=log_probabilities[:, 0],
         exact=exact,
         probability_estimated=conditional.normaliser.estimated,
-        log_joint=listed.scores[:, 0] if generative else None,
+        log_joint=conditional.log_joint(listed) if generative else None,
         alternatives=listed.sets[:, 1:] if query.top_k > 1 else None,
         alternative_log_probabilities=log_probabilities[:, 1:] if query.top_k > 1 else None,
     )
     if not query.marginals and query.top_labels is None:
         return answers
-    marginals, estimated = conditional.marginals()
+    marginals, estimated = conditional.marginals
     if query.top_labels is not None:
         ranked = np.argsort(-marginals, axis=1, kind="stable")[:, : query.top_labels].copy()
         probabilities = np.take_along_axis(marginals, ranked, axis=1)
@@ -49,27 +47,6 @@ def answer(conditional: Conditional, query: Query, generative: bool) -> Answers:
     return replace(
         answers, marginals=marginals if query.marginals else None, marginals_estimated=estimated
     )
-
-
-def _decide(conditional: Conditional, query: Query) -> tuple[Table, Bools]:
-    """The set with the least expected loss, and the rows for which that is proven."""
-    objective = query.objective
-    if query.thresholds is not None:
-        marginals, estimated = conditional.marginals()
-        sets, exact = marginals >= query.thresholds, ~estimated
-        if conditional.known is not None:
-            sets &= conditional.known >= 0
-    elif objective == "hamming":
-        marginals, estimated = conditional.marginals()
-        sets, exact = marginals > 0.5, ~estimated
-    else:
-        table, known, complete = conditional.table, conditional.known, conditional.enumerable
-        if objective == "f1":
-            sets = best_for_f1(table, known)
-        else:
-            sets = best_for_jaccard(table, known, exhaustive=complete)
-        exact = np.full(len(sets), complete)
-    return Table(sets[:, None], conditional.posterior.score(sets[:, None])), exact
 
 
 def _best_guess(conditional: Conditional, guesses: Table) -> Table:

@@ -1,4 +1,4 @@
-"""A posterior made into a proper distribution, given known labels and the non-empty rule."""
+"""A posterior made into a proper distribution, given known labels and rules."""
 
 from functools import cached_property, lru_cache
 from typing import Annotated, NamedTuple
@@ -6,15 +6,17 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from core.arrays import Bools, Floats, Ints, Signs, any_along, blocks, log_sum_exp
-from core.posterior.bag import table_marginals
+from core.posterior.bag import BagPosterior, table_marginals
 from core.posterior.base import Posterior, Ranking, Sets, Table
 from core.posterior.sets import completions, join, rank, set_keys, without
+from core.query.ruled import RuledPosterior, allowed_samples, allowed_sets
 from core.query.rules import Rules
 
 MOST_ENUMERATED = 10
 """With no more open labels than this, a sum without a closed form visits every set."""
 
 _HEAD = 16
+_SAMPLES_PER_HEAD_SET = 8
 # A difference of two masses keeps too few digits once they are closer than this.
 _RELATIVE_GAP, _ABSOLUTE_GAP = 1e-8, 1e-9
 
@@ -41,13 +43,24 @@ class Conditional:
         top_k: int = 1,
         rules: Rules | None = None,
     ) -> None:
-        self.rules = rules
-        self.posterior = posterior if known is None else posterior.given(known)
-        self.known, self.allow_empty = known, allow_empty
+        self.posterior = self._unruled = posterior if known is None else posterior.given(known)
+        self.known, self.rules = known, rules
+        self.allow_empty = allow_empty and (rules is None or not rules.min_labels)
         self._seed, self._head = seed, max(_HEAD, top_k)
         self._frequencies = self.posterior.frequencies()
+        self._listed: Table | None = None
+        # The non-empty rule alone leaves the closed forms intact, less one set's share.
+        if rules is not None and not rules.is_simple:
+            self._obey(rules if allow_empty else rules.without_empty())
         n_open = posterior.n_labels if known is None else (known == 0).sum(axis=1).max()
-        self.enumerable = bool(n_open <= MOST_ENUMERATED) and self._frequencies is None
+        is_small = bool(n_open <= MOST_ENUMERATED) or self._listed is not None
+        self.enumerable = is_small and self._frequencies is None
+
+    def log_joint(self, chosen: Table) -> Annotated[Floats, "rows"]:
+        """The model's own score for each row's first set, even for a barred empty set."""
+        if self.posterior is self._unruled:
+            return chosen.scores[:, 0]
+        return self._unruled.score(chosen.sets[:, :1])[:, 0]
 
     def log_probability(self, sets: Annotated[Bools, "rows labels"]) -> Annotated[Floats, "rows"]:
         scored = Table(sets[:, None], self.posterior.score(sets[:, None]))
@@ -68,6 +81,7 @@ class Conditional:
             ranking.overwrite(rows, rank(self._enumerate(rows), k))
         return ranking
 
+    @cached_property
     def marginals(self) -> tuple[Annotated[Floats, "rows labels"], Annotated[Bools, "rows"]]:
         """Each label's probability, and the rows for which it is an estimate."""
         marginals, mass = self.posterior.marginals(), self._whole_mass
@@ -105,6 +119,8 @@ class Conditional:
         """Sets to sum over: all of them, or the best with their scores and samples of the rest."""
         if self._frequencies is not None:
             return self.permitted(self._frequencies)
+        if self._listed is not None:
+            return self._listed
         if self.enumerable:
             return self._enumerate(np.arange(self.posterior.n_rows))
         head = self._search(self._head)
@@ -116,6 +132,18 @@ class Conditional:
     @cached_property
     def _whole_mass(self) -> Floats | None:
         return self.posterior.log_mass()
+
+    def _obey(self, rules: Rules) -> None:
+        if self._frequencies is not None:
+            self._frequencies = allowed_samples(self._frequencies, rules, self.known)
+            self.posterior = BagPosterior(self._frequencies)
+        elif (sets := allowed_sets(rules)) is not None:
+            self._listed = Table(sets, self.posterior.score(sets))
+            self.posterior = BagPosterior(self._listed)
+        else:
+            self.posterior = RuledPosterior(self.posterior, rules, self.known)
+            # Guided samples have uneven weights, so more of the heavy sets are summed exactly.
+            self._head = max(self._head, table_size(rules.n_labels) // _SAMPLES_PER_HEAD_SET)
 
     def _search(self, k: int) -> Ranking:
         ranking = self.posterior.best(k)

@@ -1,5 +1,6 @@
 """The sets with the best expected F1 and Jaccard accuracy, under a table of weighted sets."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import numpy as np
@@ -21,18 +22,26 @@ def best_for_jaccard(
     table: Table, known: Signs | None, exhaustive: bool
 ) -> Annotated[Bools, "rows labels"]:
     """Jaccard does not split by label, so short of trying every set, F1's candidates are tried."""
-    weights = shares(table)[..., None]
     candidates = table.sets if exhaustive else _best_of_each_size(table, known)[0]
-    if len(candidates) == 1:
-        expected = weights[..., 0] @ _overlaps(candidates, table.sets)[0].T
-    else:
-        truths = np.broadcast_to(table.sets, (len(weights), *table.sets.shape[1:]))
-        parts = blocks(len(weights), candidates.shape[1] * truths.shape[1])
-        sums = [_overlaps(candidates[rows], truths[rows]) @ weights[rows] for rows in parts]
-        expected = np.concatenate(sums)[..., 0]
+    expected = _expected(_jaccard, candidates, table)
     if exhaustive:
         expected[table.scores == -np.inf] = -1
     return pick(candidates, expected.argmax(axis=1)[:, None])[:, 0]
+
+
+def expected_f1(candidates: Sets, table: Table) -> Annotated[Floats, "rows candidates"]:
+    return _expected(_f1, candidates, table)
+
+
+def _expected(measure: Callable[[Sets, Sets], Floats], candidates: Sets, table: Table) -> Floats:
+    """For each candidate a, the sum over the table's sets y of P(y) measure(a, y)."""
+    weights = shares(table)
+    if len(candidates) == 1:
+        return weights @ measure(candidates, table.sets)[0].T
+    truths = np.broadcast_to(table.sets, (len(weights), *table.sets.shape[1:]))
+    parts = blocks(len(weights), candidates.shape[1] * truths.shape[1])
+    sums = [measure(candidates[rows], truths[rows]) @ weights[rows, :, None] for rows in parts]
+    return np.concatenate(sums)[..., 0]
 
 
 def _best_of_each_size(table: Table, known: Signs | None) -> tuple[Sets, Floats]:
@@ -55,7 +64,14 @@ def _best_of_each_size(table: Table, known: Signs | None) -> tuple[Sets, Floats]
     return candidates, expected
 
 
-def _overlaps(answers: Sets, truths: Sets) -> Annotated[Floats, "rows answers truths"]:
+def _f1(answers: Sets, truths: Sets) -> Annotated[Floats, "rows answers truths"]:
+    """2 |a & y| / (|a| + |y|), which is 2 J / (1 + J) for the Jaccard index J."""
+    overlaps = _jaccard(answers, truths)
+    return 2 * overlaps / (1 + overlaps)
+
+
+def _jaccard(answers: Sets, truths: Sets) -> Annotated[Floats, "rows answers truths"]:
+    """|a & y| / |a | y|, and 1 for two empty sets."""
     shared = answers.astype(np.float64) @ truths.astype(np.float64).transpose(0, 2, 1)
     either = answers.sum(axis=-1)[..., None] + truths.sum(axis=-1)[:, None] - shared
     return np.where(either > 0, shared / np.maximum(either, 1), 1.0)

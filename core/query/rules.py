@@ -1,6 +1,5 @@
 """Which label sets are possible: implications, exclusive groups, and least and most labels."""
 
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -9,7 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from core.arrays import Bools, Signs, any_along, to_sparse
+from core.arrays import Bools, Ints, Signs, any_along, to_sparse
 from core.errors import CoreError, ImpossibleQueryError
 from core.examples import Examples
 from core.state import Stored, require
@@ -68,34 +67,39 @@ class Rules(Stored, kind="rules"):
         """An allowed set that agrees with each row's known labels, or ImpossibleQueryError."""
         sets: Bools = self.closure(known > 0)
         for row in np.flatnonzero(sets.sum(axis=1) < self.min_labels):
-            grown = self.grow(known[row], np.flatnonzero(known[row] == 0))
-            enough = next((on for on in grown if len(on) >= self.min_labels), None)
-            sets[row, self._solve(known[row]) if enough is None else enough] = True
-            if not self.min_labels <= sets[row].sum():
+            on = self.grow(known[row], np.flatnonzero(known[row] == 0), 0)
+            if len(on) < self.min_labels and not (on := self._solve(known[row])):
                 break
+            sets[row, on] = True
         if (impossible := ~self.allows(sets) | any_along(sets & (known < 0))).any():
             raise ImpossibleQueryError(int(impossible.argmax()))
         return sets
 
-    def grow(self, known: Annotated[Signs, "labels"], wanted: Iterable[int]) -> Iterator[list[int]]:
-        """Ever larger sets: the confirmed labels, then each wanted label that the rules let in.
+    def grow(self, known: Annotated[Signs, "labels"], ranked: Ints, wanted: int) -> list[int]:
+        """The confirmed labels, and those of the first `wanted` in `ranked` that the rules let in.
 
-        A label brings those that it implies. The sets may fall short of `min_labels`.
+        A label brings those that it implies. Later labels are tried only to reach `min_labels`,
+        which may fail.
         """
         confirmed = np.flatnonzero(known > 0).tolist()
         on = set(chain.from_iterable(self.consequences[label] for label in confirmed))
         taken = {group for label in on for group in self.memberships[label]}
-        yield list(on)
-        for label in wanted:
-            if len(on) >= self.most:
-                return
+        for place, label in enumerate(ranked):
+            if len(on) >= (self.most if place < wanted else self.min_labels):
+                break
             new = [other for other in self.consequences[label] if other not in on]
             groups = [group for other in new for group in self.memberships[other]]
             has_rival = len(set(groups) - taken) < len(groups)
-            if 0 < len(new) <= self.most - len(on) and not has_rival and known[new].min() >= 0:
+            if len(on) + len(new) <= self.most and not has_rival and (known[new] >= 0).all():
                 on.update(new)
                 taken.update(groups)
-                yield list(on)
+        return list(on)
+
+    @property
+    def is_simple(self) -> bool:
+        """Whether the rules bar no set but, at most, the empty one."""
+        bounds_size = self.min_labels > 1 or self.most < self.n_labels
+        return not (self.implies or self.exclusive or bounds_size)
 
     @property
     def most(self) -> int:

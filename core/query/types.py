@@ -53,9 +53,13 @@ class Query:
                 raise CoreError(f"Give thresholds or the objective {self.objective}, not both.")
 
     @property
+    def is_by_label(self) -> bool:
+        """Whether the answer compares each label's marginal with a threshold."""
+        return self.objective == "hamming" or self.thresholds is not None
+
+    @property
     def needs_marginals(self) -> bool:
-        by_label = self.objective == "hamming" or self.thresholds is not None
-        return by_label or self.marginals or self.top_labels is not None
+        return self.is_by_label or self.marginals or self.top_labels is not None
 
 
 @dataclass(frozen=True, kw_only=True)

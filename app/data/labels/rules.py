@@ -16,7 +16,8 @@ from core.errors import CoreError, ImpossibleQueryError
 from core.examples import Examples
 from core.query.rules import Rules
 
-_MOST_RULES = 100_000
+_MOST_IMPLICATIONS = 100_000
+_MOST_GROUPS = 10_000
 _MOST_LEVELS = 100
 
 
@@ -33,11 +34,11 @@ class RuleSpec(Strict):
     """Which label sets are possible. Every answer obeys these rules."""
 
     implies: list[Annotated[list[str], Field(min_length=2, max_length=2)]] = Field(
-        default_factory=list, max_length=_MOST_RULES
+        default_factory=list, max_length=_MOST_IMPLICATIONS
     )
     """Pairs such as ["child", "parent"]: a set with the first label has the second."""
     exclusive: list[Annotated[list[str], Field(min_length=2)]] = Field(
-        default_factory=list, max_length=_MOST_RULES
+        default_factory=list, max_length=_MOST_GROUPS
     )
     """Groups of labels, of which a set has at most one."""
     min_labels: int | None = Field(None, ge=0)

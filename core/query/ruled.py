@@ -1,0 +1,139 @@
+"""A posterior with the sets that break a rule struck out."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, reduce
+from operator import or_
+from typing import Annotated
+
+import numpy as np
+from scipy.special import logit
+
+from core.arrays import Bools, Floats, Ints, Signs, log_sum_exp
+from core.posterior.bag import table_marginals
+from core.posterior.base import Factorization, Posterior, Ranking, Sets, Table, merge_known
+from core.posterior.chain import ChainPosterior
+from core.posterior.sets import join, rank, rank_candidates, without
+from core.query.guided import GuidedWalk
+from core.query.rules import Rules
+
+_MOST_LISTED, _MOST_LISTED_CELLS = 1 << 10, 1 << 19
+_EXTRA_CANDIDATES = 8
+_FEWEST_SAMPLES = 16
+_STAND_IN_SETS = 64
+
+
+@dataclass
+class RuledPosterior(Posterior):
+    """Allowed sets keep their scores. Their sum has no closed form, so it has to be sampled."""
+
+    posterior: Posterior
+    rules: Rules
+    known: Annotated[Signs, "rows labels"] | None
+    """What `posterior` was given. Some allowed set agrees with each row of it."""
+
+    def __post_init__(self) -> None:
+        self.n_rows, self.n_labels = self.posterior.n_rows, self.posterior.n_labels
+
+    def score(self, sets: Sets) -> Floats:
+        return self._allowed(Table(sets, self.posterior.score(sets))).scores
+
+    def best(self, k: int) -> Ranking:
+        """The posterior's own search has tighter bounds, so its answer stands if it is allowed."""
+        ranking = self.posterior.best(k)
+        is_broken = ~self.rules.allows(ranking.sets) & (ranking.scores > -np.inf)
+        if len(rows := np.flatnonzero(is_broken.any(axis=1))):
+            ruled = self if len(rows) == self.n_rows else self.take(rows)
+            ranking.overwrite(rows, ruled._search(k, ranking.sets[rows], ranking.bound[rows]))
+        return ranking
+
+    def sample(self, count: int, seed: int) -> Table:
+        each = max(_FEWEST_SAMPLES, count // max(len(self._walks), 1))
+        drawn = [walk.sample(each, seed + i) for i, walk in enumerate(self._walks)]
+        return join([*drawn, *self._tables])
+
+    def guesses(self) -> Table | None:
+        guesses = self.posterior.guesses()
+        return None if guesses is None else self._allowed(guesses)
+
+    def given(self, known: Signs) -> "RuledPosterior":
+        merged = merge_known(self.known, known)
+        return replace(self, posterior=self.posterior.given(known), known=merged)
+
+    def take(self, rows: Ints) -> "RuledPosterior":
+        known = None if self.known is None else self.known[rows]
+        return replace(self, posterior=self.posterior.take(rows), known=known)
+
+    def log_mass(self) -> None:
+        return None
+
+    def terms(self) -> list[Factorization | Table]:
+        raise NotImplementedError("Rules are applied once, to a model's own posterior.")
+
+    @cached_property
+    def _terms(self) -> list[Factorization | Table]:
+        return self.posterior.terms()
+
+    @cached_property
+    def _walks(self) -> list[GuidedWalk]:
+        return [GuidedWalk(t, self.rules) for t in self._terms if isinstance(t, Factorization)]
+
+    @cached_property
+    def _tables(self) -> list[Table]:
+        return [self._allowed(term) for term in self._terms if isinstance(term, Table)]
+
+    def _allowed(self, table: Table) -> Table:
+        return without(table, ~self.rules.allows(table.sets))
+
+    def _search(self, k: int, found: Sets, bound: Annotated[Floats, "rows"]) -> Ranking:
+        """Add each term's best allowed sets to those found. No set but those beats `bound`."""
+        depth = k + _EXTRA_CANDIDATES
+        rankings = [walk.best(depth) for walk in self._walks]
+        rankings += [rank(table, depth) for table in self._tables]
+        # A set that no term lists scores at most the sum of their bounds.
+        bound = np.minimum(bound, log_sum_exp(np.array([r.bound for r in rankings]), axis=0))
+        candidates = np.concatenate([found, *(ranking.sets for ranking in rankings)], axis=1)
+        ranking = rank_candidates(self, candidates, k, bound)
+        if len(rows := np.flatnonzero(ranking.scores[:, 0] == -np.inf)):
+            # Every walk met a dead end, yet an answer is owed.
+            known = np.zeros((self.n_rows, self.n_labels)) if self.known is None else self.known
+            sets = self.rules.witnesses(known[rows].astype(np.int8))[:, None]
+            ranking.overwrite(rows, rank_candidates(self.take(rows), sets, k, bound[rows]))
+        return ranking
+
+
+@lru_cache(maxsize=16)
+def allowed_sets(rules: Rules) -> Annotated[Bools, "1 sets labels"] | None:
+    """Every allowed set, if they are few enough to sum over. While listed, sets are bit masks."""
+    most_sets = min(_MOST_LISTED, _MOST_LISTED_CELLS // rules.n_labels)
+    if rules.n_labels >= most_sets:
+        return None
+    groups = [sum(1 << label for label in group) for group in rules.exclusive]
+    found = {0}
+    for implied in rules.consequences:
+        needed = sum(1 << label for label in implied)
+        others = (groups[g] ^ (1 << label) for label in implied for g in rules.memberships[label])
+        rivals = reduce(or_, others, 0)
+        grown = {mask | needed for mask in found if not (mask | needed) & rivals}
+        found |= {mask for mask in grown if mask.bit_count() <= rules.most}
+        if len(found) > most_sets:
+            return None
+    masks = sorted(mask for mask in found if mask.bit_count() >= rules.min_labels)
+    return np.array([[[mask >> n & 1 for n in range(rules.n_labels)] for mask in masks]], bool)
+
+
+def allowed_samples(samples: Table, rules: Rules, known: Signs | None) -> Table:
+    """The samples that obey the rules, of a posterior that is known only through samples.
+
+    A row with none gets the best allowed sets of independent labels at the samples' rates.
+    """
+    kept = without(samples, ~rules.allows(samples.sets))
+    is_empty = kept.scores.max(axis=1) == -np.inf
+    if not is_empty.any():
+        return kept
+    count, n_labels = np.exp(log_sum_exp(samples.scores))[:, None], rules.n_labels
+    logits = logit((table_marginals(samples) * count + 0.5) / (count + 1)).T
+    independent = ChainPosterior(
+        np.arange(n_labels), logits, np.zeros((n_labels, n_labels)), known=known
+    )
+    sets, scores, _ = RuledPosterior(independent, rules, known).best(_STAND_IN_SETS)
+    return join([kept, without(Table(sets, scores), ~is_empty[:, None])])
