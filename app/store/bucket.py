@@ -105,7 +105,7 @@ class BucketBlobs(Blobs):
         except BaseError as error:
             cause = str(error).partition("\n")[0]
             log.warning("the bucket failed", extra={"fields": {"error": cause}})
-            if _REFUSALS.search(cause):
+            if _REFUSALS.search(str(error)):
                 raise StoreUnavailableError(
                     "The store's bucket does not exist, or refuses the server's credentials. "
                     "Check LABELSET_STORE and the AWS_* variables on the server."

@@ -11,6 +11,7 @@ from app.settings import Settings
 from app.store.blobs import FolderBlobs
 from app.store.catalog import Catalog
 from app.store.locks import FileLocks
+from app.store.scratch import temporary_path
 
 
 class Store:
