@@ -14,7 +14,7 @@ class Limits(BaseModel, frozen=True):
     max_decompressed_bytes: PositiveInt = 8 * GIB
     max_rows: PositiveInt = 10_000_000
     max_features: PositiveInt = 1_000_000
-    max_labels: PositiveInt = 2_000
+    max_labels: PositiveInt = 50_000
     max_nesting: PositiveInt = 32
     max_memory_bytes: PositiveInt = 8 * GIB
 

@@ -14,6 +14,7 @@ from app.data.labels.base import Labels, align
 from app.data.table import Table
 from app.errors import InvalidDataError
 from app.messages import count, listing
+from core.frame import Frame
 
 NO_ROWS = "The data has no rows. Send at least one."
 
@@ -41,7 +42,7 @@ def assemble(
         context.warnings.extend(training_warnings(schema, values, on))
     return Dataset(
         schema,
-        values,
+        Frame(values),
         on,
         table.format,
         warnings=tuple(context.warnings),
@@ -56,12 +57,12 @@ def assemble_matched(
 ) -> Dataset:
     """The same for JSON rows that already stand in the columns of the model."""
     if labels is None:
-        return Dataset(schema, values, None, "json", tuple(context.warnings))
+        return Dataset(schema, Frame(values), None, "json", tuple(context.warnings))
     kept = np.flatnonzero(_known_rows(labels, context))
     labels = align(labels, schema, context)
     return Dataset(
         Schema(schema.features, labels.names),
-        values[kept],
+        Frame(values[kept]),
         labels.on[kept],
         "json",
         warnings=tuple(context.warnings),

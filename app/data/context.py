@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from app.data.dataset import Schema
+from app.data.dataset import FeatureType, Schema
 from app.limits import Limits
 
 Purpose = Literal["train", "evaluate", "predict"]
-FeatureType = Literal["numeric", "categorical"]
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ class Context:
         position = self.schema.positions.get(name)
         if position is None:
             return None
-        return "numeric" if self.schema.features[position].categories is None else "categorical"
+        return self.schema.features[position].type
 
 
 def check_dense(limits: Limits, rows: int, columns: int) -> None:

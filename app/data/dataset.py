@@ -2,28 +2,67 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Annotated, Literal
 
-import numpy as np
-from numpy.typing import NDArray
+from pydantic import Field
 from scipy.sparse import csr_array
+
+from core.arrays import Bools, Floats, Ints, Matrix
+from core.examples import Examples
+from core.frame import Frame
+
+FeatureType = Literal["numeric", "categorical", "text", "date", "list", "vector"]
+
+# A schema is part of the data's fingerprint, so a field that plain data lacks is not written.
+_OMIT_NONE = Field(exclude_if=lambda value: value is None)
 
 
 @dataclass(frozen=True)
+class Reading:
+    """How the cells of a feature that keeps its type are read."""
+
+    kind: Literal["text", "date", "list", "vector", "duration", "precise"]
+    """The last two are numeric: seconds, and numbers that single precision would blur."""
+    date_order: str | None = None
+    """Of dates such as 03/04/2021, if training met any."""
+    separator: str | None = None
+    """Between the items of lists that are written without brackets."""
+    size: int | None = None
+    """Of a vector."""
+
+
+@dataclass(frozen=True, slots=True)
 class Feature:
     name: str
     categories: tuple[str, ...] | None = None
-    """Sorted, and only those that occur. None for a numeric feature."""
+    """Sorted, and only those that occur."""
+    reading: Annotated[Reading | None, _OMIT_NONE] = None
+    """None for plain numbers and for categories."""
 
     @property
-    def type(self) -> Literal["numeric", "categorical"]:
-        return "numeric" if self.categories is None else "categorical"
+    def type(self) -> FeatureType:
+        if self.reading is None:
+            return "numeric" if self.categories is None else "categorical"
+        kind = self.reading.kind
+        return "numeric" if kind == "duration" or kind == "precise" else kind
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The options of training that say what columns and label cells mean."""
+
+    id_column: str | None = None
+    group_column: str | None = None
+    time_column: str | None = None
+    weight_column: str | None = None
+    label_values: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Schema:
     features: tuple[Feature, ...]
     labels: tuple[str, ...]
+    roles: Annotated[Roles | None, _OMIT_NONE] = None
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -32,6 +71,11 @@ class Schema:
     @cached_property
     def categorical(self) -> tuple[int, ...]:
         return tuple(i for i, feature in enumerate(self.features) if feature.categories is not None)
+
+    @cached_property
+    def typed(self) -> dict[int, Reading]:
+        """The features that a frame holds apart from its matrix, by position."""
+        return {i: feature.reading for i, feature in enumerate(self.features) if feature.reading}
 
 
 @dataclass(frozen=True)
@@ -43,10 +87,10 @@ class LeftOut:
 @dataclass(frozen=True)
 class Dataset:
     schema: Schema
-    values: NDArray[np.float32] | csr_array
-    """Rows by features, float32. NaN is missing; a category is its place in `categories`."""
-    labels: NDArray[np.bool_] | None
-    """Rows by labels; None for rows to predict."""
+    frame: Frame
+    """NaN is missing; a category is its place in `categories`."""
+    labels: Annotated[Bools | csr_array, "rows labels"] | None
+    """Sparse if the labels are many. None for rows to predict."""
     format: str
     """What the rows were read from: "json", "csv", "arff", ..."""
     warnings: tuple[str, ...] = ()
@@ -54,10 +98,36 @@ class Dataset:
     rows_left_out: int = 0
     identifiers: dict[str, list[str]] = field(default_factory=dict)
     """Columns that the user asked to see again beside the predictions, as text."""
+    known: Annotated[Bools, "rows labels"] | None = None
+    """None if every label is known."""
+    weights: Annotated[Floats, "rows"] | None = None
+    groups: Annotated[Ints, "rows"] | None = None
+    times: Annotated[Floats, "rows"] | None = None
+    ids: list[str] | None = None
+    """The cells of `id_column`."""
+    source_rows: Annotated[Ints, "rows"] | None = None
+    """Where each labelled row stood in the input, from 0."""
 
     def __len__(self) -> int:
-        return int(self.values.shape[0])
+        return len(self.frame)
+
+    @property
+    def values(self) -> Matrix:
+        return self.frame.values
 
     @property
     def is_sparse(self) -> bool:
         return isinstance(self.values, csr_array)
+
+    def examples(self) -> Examples:
+        assert self.labels is not None
+        return Examples(
+            self.values,
+            self.labels,
+            self.schema.categorical,
+            self.frame.typed,
+            self.known,
+            self.weights,
+            self.groups,
+            self.times,
+        )

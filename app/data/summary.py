@@ -1,11 +1,13 @@
 """How a user's data was understood, as jobs and models report it."""
 
-from typing import Literal
+from itertools import pairwise
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict
+from scipy.sparse import csr_array
 
-from app.data.dataset import Dataset, LeftOut
-from core.evaluation.scoring import LabelSummary
+from app.data.dataset import Dataset, FeatureType, LeftOut
+from core.arrays import Bools
 
 _MOST_LISTED = 200
 
@@ -19,7 +21,7 @@ class DataSummary(BaseModel):
     rows_left_out: int
     features: int
     categorical_features: int
-    feature_types: dict[str, Literal["numeric", "categorical"]]
+    feature_types: dict[str, FeatureType]
     """The first 200 features; GET /models/{ref} lists them all."""
     columns_left_out: list[LeftOut]
     """The first 200."""
@@ -28,11 +30,13 @@ class DataSummary(BaseModel):
     """The mean number of labels in a row."""
     label_density: float
     distinct_label_sets: int
+    unknown_label_cells: int = 0
 
     @classmethod
     def of(cls, dataset: Dataset) -> "DataSummary":
         assert dataset.labels is not None
-        schema, labels = dataset.schema, LabelSummary.of(dataset.labels)
+        schema, labels, known = dataset.schema, dataset.labels, dataset.known
+        cardinality = float(labels.sum()) / len(dataset)
         return cls(
             format=dataset.format,
             sparse=dataset.is_sparse,
@@ -43,7 +47,15 @@ class DataSummary(BaseModel):
             feature_types={f.name: f.type for f in schema.features[:_MOST_LISTED]},
             columns_left_out=list(dataset.columns_left_out[:_MOST_LISTED]),
             labels=list(schema.labels),
-            label_cardinality=labels.cardinality,
-            label_density=labels.density,
-            distinct_label_sets=labels.distinct_sets,
+            label_cardinality=cardinality,
+            label_density=cardinality / len(schema.labels),
+            distinct_label_sets=_distinct_rows(labels),
+            unknown_label_cells=0 if known is None else known.size - int(known.sum()),
         )
+
+
+def _distinct_rows(labels: Bools | csr_array) -> int:
+    if isinstance(labels, np.ndarray):
+        return len(set(map(bytes, np.packbits(labels, axis=1))))
+    indices = labels.sorted_indices().indices
+    return len({indices[start:end].tobytes() for start, end in pairwise(labels.indptr.tolist())})

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 from scipy.sparse import csc_array
 
@@ -44,6 +45,10 @@ class TextColumn:
     codes: NDArray[np.intp]
     """Each row's position in `words`; -1 where the cell is missing."""
 
+    @property
+    def is_loose(self) -> bool:
+        return self.kind == "loose"
+
     @cached_property
     def counts(self) -> dict[str, int]:
         """The number of rows that hold each word, for the words that occur."""
@@ -81,6 +86,16 @@ class Table:
     @cached_property
     def positions(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(self.names)}
+
+    def is_numeric(self, position: int) -> bool:
+        return position not in self.vocabularies
+
+    def objects(self, position: int) -> list[Any] | None:
+        """The cells of a column of lists or objects; None for any other column."""
+        if self.is_numeric(position) or (column := self.text(position)).kind != "nested":
+            return None
+        cells = [*(orjson.loads(word.replace("{...}", "{}")) for word in column.words), None]
+        return [cells[code] for code in column.codes.tolist()]
 
     def numbers(self, position: int) -> NDArray[np.float32]:
         if isinstance(self.cells, np.ndarray):

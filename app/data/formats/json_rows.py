@@ -24,6 +24,7 @@ from app.data.table import Table
 from app.errors import InvalidDataError
 from app.limits import Limits
 from app.messages import show, suggestion
+from core.frame import Frame
 
 _NO_OPTIONS = FileOptions()
 
@@ -37,7 +38,7 @@ def read_rows(
     if purpose == "predict" and schema is not None:
         values = _plain_numbers(body, schema, limits)
         if values is not None:
-            return Dataset(schema, values, None, "json")
+            return Dataset(schema, Frame(values), None, "json")
 
     key = _rows_key(body)
     rows = json_values.array(body, key, "rows")

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any, get_args
 
-from app.data.context import FeatureType
+from app.data.dataset import FeatureType
 from app.data.formats.json_text import check_nesting
 from app.data.spelling import FLAGS, FLOAT32_OVERFLOW, as_text
 from app.errors import InvalidDataError
