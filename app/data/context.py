@@ -32,6 +32,26 @@ class FileOptions:
     """The name of the workbook's sheet to read."""
     tag_separator: str | None = None
     """The text between the tags of one cell."""
+    header: bool = True
+    """False for a file without one, whose columns are then "0", "1", ..."""
+    date_order: str | None = None
+    """How to read dates such as 03/04/05: "DMY", "MDY" or "YMD"."""
+    label_values: Mapping[str, str] = field(default_factory=dict)
+    """What cells in label columns mean: "on", "off" or "unknown"."""
+    id_column: str | None = None
+    """Rows with one id are one item."""
+    group_column: str | None = None
+    """Rows of one group never fall on both sides of a validation split."""
+    time_column: str | None = None
+    """Validation is on later rows than training."""
+    weight_column: str | None = None
+    """A row's weight in training."""
+
+    @property
+    def role_columns(self) -> dict[str, str]:
+        """The id, group, time and weight columns that are given, by the name of their option."""
+        roles = ("id_column", "group_column", "time_column", "weight_column")
+        return {role: name for role in roles if (name := getattr(self, role))}
 
 
 @dataclass(frozen=True)
