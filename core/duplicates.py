@@ -54,6 +54,13 @@ def clusters(examples: Examples) -> Annotated[Ints, "rows"]:
     return firsts.argsort().argsort()[inverse]
 
 
+def independent_rows(frame: Frame) -> Ints:
+    """One of each set of copies, in an order that is as good as random."""
+    if is_coarse(frame):
+        return np.random.default_rng(0).permutation(len(frame))
+    return np.unique(row_hashes(frame), return_index=True)[1]
+
+
 def one_of_each(ids: Ints, seed: int) -> Ints:
     """A random position of each distinct id, in increasing order."""
     shuffle = np.random.default_rng(seed).permutation(len(ids))

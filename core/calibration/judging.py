@@ -85,7 +85,7 @@ class Judge:
                     found = [(source.rows[visit.rows], source.marginals(visit.rows))]
                 else:
                     found = [
-                        (rows, self.conditions.apply(posterior).marginals()[0])
+                        (rows, self.conditions.apply(posterior).marginals[0])
                         for rows, posterior in _posteriors(source, visit)
                     ]
                 for rows, marginals in found:
@@ -107,7 +107,7 @@ class Judge:
             claims[objective] = _Claims(rows, given.log_probability, agrees * chances.clip(0, 1))
         if likelihoods is not None:
             likelihoods[~is_reachable] = -np.inf
-        marginals = conditional.marginals()[0] if "hamming" in answers else None
+        marginals = conditional.marginals[0] if "hamming" in answers else None
         return _Block(rows, to_sparse(answers["exact_match"].sets), likelihoods, marginals, claims)
 
     def _summarise(self, blocks: list[_Block], thresholds: Thresholds) -> HeldOut:

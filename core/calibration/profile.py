@@ -9,7 +9,7 @@ from core.arrays import Bools, Floats, Ints, blocks
 from core.calibration.histograms import Histograms, TermHistogram
 from core.calibration.measures import measures, watched_features
 from core.calibration.ranges import Ranges, first_causes
-from core.duplicates import Hashes, row_hashes
+from core.duplicates import Hashes, independent_rows, row_hashes
 from core.examples import Examples
 from core.features.encoding import Encoding
 from core.frame import Frame, Lists, Texts
@@ -27,7 +27,7 @@ class Profile(Stored, kind="profile"):
     histograms: Histograms
     term_histograms: tuple[TermHistogram, ...]
     sampled_rows: int
-    """The distinct rows behind the histograms."""
+    """The rows behind the histograms."""
     label_shares: Annotated[Floats, "labels"]
     hashes: Annotated[Hashes, "hashes"]
     """The lowest of the distinct rows' hashes, in increasing order."""
@@ -36,9 +36,9 @@ class Profile(Stored, kind="profile"):
     @classmethod
     def of(cls, examples: Examples, encoding: Encoding | None) -> "Profile":
         frame, features = examples.frame, watched_features(examples)
-        hashes, firsts = np.unique(row_hashes(frame), return_index=True)
+        hashes = np.unique(row_hashes(frame))
         size = np.clip(_MOST_CELLS // max(len(features), 1), _FEWEST_ROWS, _MOST_ROWS)
-        sample = frame[firsts[:size]]  # In the order of their hashes, rows are shuffled.
+        sample = frame[independent_rows(frame)[:size]]
         values = measures(sample, features, encoding)
         known = len(examples) if examples.known is None else examples.known.sum(axis=0)
         return cls(
@@ -81,4 +81,4 @@ class Profile(Stored, kind="profile"):
         require(len(sizes) == 1, "a range and a histogram for each watched feature")
         require((np.diff(self.features) > 0).all(), "watched features in order")
         require(0 < len(self.hashes) <= self.distinct_rows, "hashes of the training rows")
-        require(0 < self.sampled_rows <= self.distinct_rows, "a sample of the training rows")
+        require(self.sampled_rows > 0, "a sample of the training rows")

@@ -128,7 +128,7 @@ def _tally(
         )
         if logs is not None:
             logs[own.sum(axis=1) < truth.sum(axis=1)] = -np.inf
-        tally.add(rows, placed(sets), logs, placed(conditional.marginals()[0]))
+        tally.add(rows, placed(sets), logs, placed(conditional.marginals[0]))
         start = time.perf_counter()
     return tally, seconds
 
