@@ -1,11 +1,13 @@
-"""The schema of bodies that routes read and write themselves, out of FastAPI's sight."""
+"""The OpenAPI document, with the bodies that routes read themselves, out of FastAPI's sight."""
 
+from inspect import getdoc
 from typing import Any
 
 from fastapi import FastAPI
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
+from app.api.examples import NAME, add_examples
 from app.api.intake.parsing import JSON_FIELDS, REPEATABLE_FIELDS
 from app.api.problems import InferenceProblem, Problem
 from app.api.schemas.rows import Upload
@@ -15,13 +17,27 @@ from core.registry import ALGORITHMS
 Document = dict[str, Any]
 
 _TEMPLATE = "#/components/schemas/{model}"
+_INTRODUCTION = f"""\
+Predicts the most probable set of labels for each row, with its joint probability.
+
+- **The examples** run as they stand: try `POST /train`, then `POST /predict`. They change only the
+  model and the dataset named `{NAME}`.
+- **To send a file**, change *Request body* to `multipart/form-data`. A blank field is not given.
+- **To get CSV** from `/predict`, choose `text/csv` under *Responses*, which sends
+  `Accept: text/csv`.
+- **A name** of a model, dataset or alias starts with a letter from a to z, followed by up to 63
+  such letters, digits, `-` or `_`. Refer to a version as `name`, `name@3` or `name@alias`.
+- **The algorithms** are {", ".join(f"`{name}`" for name in ALGORITHMS)}.
+  `POST /train` describes them.
+- **A key**, if the service has any, goes under *Authorize*, and is kept until the tab closes.
+"""
 
 
 def request_body(
-    body: type[BaseModel], example: Document, form: type[Upload] | None = None
+    body: type[BaseModel], example: object = None, form: type[Upload] | None = None
 ) -> Document:
     """An `openapi_extra`, which `complete` finishes."""
-    content: Document = {"application/json": {"schema": _reference(body), "example": example}}
+    content: Document = {"application/json": {"schema": _reference(body)}}
     if form is not None:
         repeated = sorted(REPEATABLE_FIELDS & form.model_fields.keys())
         encoding = {name: {"style": "form", "explode": True} for name in repeated}
@@ -46,7 +62,19 @@ def complete(app: FastAPI) -> Document:
         if issubclass(form, Upload):
             _as_form(schemas[form.__name__]["properties"])
     document["components"]["schemas"] |= schemas
+    document["info"]["description"] = _INTRODUCTION
+    document["paths"]["/train"]["post"]["description"] += _algorithm_table()
+    add_examples(document, app.state.service.settings.demo)
     return document
+
+
+def _algorithm_table() -> str:
+    lines = ["", "", "| `algorithm` | Its `params` | What it is |", "| --- | --- | --- |"]
+    for name, estimator in ALGORITHMS.items():
+        params = ", ".join(params_model(name).model_fields)
+        summary = " ".join((getdoc(estimator) or "").partition("\n\n")[0].split())
+        lines.append(f"| `{name}` | {params} | {summary} |")
+    return "\n".join(lines)
 
 
 def _as_form(properties: Document) -> None:
@@ -60,8 +88,9 @@ def _as_form(properties: Document) -> None:
             field["description"] = description
         elif "anyOf" in field:
             field = {**field["anyOf"][0], "description": description}
-        is_text = field.get("type") == "string" and field.keys().isdisjoint({"default", "format"})
-        properties[name] = {**field, "examples": [""]} if is_text else field
+        # Swagger UI would make up a value, such as true, for a field with no default or example.
+        is_open = field.keys().isdisjoint({"default", "format"})
+        properties[name] = {**field, "examples": [""]} if is_open else field
 
 
 def _reference(model: type[BaseModel]) -> Document:

@@ -1,21 +1,24 @@
 """What held-out rows say of a model's confidence."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from app.pages.charts import Axis, Chart
+from core.calibration.acceptance import Cutoff
 from core.calibration.held_out import HeldOut
 
 _GROUPS = 10
 _Z_95 = 1.96
 _SHARES_LISTED = (1, 0.75, 0.5, 0.25, 0.1)
+_LEVELS = (0.999, 0.998, 0.995, *(percent / 100 for percent in range(99, 0, -1)))
+_LEVELS_LISTED = (0.99, 0.95, 0.9, 0.8, 0.7, 0.5, 0.3)
 _LEAST_ACCEPTED = 0.05
 """Below this share, too few rows are accepted for their accuracy to mean much."""
 
 
-class Group(NamedTuple):
+class ConfidenceGroup(NamedTuple):
     """Rows of similar confidence."""
 
     rows: int
@@ -31,7 +34,7 @@ class Group(NamedTuple):
         return max((centre - reach) / (1 + pull), 0), min((centre + reach) / (1 + pull), 1)
 
 
-class Cutoff(NamedTuple):
+class Observed(NamedTuple):
     """What comes of accepting the rows with at least this confidence."""
 
     confidence: float
@@ -41,7 +44,7 @@ class Cutoff(NamedTuple):
 
 @dataclass(frozen=True)
 class Reliability:
-    groups: list[Group]
+    groups: list[ConfidenceGroup]
 
     @classmethod
     def of(cls, held_out: HeldOut) -> "Reliability":
@@ -50,7 +53,10 @@ class Reliability:
         )
         merged = [bins.sum(axis=0) for bins in np.array_split(sums, min(_GROUPS, len(sums)))]
         return cls(
-            [Group(int(rows), stated / rows, right / rows) for rows, stated, right in merged]
+            [
+                ConfidenceGroup(int(rows), stated / rows, right / rows)
+                for rows, stated, right in merged
+            ]
         )
 
     @property
@@ -66,31 +72,58 @@ class Reliability:
 
 
 @dataclass(frozen=True)
-class Acceptance:
-    cutoffs: list[Cutoff]
+class AcceptanceCurve:
+    cutoffs: list[Observed]
     """From the lowest, which accepts every row."""
 
     @classmethod
-    def of(cls, held_out: HeldOut) -> "Acceptance":
+    def of(cls, held_out: HeldOut) -> "AcceptanceCurve":
         rows, right = (c[::-1].cumsum()[::-1] for c in (held_out.bin_rows, held_out.bin_correct))
         # No threshold parts bins that start at the same confidence.
         thresholds, firsts = np.unique(held_out.bin_lowest_confidence, return_index=True)
         table = np.column_stack([thresholds, rows[firsts] / rows[0], right[firsts] / rows[firsts]])
-        cutoffs = [Cutoff(*line) for line in table.tolist()]
+        cutoffs = [Observed(*line) for line in table.tolist()]
         return cls([cutoff for cutoff in cutoffs if cutoff.accepted >= _LEAST_ACCEPTED])
 
-    def nearest(self, share: float) -> Cutoff:
+    def nearest(self, share: float) -> Observed:
         return min(self.cutoffs, key=lambda cutoff: abs(cutoff.accepted - share))
 
-    def curve(self, outcome: Literal["accepted", "accuracy"]) -> list[tuple[float, float]]:
-        """It starts level, as any threshold below the lowest confidence accepts every row."""
-        points = [(cutoff.confidence, getattr(cutoff, outcome)) for cutoff in self.cutoffs]
-        return [(0, points[0][1]), *points]
+    @property
+    def points(self) -> list[tuple[float, float]]:
+        return [(cutoff.accepted, cutoff.accuracy) for cutoff in self.cutoffs]
+
+    @property
+    def listed(self) -> list[Observed]:
+        return sorted({self.nearest(share) for share in _SHARES_LISTED})
+
+    def chart(self, guarantees: "Guarantees | None") -> Chart:
+        heights = [y for _, y in self.points + (guarantees.staircase if guarantees else [])]
+        return Chart(Axis.of_shares(), Axis.covering(min(*heights, 0.95), 1, in_percent=True))
+
+
+@dataclass(frozen=True)
+class Guarantees:
+    cutoffs: list[Cutoff]
+    """From the highest level that can be guaranteed, to the first that accepts every row."""
+
+    @classmethod
+    def of(cls, held_out: HeldOut) -> "Guarantees | None":
+        record, cutoffs = held_out.acceptance(), []
+        for cutoff in filter(None, map(record.cutoff, _LEVELS)) if record else ():
+            cutoffs.append(cutoff)
+            if cutoff.share == 1:
+                break
+        return cls(cutoffs) if cutoffs else None
+
+    @property
+    def staircase(self) -> list[tuple[float, float]]:
+        starts = [0.0, *(cutoff.share for cutoff in self.cutoffs[:-1])]
+        steps = zip(starts, self.cutoffs, strict=True)
+        return [(share, cutoff.level) for start, cutoff in steps for share in (start, cutoff.share)]
 
     @property
     def listed(self) -> list[Cutoff]:
-        return sorted({self.nearest(share) for share in _SHARES_LISTED})
-
-    @property
-    def chart(self) -> Chart:
-        return Chart(Axis.covering(0, self.cutoffs[-1].confidence), Axis.of_shares())
+        ends = self.cutoffs[0], self.cutoffs[-1]
+        return [
+            cutoff for cutoff in self.cutoffs if cutoff in ends or cutoff.level in _LEVELS_LISTED
+        ]

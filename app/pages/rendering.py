@@ -2,13 +2,20 @@
 
 import base64
 import hashlib
+import math
 import re
 from datetime import UTC, datetime
+from decimal import ROUND_FLOOR, Decimal
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
+from app.metric_names import METRIC_NAMES, verdict
+
 if TYPE_CHECKING:
     from jinja2 import Environment
+
+MOST_LISTED = 300
+"""Of any one list, so that a page stays quick with thousands of labels."""
 
 # Control characters, lone surrogates, and the marks that reorder the text after them.
 _UNSEEN = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
@@ -38,6 +45,11 @@ def render(template: str, **facts: object) -> Page:
     return Page(environment.get_template(template).render(facts, policy=policy), policy)
 
 
+def explorer() -> str:
+    """Swagger UI: the one page that runs scripts, all of which the service itself serves."""
+    return _environment().get_template("explorer.html").render()
+
+
 @cache
 def _environment() -> "Environment":
     # Imported late, so that a service that shows no page starts without it.
@@ -51,7 +63,17 @@ def _environment() -> "Environment":
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"percent": percent, "counted": _counted, "moment": _moment}
+    environment.filters |= {
+        "percent": percent,
+        "threshold": threshold,
+        "counted": _counted,
+        "moment": _moment,
+    }
+    environment.globals |= {
+        "metric_names": METRIC_NAMES,
+        "verdict": verdict,
+        "most_listed": MOST_LISTED,
+    }
     return environment
 
 
@@ -63,6 +85,13 @@ def percent(share: float, digits: int = 0) -> str:
     if 1 - step < share < 1:
         return f">{1 - step:.{digits}%}"
     return f"{share:.{digits}%}"
+
+
+def threshold(confidence: float) -> str:
+    """Rounded down, with enough digits to tell it from 1, which would accept nothing."""
+    digits = min(max(3, 1 - math.floor(math.log10(max(1 - confidence, 1e-16)))), 16)
+    below_one = Decimal(repr(min(confidence, math.nextafter(1, 0))))
+    return str(below_one.quantize(Decimal(10) ** -digits, ROUND_FLOOR))
 
 
 def _counted(number: int, noun: str) -> str:

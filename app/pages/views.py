@@ -5,10 +5,12 @@ from inspect import getdoc
 from typing import NamedTuple
 
 from app.data.dataset import Schema
-from app.pages.confidence import Acceptance, Reliability
+from app.metric_names import RANKING_METRICS
+from app.pages.confidence import AcceptanceCurve, Guarantees, Reliability
 from app.pages.graph import Graph
 from app.pages.or_tree import arms_of
 from app.pages.rendering import Page, render
+from app.pages.rules import RuleListing
 from app.pages.search import OrderSearchTrace
 from app.services.jobs import Job
 from app.services.models import ModelSummary
@@ -17,6 +19,8 @@ from core.algorithms.cutset.network import or_tree_of
 from core.explanation.dependencies import dependencies
 from core.metrics import LabelCounts
 from core.registry import ALGORITHMS
+
+_WORDS_PER_LABEL = 8
 
 
 class _LabelLine(NamedTuple):
@@ -29,19 +33,24 @@ class _LabelLine(NamedTuple):
     f1: float | None
 
 
-def report(loaded: LoadedModel) -> Page:
+def report(loaded: LoadedModel, aliases: Sequence[str] = ()) -> Page:
     card, predictor, held_out = loaded.card, loaded.model.predictor, loaded.model.held_out
     schema, learned, tree = card.columns, predictor.describe(), or_tree_of(predictor)
     return render(
         "report.html",
         version=loaded.version,
+        aliases=aliases,
         card=card,
         method=getdoc(ALGORITHMS[card.algorithm]),
         learned=learned,
         held_out=held_out,
         label_lines=held_out and _label_lines(held_out.labels, schema),
         reliability=held_out and Reliability.of(held_out),
-        acceptance=held_out and Acceptance.of(held_out),
+        curve=held_out and AcceptanceCurve.of(held_out),
+        guarantees=held_out and Guarantees.of(held_out),
+        rules=RuleListing.of(loaded.model, schema.labels),
+        words=[],
+        column_types=_column_types(schema),
         graph=Graph.of(dependencies(predictor), schema.labels),
         arms=tree and arms_of(tree.root, schema),
         search=OrderSearchTrace.of(trace) if (trace := learned.get("search_trace")) else None,
@@ -54,12 +63,34 @@ def overview(
     """`jobs` is None while their database cannot be reached."""
     # A job outlives its model, so only the versions that are known to exist get a link.
     listed = {(model.name, version) for model in models for version in model.versions}
-    return render("overview.html", models=models, next_models=next_models, jobs=jobs, listed=listed)
+    return render(
+        "overview.html",
+        models=models,
+        next_models=next_models,
+        jobs=jobs,
+        listed=listed,
+        datasets=[],
+        more_datasets=False,
+    )
+
+
+def job_report(job: Job) -> Page:
+    result = job.model_dump()["result"] or {}
+    lines = [_LabelLine(name, **scores) for name, scores in result.get("per_label", {}).items()]
+    lines.sort(key=lambda line: -line.support)
+    return render("job.html", job=job, result=result, metrics=RANKING_METRICS, label_lines=lines)
 
 
 def problem(status: int, title: str, detail: str, home: str) -> Page:
     """An error, for a browser. `home` is the overview's address, which ends in a slash."""
     return render("problem.html", status=status, title=title, detail=detail, root=home)
+
+
+def _column_types(schema: Schema) -> dict[str, list[str]]:
+    names: dict[str, list[str]] = {}
+    for feature in schema.features:
+        names.setdefault(feature.type, []).append(feature.name)
+    return names
 
 
 def _label_lines(counts: LabelCounts, schema: Schema) -> list[_LabelLine]:

@@ -13,17 +13,21 @@ from app.data.dataset import Dataset, Feature, Schema
 from app.data.summary import DataSummary
 from app.names import ModelVersion
 from app.pages.charts import Axis
-from app.pages.confidence import Acceptance, Reliability
+from app.pages.confidence import AcceptanceCurve, Guarantees, Reliability
 from app.pages.graph import Graph
 from app.pages.or_tree import arms_of
-from app.pages.rendering import percent
+from app.pages.rendering import percent, threshold
 from app.pages.search import OrderSearchTrace
 from app.pages.views import overview, report
 from app.services.models import ModelSummary
 from app.serving.cache import LoadedModel
 from app.store.model_file import ModelCard
+from core.algorithms.auto.stack import Candidate, Selected
 from core.algorithms.cutset.network import or_tree_of
-from core.calibration.held_out import HeldOut, Outcome
+from core.examples import Examples
+from core.frame import Frame
+from core.query.rules import Rules
+from core.query.types import Query
 from tests.core.support import VARIANTS, generated, make
 
 HOSTILE = [
@@ -73,7 +77,7 @@ def trained(variant, data=None, names=None, categories=None, **params):
         params=params,
         seed=0,
         columns=schema,
-        data=DataSummary.of(Dataset(schema, values, labels, "json")),
+        data=DataSummary.of(Dataset(schema, Frame(values), labels, "json")),
         fingerprint="0",
         warnings=[],
         trained_at=datetime.now(UTC),
@@ -169,22 +173,88 @@ def test_the_arms_send_each_row_to_a_leaf_with_that_share_of_the_rows():
     assert count_leaves(arms, np.ones(600, bool)) == len(network.branches) > 3
 
 
-def test_the_confidence_charts_agree_with_the_rows_behind_them():
-    random = np.random.default_rng(0)
-    claimed = random.uniform(0.05, 0.95, 1000)
-    correct = random.random(1000) < claimed
-    outcome = Outcome(np.ones((1000, 1), bool), correct[:, None], np.log(claimed), None)
-    held_out = HeldOut.of([outcome])
-    confidence = held_out.calibration(np.log(claimed))
+@pytest.fixture(scope="module")
+def recalibrated():
+    """A model whose record is of 1,000 fresh rows, with those rows and which it gets right."""
+    values, labels = generated(rows=1300, features=4)
+    loaded = trained("pcc", (values[:300], labels[:300]))
+    model = loaded.model.recalibrated(Examples.checked(values[300:], labels[300:]))
+    correct = (model.answer(values[300:]).sets == labels[300:]).all(axis=1)
+    return replace(loaded, model=model), values[300:], correct
 
-    for threshold, accepted, accuracy in Acceptance.of(held_out).cutoffs:
-        above = confidence >= threshold
+
+def test_the_confidence_charts_agree_with_the_rows_behind_them(recalibrated):
+    loaded, values, correct = recalibrated
+    held_out, confidence = loaded.model.held_out, loaded.model.answer(values).confidence
+
+    for lowest, accepted, accuracy in AcceptanceCurve.of(held_out).cutoffs:
+        above = confidence >= lowest - 1e-9
         assert (accepted, accuracy) == pytest.approx((above.mean(), correct[above].mean()))
     tenths = confidence.argsort().reshape(10, -1)
     for group, rows in zip(Reliability.of(held_out).groups, tenths, strict=True):
         assert group == pytest.approx((100, confidence[rows].mean(), correct[rows].mean()))
         wilson = binomtest(correct[rows].sum(), 100).proportion_ci(method="wilson")
         assert group.interval == pytest.approx(tuple(wilson), abs=1e-4)
+
+
+def test_each_guaranteed_level_is_shown_with_the_share_that_it_accepts(recalibrated):
+    loaded, values, _ = recalibrated
+    text, listed = Document(report(loaded)).text, Guarantees.of(loaded.model.held_out).listed
+
+    assert len(listed) > 2
+    for cutoff in listed:
+        accepted = loaded.model.answer(values, Query(accept=cutoff.level)).accepted
+        assert cutoff.share == pytest.approx(accepted.mean(), abs=0.02)  # less unfamiliar rows
+        assert f"{cutoff.level:g} {percent(cutoff.share)}" in text
+
+
+def test_a_model_without_guarantees_says_how_to_get_them(recalibrated):
+    loaded, _, _ = recalibrated
+    older = replace(loaded.model, held_out=replace(loaded.model.held_out, acceptances=()))
+    assert "labelset calibrate" in Document(report(replace(loaded, model=older))).text
+
+
+@given(st.floats(0, 1))
+def test_a_threshold_is_rounded_down_and_never_to_one(confidence):
+    shown = float(threshold(confidence))
+    assert confidence - 1e-3 <= shown <= confidence
+    assert 0 < 1 - shown <= 1.1 * (1 - confidence) + 1e-15
+
+
+def test_rules_are_listed_and_only_further_ones_are_suggested():
+    given = Rules(4, implies=((0, 1), (1, 2)), max_labels=3)
+    found = Rules(4, implies=((0, 2), (3, 2)), min_labels=1, max_labels=3)
+    loaded = trained("br")
+    model = replace(loaded.model, rules=given, suggested_rules=found)
+
+    obeyed, suggested = Document(report(replace(loaded, model=model))).text.split("Suggested")
+
+    assert all(rule in obeyed for rule in ("n0 implies n1", "at most 3 labels"))
+    assert all(rule in suggested for rule in ("n3 implies n2", "at least 1 label"))
+    assert not any(rule in suggested for rule in ("n0 implies n2", "at most 3"))
+    assert '{"implies":[["n0","n1"],["n1","n2"],["n3","n2"]],"min_labels":1,"max_' in suggested
+
+
+def test_a_better_candidate_that_was_not_kept_says_why():
+    candidates = [
+        Candidate(name, "expert", "", loss, is_kept)
+        for name, loss, is_kept in [
+            ("a", 1, True),
+            ("b", 2, False),
+            ("c", 3, True),
+            ("d", 4, False),
+        ]
+    ]
+    loaded = trained("br")
+    model = replace(loaded.model, predictor=Selected(loaded.model.predictor, tuple(candidates), 9))
+    text = Document(report(replace(loaded, model=model))).text
+    assert re.findall(r"(\w) Better alone than one that was kept", text) == ["b"]
+
+
+def test_a_report_on_many_labels_lists_only_the_commonest():
+    labels = np.random.default_rng(0).random((40, 400)) < 0.1
+    loaded = trained("br", (generated(rows=40, features=4)[0], labels), calibrate=True)
+    assert "Only the first 300 are listed" in Document(report(loaded)).text
 
 
 def test_a_crowded_graph_keeps_its_strongest_ties():

@@ -28,5 +28,7 @@ def test_a_report_is_of_the_version_referred_to(service, http):
     assert "version 2" in latest.text
     assert f"{exact_match:.1%}" in latest.text
     assert "version 1" in live.text
+    assert "reported@live" in live.text
+    assert "reported@live" not in latest.text
     assert "default-src 'none'" in live.headers["content-security-policy"]
     problem(http.get("/models/reported@3/report"), 404, "model_not_found")

@@ -12,22 +12,22 @@ from app.api.parameters import TheService
 from app.api.routes.models import Cursor, Ref
 from app.errors import DatabaseUnavailableError
 from app.pages import views
-from app.pages.rendering import Page
+from app.pages.rendering import Page, explorer
 from app.services.models import list_models
 
 router = APIRouter(
     tags=["Pages"],
-    dependencies=[Depends(may_manage)],
     default_response_class=HTMLResponse,
     responses=problems.USUAL,
 )
 
+_KEYED = [Depends(may_manage)]
 _MODELS_PER_PAGE = 100
 _LATEST_JOBS = 25
 _DATABASE_SECONDS = 5.0
 
 
-@router.get("/")
+@router.get("/", dependencies=_KEYED)
 async def overview(service: TheService, cursor: Cursor = None) -> HTMLResponse:
     """Models, with links to their reports, and the latest jobs."""
     jobs = None
@@ -40,10 +40,25 @@ async def overview(service: TheService, cursor: Cursor = None) -> HTMLResponse:
     return _respond(await asyncio.to_thread(views.overview, models, rest, jobs))
 
 
-@router.get("/models/{ref}/report")
+@router.get("/docs", include_in_schema=False)
+def docs() -> HTMLResponse:
+    return HTMLResponse(explorer())
+
+
+@router.get("/jobs/{id}/report", dependencies=_KEYED)
+async def job_report(service: TheService, id: str) -> HTMLResponse:
+    """A job's progress, and then its scores, ranking, comparison, suspect rows or drift."""
+    job = await service.ask(service.queue.get, id)
+    return _respond(await asyncio.to_thread(views.job_report, job))
+
+
+@router.get("/models/{ref}/report", dependencies=_KEYED)
 def report(service: TheService, ref: Ref) -> HTMLResponse:
     """One self-contained page: held-out scores, confidence, and what the model learned."""
-    return _respond(views.report(service.workspace.cache.current(ref)))
+    loaded = service.workspace.cache.current(ref)
+    name, version = loaded.version
+    aliases = service.workspace.store.models.index(name).aliases
+    return _respond(views.report(loaded, [a for a in sorted(aliases) if aliases[a] == version]))
 
 
 def _respond(page: Page) -> HTMLResponse:
