@@ -13,8 +13,8 @@ _ADVICE = {
     "connection_failed": "Try again.",
 }
 _SAME_NAMES = (
-    "allow_empty group_column id_column known_labels label_values labels_xml tag_separator "
-    "time_column top_k top_labels weight_column"
+    "allow_empty date_order group_column id_column known_labels label_values labels_xml "
+    "tag_separator time_column top_k top_labels weight_column"
 )
 _COMMAND_TERMS = {
     **{field: f"--{field.replace('_', '-')}" for field in _SAME_NAMES.split()},

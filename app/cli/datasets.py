@@ -1,16 +1,14 @@
 """The verbs under `labelset datasets`."""
 
-from io import BytesIO
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Context, Typer
+from typer import Argument, Context, Option, Typer
 
 from app.cli import tables
 from app.cli.command import add_verbs, as_verb
 from app.cli.console import fail, note, print_json, warn
-from app.cli.options import Address, AsJson, DataFile, LabelledReading, Output
-from app.cli.output import encode, format_of, write
+from app.cli.options import Address, AsJson, DataFile, LabelledReading
 
 Name = Annotated[str, Argument(help="The dataset's name.")]
 Revision = Annotated[str, Argument(help="name, or name@revision")]
@@ -42,23 +40,29 @@ def add(
 ) -> None:
     """Add a file's rows, making the dataset if need be. A row with a known id replaces the old."""
     dataset = address.client().add_rows(name, file, **reading.fields(file))
-    warn(*dataset.get("warnings", ()))
+    warn(*dataset["warnings"])
     (print_json if as_json else tables.show_dataset)(dataset)
 
 
-def export(name: Revision, *, output: Output = None, address: Address) -> None:
-    """Save a dataset's rows, by default as NAME.parquet."""
+def export(
+    name: Revision,
+    *,
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output",
+            "-o",
+            dir_okay=False,
+            help="A .parquet or .csv.",
+            show_default="NAME.parquet",
+        ),
+    ] = None,
+    address: Address,
+) -> None:
+    """Save a dataset's rows."""
     output = output or Path(f"{name}.parquet")
-    format, client = format_of(output), address.client()
-    if format == "parquet":
-        client.export_dataset(name, output)
-        note(f"Wrote {output}.")
-        return
-    from pyarrow import parquet
-
-    client.export_dataset(name, content := BytesIO())
-    table = parquet.read_table(content)
-    write(output, encode(table.to_pylist(), table.column_names, format))
+    address.client().export_dataset(name, output)
+    note(f"Wrote {output}.")
 
 
 def delete(name: Name, *, address: Address) -> None:

@@ -114,6 +114,7 @@ class Reading:
     )
     delimiter: Annotated[str | None, _reading("Between cells, or 'tab'.", "CHARACTER")] = None
     decimal: Annotated[str | None, _reading("The decimal mark: . or ,", "MARK")] = None
+    date_order: Annotated[str | None, _reading("Of 03/04/2021: DMY, MDY or YMD.", "ORDER")] = None
     encoding: Annotated[str | None, _reading("Such as cp1251.", "NAME")] = None
     sheet: Annotated[str | None, _reading("The workbook's sheet.", "NAME")] = None
     tag_separator: Annotated[str | None, _reading("Between the tags of a cell.", "TEXT")] = None
@@ -139,6 +140,7 @@ class Reading:
             "header": self.header,
             "delimiter": self.delimiter,
             "decimal": self.decimal,
+            "date_order": self.date_order,
             "encoding": self.encoding,
             "sheet": self.sheet,
             "tag_separator": self.tag_separator,

@@ -6,6 +6,8 @@ from app.cli.layout import show
 from app.cli.tables import recipe, show_rows, show_scores
 from app.metric_names import METRIC_NAMES, RANKING_METRICS, verdict
 
+_SEE_ALL = "See them all with --json."
+
 
 def show_result(job: JobReply) -> None:
     model, result = reference(job["model"]), job["result"]
@@ -25,7 +27,7 @@ def show_result(job: JobReply) -> None:
             show_scores("Metric", result["scores"])
             rows = [(label, *metrics.values()) for label, metrics in result["per_label"].items()]
             show(("Label", "Precision", "Recall", "F1", "Rows"), rows)
-        case _:
+        case "calibrate":
             print(f"Added {model}, whose confidence and guarantees rest on these rows.")
 
 
@@ -49,8 +51,10 @@ def _show_drift(result: Document) -> None:
     columns = result["columns"]
     drifted = sum(column["drifted"] for column in columns)
     print(f"{drifted:,} of {len(columns):,} columns have drifted from training. Worst first:")
-    show_rows(columns, "See them all with --json.")
-    show_rows(result["labels"], "See them all with --json.")
+    show_rows(columns, _SEE_ALL)
+    print("The share of rows with each label, as expected from training and as predicted here:")
+    show_rows(result["labels"], _SEE_ALL)
+    print(f"{result['unfamiliar']:.1%} of the rows are unlike the training rows.")
 
 
 def _show_ranking(result: Document) -> None:

@@ -42,6 +42,8 @@ def show_model(model: Document) -> None:
             "Aliases": _aliases(model),
             "Algorithm": recipe(model["algorithm"], model["params"]),
             "Trained": f"{_local_time(model['trained_at'])}, in {model['fit_seconds']:.2f} s",
+            "Dataset": model.get("dataset") and "{name}@{revision}".format(**model["dataset"]),
+            "Encoder": model.get("encoder") and model["encoder"]["name"],
             **_data_facts(model["data"]),
             "Rules": ", ".join(
                 f"{name} ({len(rule):,})" if isinstance(rule, list) else f"{name}={rule}"
@@ -71,7 +73,8 @@ def show_dataset(dataset: Document) -> None:
         {
             "Dataset": f"{dataset['name']}@{dataset['revision']}",
             "Rows": f"{dataset['rows']:,}",
-            "Columns": abridged(list(dataset["columns"])),
+            "Columns": abridged(["{name} ({type})".format(**c) for c in dataset["columns"]]),
+            "Id column": dataset["id_column"],
             "Labels": f"{len(dataset['labels']):,} ({abridged(dataset['labels'])})",
         }
     )

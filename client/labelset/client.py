@@ -5,6 +5,7 @@ import os
 import time
 import warnings
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, BinaryIO, Literal, Self, Unpack, cast, overload
 from urllib.parse import quote
 from uuid import uuid4
@@ -262,8 +263,12 @@ class Client:
         return dict(self._post_once(_path("datasets", name, "rows"), data, fields, labelled=True))
 
     def export_dataset(self, name: str, destination: FilePath | BinaryIO) -> None:
-        """Write the rows of `name` or `name@revision` as Parquet."""
-        self._download(_path("datasets", name, "file"), destination)
+        """Write `name` or `name@revision` as Parquet, or as CSV to a path that ends in .csv."""
+        ending = Path(destination).suffix.lower() if is_path(destination) else ""
+        if ending not in ("", ".parquet", ".csv"):
+            raise RequestError(f"A dataset is written as .parquet or .csv, not {ending}.")
+        headers = {"Accept": "text/csv"} if ending == ".csv" else {}
+        self._download(_path("datasets", name, "file"), destination, headers=headers)
 
     def delete_dataset(self, name: str) -> None:
         self._connection.call("DELETE", _path("datasets", name), repeatable=False)
@@ -282,8 +287,8 @@ class Client:
         with request_body(data, fields, labelled=labelled) as body:
             return self._connection.call("POST", path, headers=headers, **body, **options)
 
-    def _download(self, path: str, destination: FilePath | BinaryIO) -> None:
-        with self._connection.stream("GET", path) as response:
+    def _download(self, path: str, destination: FilePath | BinaryIO, **options: Any) -> None:
+        with self._connection.stream("GET", path, **options) as response:
             save(response.iter_bytes(), destination)
 
 

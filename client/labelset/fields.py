@@ -25,6 +25,7 @@ class RowFields(TypedDict, total=False):
     header: bool | None
     delimiter: str | None
     decimal: str | None
+    date_order: str | None
     encoding: str | None
     sheet: str | None
     tag_separator: str | None

@@ -27,6 +27,7 @@ class JobReply(TypedDict):
     name: str | None
     algorithms: list[str]
     model: VersionReply | None
+    dataset: Document | None
     result: Any
     data: Document
     warnings: list[str]

@@ -5,18 +5,6 @@ from typing import Any
 
 from labelset.replies import Document, PredictionReply
 
-_PLAIN = (
-    "labels",
-    "probability",
-    "confidence",
-    "exact",
-    "accepted",
-    "unfamiliar",
-    "sure",
-    "possible",
-    "explanation",
-)
-
 
 def prediction_rows(
     predictions: Sequence[PredictionReply], own: Sequence[Document] | None = None
@@ -41,11 +29,16 @@ def columns_of(rows: Iterable[Document]) -> list[str]:
 
 
 def _flat(prediction: Mapping[str, Any]) -> Document:
-    flat = {name: prediction[name] for name in _PLAIN if name in prediction}
+    def present(*names: str) -> Document:
+        return {name: prediction[name] for name in names if name in prediction}
+
+    flat = present("labels", "probability", "confidence", "exact")
     for place, other in enumerate(prediction.get("alternatives", ()), start=1):
         flat[f"alternative_{place}"] = other["labels"]
         flat[f"alternative_{place}_probability"] = other["probability"]
+    flat |= {f"marginal_{label}": p for label, p in prediction.get("marginals", {}).items()}
+    flat |= present("accepted", "unfamiliar", "sure", "possible")
     for place, ranked in enumerate(prediction.get("ranked", ()), start=1):
         flat[f"ranked_{place}"] = ranked["label"]
         flat[f"ranked_{place}_probability"] = ranked["probability"]
-    return flat | {f"marginal_{label}": p for label, p in prediction.get("marginals", {}).items()}
+    return flat | present("explanation")
