@@ -1,30 +1,48 @@
 """The base of every algorithm, in scikit-learn's manner."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from types import SimpleNamespace
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
+
+import numpy as np
 
 from core.arrays import Bools, Floats
-from core.calibration.held_out import HeldOut, Outcome
+from core.calibration import Unseen
 from core.errors import CoreError
 from core.examples import Examples, Size
-from core.folds import stratified_folds
+from core.features.encoding import Encoding
+from core.folds import Split, splits
 from core.model import Model
 from core.monitor import SILENT, Monitor
+from core.named_columns import column_names, in_order
 from core.parallel import in_parallel
 from core.parameters import check_parameters, parameter
 from core.predictor import Predictor
+from core.query.rules import Rules
 from core.query.types import Query
+from core.sklearn_tags import multi_label_tags
 
 MAX_SEED = 2**32 - 1
 
 _CALIBRATION_FOLDS = 5
+# Weights count as rows. Past this many, priors are negligible and single precision is at risk.
+_MOST_WEIGHT = 1e9
+
+
+class Fitted(NamedTuple):
+    predictor: Predictor
+    unseen: Sequence[Unseen] = ()
+    """Training rows with their posteriors from fits without them, for calibration."""
 
 
 @dataclass(kw_only=True, eq=False)
 class Estimator(ABC):
     """Fields are the parameters. `fit` sets `model_`, which answers every kind of query."""
+
+    most_labels: ClassVar[int | None] = 2000
+    """For the algorithms that hold a table of all pairs of labels."""
 
     seed: int = parameter(0, "Seeds all randomness, in training and prediction.", ge=0, le=MAX_SEED)
     calibrate: bool = parameter(
@@ -32,21 +50,52 @@ class Estimator(ABC):
     )
 
     def fit(
-        self, X: Any, Y: Any, *, categorical: Iterable[int] = (), monitor: Monitor = SILENT
+        self,
+        X: Any,
+        Y: Any,
+        *,
+        categorical: Iterable[int] = (),
+        sample_weight: Any = None,
+        monitor: Monitor = SILENT,
     ) -> Self:
-        """X is dense or sparse, with NaN for missing. `categorical` columns hold integer codes."""
-        check_parameters(self)
-        self.model_ = self._fit(Examples.checked(X, Y, categorical), monitor)
+        """Learn from labelled rows.
+
+        X: rows by features; an array, a sparse matrix or a data frame. NaN is a missing value.
+        Y: rows by labels, each 0 or 1. NaN is unknown.
+        categorical: the places of the columns that hold integer codes.
+        sample_weight: for each row, the number of rows that it counts as.
+        """
+        examples = Examples.checked(X, Y, categorical, sample_weight)
+        model = self.fit_examples(examples, monitor=monitor)
+        self.model_ = replace(model, feature_names=column_names(X))
+        self.n_features_in_ = model.n_features
+        self.classes_ = np.tile([False, True], (model.n_labels, 1))
+        self._label_names = column_names(Y)
         return self
 
-    def predict(self, X: Any) -> Bools:
-        return self._fitted.answer(X).sets
+    def fit_examples(
+        self, examples: Examples, rules: Rules | None = None, monitor: Monitor = SILENT
+    ) -> Model:
+        return self._build(examples, rules, lambda encoded: self._fit(encoded, monitor))
 
-    def predict_proba(self, X: Any) -> Floats:
-        """Each label's marginal probability."""
-        marginals = self._fitted.answer(X, Query(objective="hamming", marginals=True)).marginals
+    def predict(self, X: Any) -> Annotated[Bools, "rows labels"]:
+        """The most probable set for each row of X, which is rows by features."""
+        return self._model.answer(X).sets
+
+    def predict_proba(self, X: Any) -> Annotated[Floats, "rows labels"]:
+        """Each label's marginal probability for each row of X, which is rows by features."""
+        marginals = self._model.answer(X, Query(objective="hamming", marginals=True)).marginals
         assert marginals is not None
         return marginals
+
+    def score(self, X: Any, Y: Any, sample_weight: Any = None) -> float:
+        """Exact match: the share of rows whose known labels are all right. Shapes as in `fit`."""
+        predicted = self.predict(X)
+        truth = Examples.checked(predicted, in_order(Y, self._label_names), (), sample_weight)
+        if truth.n_labels != predicted.shape[1]:
+            raise CoreError(f"Expected {predicted.shape[1]} labels.")
+        wrong = (predicted != truth.labels) & (True if truth.known is None else truth.known)
+        return float(np.average(~wrong.any(axis=1), weights=truth.weights))
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return asdict(self)
@@ -57,48 +106,86 @@ class Estimator(ABC):
         vars(self).update(params)
         return self
 
+    def check_labels(self, n_labels: int) -> None:
+        if self.most_labels is not None and n_labels > self.most_labels:
+            raise CoreError(
+                f"This algorithm takes at most {self.most_labels:,} labels, and there are "
+                f"{n_labels:,}. Use the algorithm auto, which takes many more."
+            )
+
+    def __sklearn_tags__(self) -> SimpleNamespace:
+        return multi_label_tags()
+
     @abstractmethod
-    def _learn(self, examples: Examples, monitor: Monitor) -> Predictor: ...
+    def _learn(self, examples: Examples, monitor: Monitor) -> Predictor:
+        """From encoded examples."""
 
     @abstractmethod
     def _memory(self, size: Size) -> int:
-        """Roughly the peak bytes of `_learn`, beyond the examples themselves."""
+        """At least the peak bytes of `_learn`, beyond the examples themselves."""
 
-    def _fit(self, examples: Examples, monitor: Monitor) -> Model:
-        model = self._wrap(self._learn(examples, monitor), examples)
+    def _fit(self, examples: Examples, monitor: Monitor) -> Fitted:
+        return Fitted(self._learn(examples, monitor), self._cross_validate(examples))
+
+    def _cross_validate(self, examples: Examples) -> list[Unseen]:
         if not self.calibrate or len(examples) < 2:
-            return model
-        return replace(model, held_out=self._hold_out(examples, model.allow_empty))
+            return []
 
-    def _wrap(self, predictor: Predictor, examples: Examples) -> Model:
-        allow_empty = examples.has_empty_set
-        return Model(predictor, examples.n_features, examples.n_labels, allow_empty, int(self.seed))
+        def without(split: Split) -> Unseen:
+            predictor = self._learn(examples.take(split.train), SILENT)
+            return Unseen(
+                split.test, lambda rows: predictor.posteriors(examples.values[split.test[rows]])
+            )
 
-    def _hold_out(self, examples: Examples, allow_empty: bool) -> HeldOut:
-        folds = stratified_folds(examples.labels, min(_CALIBRATION_FOLDS, len(examples)), self.seed)
+        count = min(_CALIBRATION_FOLDS, len(examples))
+        return list(in_parallel(without, splits(examples, count, self.seed)))
 
-        def try_fold(fold: int) -> Outcome:
-            seen, unseen = examples.split(folds == fold)
-            model = replace(self._wrap(self._learn(seen, SILENT), seen), allow_empty=allow_empty)
-            answers = model.answer(unseen.values)
-            of_truth = model.log_probability(unseen.values, unseen.labels)
-            return Outcome(unseen.labels, answers.sets, answers.log_probability, of_truth)
+    def _prepare(self, examples: Examples, rules: Rules | None) -> "_Prepared":
+        check_parameters(self)
+        self.check_labels(examples.n_labels)
+        if (weights := examples.weights) is not None:
+            shrink = min(1, _MOST_WEIGHT / weights.max() / (weights / weights.max()).sum())
+            examples = replace(examples, weights=weights * shrink)
+            examples = examples.take(np.flatnonzero(weights * shrink))
+        if rules is not None:
+            examples = rules.complete(examples)
+        encoding = Encoding.fit(examples)
+        return _Prepared(examples, encoding, encoding.encode(examples) if encoding else examples)
 
-        return HeldOut.of(in_parallel(try_fold, range(folds.max() + 1)))
+    def _build(
+        self, examples: Examples, rules: Rules | None, fit: Callable[[Examples], Fitted]
+    ) -> Model:
+        given, encoding, encoded = self._prepare(examples, rules)
+        fitted = fit(encoded)
+        if isinstance(fitted, Model):  # BRIDGE: until auto returns Fitted
+            model = Model.build(fitted.predictor, given, encoding, rules, int(self.seed))
+            return replace(model, held_out=fitted.held_out)
+        predictor, unseen = fitted
+        return Model.build(predictor, given, encoding, rules, int(self.seed), unseen)
+
+    def _wrap(self, predictor: Predictor, examples: Examples) -> Model:  # BRIDGE
+        return Model(predictor, examples.n_features, examples.n_labels, examples.has_empty_set, 0)
 
     @property
-    def _fitted(self) -> Model:
+    def _model(self) -> Model:
         if not hasattr(self, "model_"):
             raise CoreError(f"Call fit on this {type(self).__name__} first.")
         return self.model_
 
 
+class _Prepared(NamedTuple):
+    given: Examples
+    """With their implied labels, and without the rows that weigh nothing."""
+    encoding: Encoding | None
+    encoded: Examples
+
+
 def learn(estimator: Estimator, examples: Examples) -> Predictor:
-    """For an algorithm that is built from others."""
+    """For an algorithm that is built from others. The examples are encoded already."""
     return estimator._learn(examples, SILENT)
 
 
 def memory_needed(estimator: Estimator, examples: Examples) -> int:
-    """A rough peak in bytes, by which a fit that cannot succeed is refused before it starts."""
+    """A bound on the peak bytes, by which a fit that cannot succeed is refused before it starts."""
     size = examples.size
     return 4 * size.stored + estimator._memory(size)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from core.arrays import Bools, Floats, Ints, Matrix
 from core.features.base import FeatureMap
@@ -40,21 +41,22 @@ class Predictor(Stored, ABC):
     def posteriors(self, values: Matrix) -> list[Part]:
         """Parts that hold each row of `values` (rows by features) once."""
 
+    @abstractmethod
+    def log_odds(self, values: Matrix) -> Annotated[Floats, "rows labels"]:
+        """A quick measure of how strongly each row speaks for each label on its own."""
+
     @property
+    @abstractmethod
     def feature_map(self) -> FeatureMap:
         """How it reads a row: what maps to zero is unremarkable."""
-        return self.winner.feature_map if hasattr(self, "winner") else self.features
 
-    def couplings(self) -> Annotated[Floats, "labels labels"]:
+    @abstractmethod
+    def couplings(self) -> Annotated[Floats | csr_array, "labels labels"]:
         """What each label (a column) adds to the log-odds of one that reads it (a row)."""
-        if hasattr(self, "winner"):
-            return self.winner.couplings()
-        positions = self.heads.chain.order.argsort()
-        return self.heads.chain.coupling[np.ix_(positions, positions)]
 
     def weigh(self, row: Matrix, answer: Annotated[Bools, "labels"]) -> Weighing | None:
         """For one row; None unless the log-odds of the answer's labels are sums of terms."""
-        return self.winner.weigh(row, answer) if hasattr(self, "winner") else None
+        return None
 
     @property
     def row_width(self) -> int:

@@ -8,14 +8,17 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from app.data.dataset import Schema
 from app.serving.cache import LoadedModel
-from core.arrays import Bools, Matrix, Singles, to_dense
+from core.arrays import Bools, Matrix
 from core.explanation import types as found
 from core.explanation.explaining import explain
 from core.explanation.types import Kind, Method
+from core.frame import Dates, Frame, Lists, Numbers, Texts, Vectors
 
 Value = bool | float | str | None
-Operator = Literal[">", "<=", "=", "!=", "missing"]
+Operator = Literal[">", "<=", "=", "!=", "has", "lacks", "missing"]
 
+_MOST_LETTERS = 80
+_DATE_PARTS = {"weekday": "%A", "month": "%B", "hour": "hour %H"}
 _LOG_ODDS = "log_odds is a label's, given the row and the answer's other labels."
 _NOTES: dict[Method, str] = {
     "additive": f"{_LOG_ODDS} It is the sum of the baseline, the weights and the remainder.",
@@ -33,13 +36,14 @@ class _Input(_Part):
     kind: Kind
     name: str
     value: Value
-    """A feature's value in the row (null if missing), or whether the answer has a label."""
+    """A feature's value in the row (null if missing), or whether the answer has a label.
+    For a text, a list or a date, the word, item or part that was weighed."""
 
 
 class Condition(_Part):
     operator: Operator
     operand: Value
-    """A cut in the feature's own units, a category, or for a label true or false."""
+    """A cut in the feature's own units, a category, a word, or for a label true or false."""
 
 
 class PathStep(Condition, _Input):
@@ -75,48 +79,57 @@ class Explanation(_Part):
     """For each predicted label."""
 
 
-def explanations(loaded: LoadedModel, values: Matrix, sets: Bools) -> Iterator[Explanation]:
-    for number, explanation in enumerate(explain(loaded.model.predictor, values, sets)):
-        (row,) = to_dense(values[number : number + 1])
-        yield _worded(explanation, loaded.card.columns, row, sets[number])
+def explanations(loaded: LoadedModel, rows: Frame | Matrix, sets: Bools) -> Iterator[Explanation]:
+    frame = Frame.of(rows)
+    for number, explanation in enumerate(explain(loaded.model, frame, sets)):
+        yield _worded(explanation, loaded.card.columns, frame[number : number + 1], sets[number])
 
 
 def name_of(variable: found.Variable, schema: Schema) -> str:
-    kind, number = variable
+    kind, number, _ = variable
     return schema.labels[number] if kind == "label" else schema.features[number].name
 
 
 def condition_of(step: found.Step, schema: Schema) -> Condition:
-    (variable, cut, category), holds = step
+    ((kind, number, term), cut, category), holds = step
     if holds is None:
         return Condition(operator="missing", operand=None)
-    if cut is not None:
-        return Condition(operator=">" if holds else "<=", operand=_as_written(cut))
-    if category is None:
+    if kind == "label":
         return Condition(operator="=", operand=holds)
-    categories = schema.features[variable.number].categories or ()
-    if not holds and len(categories) == 2:
+    feature = schema.features[number]
+    if cut is not None:
+        bound = _as_date(float(cut)) if feature.type == "date" else _as_written(cut)
+        return Condition(
+            operator=">" if holds else "<=", operand=f"{bound:g} {term}" if term else bound
+        )
+    if category is None and feature.type != "date":
+        return Condition(operator="has" if holds else "lacks", operand=term)
+    categories = feature.categories or ()
+    if category is not None and not holds and len(categories) == 2:
         category, holds = 1 - category, True
-    return Condition(operator="=" if holds else "!=", operand=categories[category])
+    operand = term if category is None else categories[category]
+    return Condition(operator="=" if holds else "!=", operand=operand)
 
 
 def _worded(
-    explanation: found.Explanation, schema: Schema, row: Singles, answer: Bools
+    explanation: found.Explanation, schema: Schema, row: Frame, answer: Bools
 ) -> Explanation:
     def named(variable: found.Variable) -> dict[str, Any]:
-        value = _value_of(variable, schema, row, answer)
-        return {"kind": variable.kind, "name": name_of(variable, schema), "value": value}
+        kind, number, term = variable
+        value = bool(answer[number]) if kind == "label" else _value_of(number, term, schema, row)
+        return {"kind": kind, "name": name_of(variable, schema), "value": value}
 
     def factors(terms: list[found.Term]) -> list[Factor]:
         return [Factor(**named(variable), weight=weight) for variable, weight in terms]
 
+    def path_step(step: found.Step) -> PathStep:
+        whole = step.split.variable._replace(term=None)
+        return PathStep(**named(whole), **dict(condition_of(step, schema)))
+
     return Explanation(
         method=explanation.method,
         note=_NOTES[explanation.method],
-        path=[
-            PathStep(**named(step.split.variable), **dict(condition_of(step, schema)))
-            for step in explanation.path
-        ],
+        path=[path_step(step) for step in explanation.path],
         labels={
             schema.labels[reason.label]: LabelReason(
                 log_odds=reason.log_odds,
@@ -130,15 +143,32 @@ def _worded(
     )
 
 
-def _value_of(variable: found.Variable, schema: Schema, row: Singles, answer: Bools) -> Value:
-    if variable.kind == "label":
-        return bool(answer[variable.number])
-    value, categories = row[variable.number], schema.features[variable.number].categories
+def _value_of(feature: int, term: str | None, schema: Schema, row: Frame) -> Value:
+    match row.typed.get(feature):
+        case Texts(strings):
+            return term or strings[0][:_MOST_LETTERS] or None
+        case Lists(items):
+            is_length = term in (None, "length") and term not in items[0]
+            return f"{len(items[0])} items" if is_length else term
+        case Dates(seconds):
+            return None if np.isnan(seconds[0]) else _as_date(seconds[0], term)
+        case Vectors(values):
+            return None if np.isnan(values).all() else f"{values.size} numbers"
+        case Numbers(values):
+            return None if np.isnan(values[0]) else float(values[0])
+    value, categories = row.values[0, feature], schema.features[feature].categories
     if np.isnan(value):
         return None
     return _as_written(value) if categories is None else categories[int(value)]
 
 
-def _as_written(number: np.float32) -> float:
+def _as_date(seconds: float, part: str | None = None) -> str:
+    moment = np.datetime64(int(seconds // 1), "s")
+    if part not in _DATE_PARTS:
+        return str(moment)
+    return f"{moment.item():{_DATE_PARTS[part]}}"
+
+
+def _as_written(number: np.floating[Any]) -> float:
     """0.1, where widening the single-precision number would give 0.10000000149."""
     return float(str(number))

@@ -1,21 +1,32 @@
 """Counts of binary variables, and the information and trees that follow from them."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from core.arrays import Bools, Floats, Ints, blocks, to_sparse
 from core.posterior.forest import ROOT
 
+Bits = Bools | csr_array
+"""Rows by binary variables."""
+
+MOST_PAIRED_TERMS = 300
+"""The terms of a text that are kept where every pair of them is counted."""
+
 _SPARSE_BELOW = 0.04
 _SPARSE_FROM_WORK = 1 << 26
+# Subtracting weighted counts can round a tiny cell to zero or below.
+_SMALLEST_CELL = 1e-20
 
 
-def cooccurrences(left: Bools, right: Bools, weights: Floats | None = None) -> Floats:
-    """For each column of `left` and of `right`, the number of rows in which both are on."""
+def cooccurrences(left: Bools, right: Bits, weights: Floats | None = None) -> Floats:
+    """left' diag(weights) right: for each pair of columns, the rows in which both are on."""
     is_large = left.size * right.shape[1] > _SPARSE_FROM_WORK
-    if is_large and np.count_nonzero(right) < _SPARSE_BELOW * right.size:
+    if isinstance(right, csr_array) or (
+        is_large and np.count_nonzero(right) < _SPARSE_BELOW * right.size
+    ):
         first = to_sparse(left).T if weights is None else to_sparse(left).T * weights
         return np.asarray((first @ to_sparse(right)).toarray(), np.float64)
     precision = np.float32 if weights is None else np.float64
@@ -40,10 +51,12 @@ class Counts:
     both_on: Annotated[Floats, "... parents variables"]
 
     @classmethod
-    def of(cls, values: Bools, n_parents: int, weights: Floats | None = None) -> "Counts":
-        always = np.ones((len(values), 1), bool)
-        counts = cooccurrences(np.hstack([always, values[:, :n_parents]]), values, weights)
-        rows = len(values) if weights is None else weights.sum()
+    def of(cls, values: Bits, n_parents: int, weights: Floats | None = None) -> "Counts":
+        always = np.ones((values.shape[0], 1), bool)
+        parents = values[:, :n_parents]
+        parents = parents.toarray() > 0 if isinstance(parents, csr_array) else parents
+        counts = cooccurrences(np.hstack([always, parents]), values, weights)
+        rows = len(always) if weights is None else weights.sum()
         return cls(np.full((1, 1), float(rows)), counts[:1], counts[1:])
 
     @classmethod
@@ -64,7 +77,7 @@ class Counts:
         return Counts(self.rows + rows, self.on + share * prior.on, both_on)
 
     def mutual_information(self) -> Annotated[Floats, "... parents variables"]:
-        """In nats, times the number of rows. No cell may be empty."""
+        """N I(a; b) = sum of n_ab ln(N n_ab / (n_a n_b)) over the four cells, in nats."""
         n_parents = self.both_on.shape[-2]
         parent_on = self.on[..., :n_parents].swapaxes(-1, -2)
         singles = x_log_x(self.on) + x_log_x(self.rows - self.on)
@@ -79,14 +92,39 @@ class Counts:
         parent_on = np.take_along_axis(on, parent, axis=-1)
         both_on = self.with_parent(parent)
         is_root = parent == ROOT
-        alone = np.log(on / (rows - on))
-        with np.errstate(divide="ignore", invalid="ignore"):  # a root's table is never used
-            off = np.log((on - both_on) / (rows - parent_on - on + both_on))
-            under_on = np.log(both_on / (parent_on - both_on))
+        alone = _log_ratio(on, rows - on)
+        off = _log_ratio(on - both_on, rows - parent_on - on + both_on)
+        under_on = _log_ratio(both_on, parent_on - both_on)
         return np.where(is_root, alone, off), np.where(is_root, alone, under_on)
 
     def with_parent(self, parent: Annotated[Ints, "... variables"]) -> Floats:
         return np.take_along_axis(self.both_on, parent[..., None, :], axis=-2)[..., 0, :]
+
+
+class WeightedRows(NamedTuple):
+    values: Bits
+    weights: Annotated[Floats, "rows"] | None
+    """None counts each row once."""
+
+    @property
+    def total(self) -> float:
+        return float(self.values.shape[0] if self.weights is None else self.weights.sum())
+
+    @property
+    def dense(self) -> Bools:
+        return self.values if isinstance(self.values, np.ndarray) else self.values.toarray() > 0
+
+    def where(self, chosen: Annotated[Bools, "rows"]) -> "WeightedRows":
+        weights = None if self.weights is None else self.weights[chosen]
+        return WeightedRows(self.values[chosen], weights)
+
+    def counts(self, n_parents: int) -> Counts:
+        return Counts.of(self.values, n_parents, self.weights)
+
+
+def _log_ratio(on: Floats, off: Floats) -> Floats:
+    ratio: Floats = np.log(np.maximum(on, _SMALLEST_CELL) / np.maximum(off, _SMALLEST_CELL))
+    return ratio
 
 
 def x_log_x(counts: Floats) -> Floats:

@@ -19,13 +19,15 @@ Method = Literal["additive", "withheld"]
 class Variable(NamedTuple):
     kind: Kind
     number: int
+    term: str | None = None
+    """What of the feature: a word, a list's item, or a part of a date. None for all of it."""
 
 
 class Split(NamedTuple):
-    """What an OR node asks: is a feature above `cut`, is it `category`, or is a label on?"""
+    """An OR node's test: above `cut`, equal to `category`, or else a term or a label being on."""
 
     variable: Variable
-    cut: np.float32 | None = None
+    cut: np.float32 | np.float64 | None = None
     category: int | None = None
 
 

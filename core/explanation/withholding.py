@@ -6,17 +6,20 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from core.arrays import Bools, Floats, Ints, Matrix, blocks, to_dense
-from core.explanation.columns import mapped_row, sum_by_feature
-from core.features.base import FeatureMap
+from core.explanation.columns import mapped_row
 from core.posterior.base import Posterior
 from core.predictor import Predictor, Weighing
 
 MOST_FEATURES = 256
 MOST_LABELS = 32
 
+_WHOLE = 1 - 1e-6
 
-def weigh_by_withholding(predictor: Predictor, row: Matrix, answer: Bools) -> Weighing:
-    """A feature is withheld by making it missing, and a label by leaving it out of the answer."""
+
+def weigh_by_withholding(
+    predictor: Predictor, row: Matrix, shares: Annotated[csr_array, "inputs columns"], answer: Bools
+) -> Weighing:
+    """An input is withheld by making it missing, and a label by leaving it out of the answer."""
     predicted = np.flatnonzero(answer)
     if not len(predicted):
         return Weighing(np.empty(0), predicted, np.empty((0, 0)), np.empty((0, len(answer))))
@@ -28,11 +31,11 @@ def weigh_by_withholding(predictor: Predictor, row: Matrix, answer: Bools) -> We
         rest, fewer = predicted != other, answer & (np.arange(len(answer)) != other)
         of_labels[rest, other] = log_odds[rest] - _log_odds(posterior, fewer, predicted[rest])[0]
 
-    features = _worth_trying(predictor.feature_map, row, zeros_too=predictor.generative)
+    features = _worth_trying(predictor, row, shares)
     of_features = np.empty((len(features), len(predicted)))
     width = max(row.size, predictor.row_width, len(answer) * len(predicted))
     for block in blocks(len(features), width):
-        for rows, blinded in predictor.posteriors(_each_missing(row, features[block])):
+        for rows, blinded in predictor.posteriors(_each_withheld(row, shares[features[block]])):
             of_features[block][rows] = log_odds - _log_odds(blinded, answer, predicted)
     return Weighing(log_odds, features, of_features.T, of_labels)
 
@@ -46,20 +49,22 @@ def _log_odds(
     return scores[:, :1] - scores[:, 1:]
 
 
-def _worth_trying(mapping: FeatureMap, row: Matrix, zeros_too: bool) -> Ints:
-    """The most unusual first. Only a generative model tells a mapped zero from a missing value."""
-    mapped = mapped_row(mapping, row)
-    columns = np.arange(len(mapped)) if zeros_too else np.flatnonzero(mapped)
-    features, (oddness,) = sum_by_feature(mapping, columns, np.abs(mapped[None, columns]))
-    ranked = features[np.argsort(-oddness, kind="stable")]
-    return np.sort(ranked[~np.isnan(to_dense(row)[0, ranked])][:MOST_FEATURES])
+def _worth_trying(predictor: Predictor, row: Matrix, shares: csr_array) -> Ints:
+    """The most unusual inputs. Only a generative model tells a mapped zero from a missing value."""
+    mapping, (present,) = predictor.feature_map, ~np.isnan(to_dense(row))
+    sizes = np.abs(mapped_row(mapping, row))
+    oddness = shares @ (np.bincount(mapping.sources, sizes, len(present)) * present)
+    read = mapping.sources if predictor.generative else mapping.sources[sizes > 0]
+    eligible = np.flatnonzero(shares @ (np.bincount(read, minlength=len(present)) * present))
+    return np.sort(eligible[np.argsort(-oddness[eligible], kind="stable")[:MOST_FEATURES]])
 
 
-def _each_missing(row: Matrix, features: Ints) -> Matrix:
-    """A copy of the row for each feature, with a gap there."""
-    count = len(features)
-    places = np.arange(count), features
-    gaps = csr_array((np.full(count, np.nan, np.float32), places), (count, row.shape[1]))
+def _each_withheld(row: Matrix, shares: csr_array) -> Matrix:
+    """A copy of the row for each input: its own columns are missing, and shared ones smaller."""
+    changes = np.where(
+        shares.data > _WHOLE, np.nan, -shares.data * to_dense(row)[0, shares.indices]
+    )
+    gaps = csr_array((changes.astype(np.float32), shares.indices, shares.indptr), shares.shape)
     if isinstance(row, np.ndarray):
         return row + gaps.toarray()
-    return csr_array(vstack([row] * count, format="csr") + gaps)
+    return csr_array(vstack([row] * shares.shape[0], format="csr") + gaps)

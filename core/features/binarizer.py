@@ -1,17 +1,25 @@
-"""Features as bits, with one cut each, chosen by LAIM (Cano et al., 2016)."""
+"""Features as bits, with one cut each."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Annotated
 
 import numpy as np
-from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
-from core.arrays import Bools, Ints, Matrix, Singles, blocks, to_dense
+from core.arrays import Bools, Floats, Ints, Matrix, Singles, blocks, to_dense, to_sparse
 from core.examples import Examples
 from core.features.base import FeatureMap, Mapped, Precision
 from core.features.indicators import Columns
+from core.features.laim import laim_cuts
+from core.features.relevance import informative_terms
 from core.state import require
+
+WIDE = 2048
+"""With more features than this, those that are rarely filled are treated as sparse."""
+
+_RARE_BELOW = 0.15
+_JUST_BELOW_ZERO = -np.finfo(np.float32).tiny
 
 
 @dataclass(frozen=True)
@@ -23,20 +31,23 @@ class Binarizer(FeatureMap, kind="binarizer"):
     mostly_above: Annotated[Bools, "columns"]
 
     @classmethod
-    def fit(cls, examples: Examples) -> "Binarizer":
-        columns = Columns.fit(examples)
+    def fit(cls, examples: Examples, most_terms: int = WIDE) -> "Binarizer":
+        """Of encoded terms, only the `most_terms` that say most about the labels get a bit.
+
+        Terms, and the rarely filled columns of wide data, are cut at zero; the rest by LAIM.
+        """
+        weights = np.ones(len(examples)) if examples.weights is None else examples.weights
+        columns, at_zero = _chosen_columns(examples, weights, most_terms)
         values = columns.expand(examples.values)
-        by_label = np.ascontiguousarray(examples.labels.T)
-        cuts, mostly_above = [], []
-        for block in _column_blocks(values):
-            low, high = np.fmin.reduce(block, axis=0), np.fmax.reduce(block, axis=0)
-            chosen = _between(np.nan_to_num(low), np.nan_to_num(high))
-            for column in np.flatnonzero(((low < block) & (block < high)).any(axis=0)):
-                chosen[column] = _laim_cut(np.ascontiguousarray(block[:, column]), by_label)
-            cuts.append(chosen)
-            above, below = _count(block > chosen), _count(block <= chosen)
-            mostly_above.append(above > below)
-        return cls(columns, np.concatenate(cuts), np.concatenate(mostly_above))
+        cuts, mostly_above = np.zeros(len(columns), np.float32), np.zeros(len(columns), bool)
+        others = values[:, np.flatnonzero(~at_zero)] if at_zero.any() else values
+        cuts[~at_zero], mostly_above[~at_zero] = laim_cuts(
+            others, examples.labels, examples.weights
+        )
+        if at_zero.any():
+            sparse = to_sparse(values[:, np.flatnonzero(at_zero)])
+            cuts[at_zero], mostly_above[at_zero] = _cuts_at_zero(sparse, weights)
+        return cls(columns, cuts, mostly_above)
 
     @property
     def width(self) -> int:
@@ -56,49 +67,59 @@ class Binarizer(FeatureMap, kind="binarizer"):
         parts = blocks(values.shape[0], self.width)
         return np.concatenate([self.read(values[rows])[0] for rows in parts])
 
+    def sparse_bits(self, values: Matrix) -> Annotated[csr_array, "rows columns"]:
+        """The same bits as ones, at a cost in proportion to the stored values."""
+        stored = to_sparse(self.columns.expand(values))
+        at = stored.indices
+        on = ((stored.data > self.cuts[at]) ^ self.mostly_above[at]) & ~np.isnan(stored.data)
+        changes = on.astype(np.float32) - self._at_zero[at]
+        of_zeros = csr_array(np.ones((stored.shape[0], 1), np.float32)) @ self._sparse_at_zero
+        return csr_array(of_zeros + csr_array((changes, at, stored.indptr), stored.shape))
+
     def transform(self, values: Matrix, precision: Precision = np.float64) -> Mapped:
         return self.bits(values).astype(precision)
 
     def check(self, n_features: int, n_labels: int) -> None:
         require(len(self.columns) == self.width, "a cut for each column")
-        require(self.columns.reads_all(n_features), "a column for every feature")
+
+    @cached_property
+    def _at_zero(self) -> Annotated[Bools, "columns"]:
+        return (self.cuts < 0) ^ self.mostly_above
+
+    @cached_property
+    def _sparse_at_zero(self) -> csr_array:
+        return to_sparse(self._at_zero[None])
 
 
-def _column_blocks(values: Matrix) -> Iterator[Singles]:
-    by_column = values if isinstance(values, np.ndarray) else values.tocsc()
-    for columns in blocks(values.shape[1], values.shape[0], 1 << 24):
-        block = by_column[:, columns]
-        yield block if isinstance(block, np.ndarray) else block.toarray()
+def _chosen_columns(
+    examples: Examples, weights: Floats, most_terms: int
+) -> tuple[Columns, Annotated[Bools, "columns"]]:
+    """And which of them to cut at zero. Wide data's empty columns are left out."""
+    columns, is_term = Columns.fit(examples), np.zeros(examples.n_features, bool)
+    for kind, start, stop in examples.blocks:
+        is_term[start:stop] = kind == "terms"
+    if examples.n_features <= WIDE and not is_term.any():
+        return columns, np.zeros(len(columns), bool)
+    filled = csr_array(to_sparse(examples.values) != 0)
+    counts = weights @ filled
+    kept = (counts > 0) & ~is_term
+    terms = np.flatnonzero(is_term)
+    if len(terms):
+        chosen = informative_terms(filled[:, terms], examples.sparse_labels, weights, most_terms)
+        kept[terms[chosen]] = True
+    kept[0] |= not kept.any()
+    columns = replace(columns, numeric=columns.numeric[kept[columns.numeric]])
+    at_zero = (is_term | (counts < _RARE_BELOW * weights.sum()))[columns.numeric]
+    return columns, np.pad(at_zero, (0, len(columns.sources)))
 
 
-def _count(marked: Bools) -> NDArray[np.int32]:
-    counts: NDArray[np.int32] = np.add.reduce(marked.view(np.uint8), axis=0, dtype=np.int32)
-    return counts
-
-
-def _between(low: Singles, high: Singles) -> Singles:
-    """A cut that `low` does not exceed and a higher `high` does, however the midpoint rounds."""
-    middle = low / 2 + high / 2
-    return np.where(middle < high, middle, low)
-
-
-def _laim_cut(column: Annotated[Singles, "rows"], labels: Annotated[Bools, "labels rows"]) -> float:
-    lowest = np.nanmin(column)
-    # Rows at the lowest value, which in text are nearly all, need no sorting.
-    rows = np.flatnonzero(column > lowest)
-    rows = rows[column[rows].argsort()]
-    ordered = np.concatenate([[lowest], column[rows]])
-    steps = np.flatnonzero(ordered[1:] > ordered[:-1])
-
-    peaks, sums = np.zeros((2, 2, len(steps)))
-    present = ~np.isnan(column)
-    for group in blocks(len(labels), len(column)):
-        above = labels[group].take(rows[::-1], axis=1).cumsum(axis=1, dtype=np.int32)
-        above = above.take(len(rows) - 1 - steps, axis=1)
-        below = _count((labels[group] & present).T)[:, None] - above
-        for side, counts in enumerate((below, above)):
-            np.maximum(peaks[side], counts.max(axis=0), out=peaks[side])
-            sums[side] += counts.sum(axis=0)
-    merit = (peaks**2 / np.maximum(sums, 1)).sum(axis=0) * (sums > 0).all(axis=0)
-    best = steps[merit.argmax()]
-    return float(_between(ordered[best], ordered[best + 1]))
+def _cuts_at_zero(values: csr_array, weights: Floats) -> tuple[Singles, Bools]:
+    """Zero goes with whichever sign is rarer."""
+    of_cells = weights.repeat(np.diff(values.indptr))
+    positive, negative, missing = (
+        np.bincount(values.indices, of_cells * marked, values.shape[1])
+        for marked in (values.data > 0, values.data < 0, np.isnan(values.data))
+    )
+    present = weights.sum() - missing
+    above = np.where(negative > positive, present - negative, positive)
+    return np.where(negative > positive, _JUST_BELOW_ZERO, np.float32(0)), 2 * above > present

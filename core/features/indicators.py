@@ -13,7 +13,7 @@ from core.state import Stored, require, within
 
 @dataclass(frozen=True)
 class Columns(Stored, kind="columns"):
-    """The numeric features in their order, then one indicator for each category."""
+    """Numeric features (all, or some) in their order, then one indicator for each category."""
 
     numeric: Annotated[Ints, "numeric"]
     sources: Annotated[Ints, "indicators"]
@@ -43,16 +43,12 @@ class Columns(Stored, kind="columns"):
 
     def expand(self, values: Matrix) -> Matrix:
         if not len(self.sources):
-            return values
+            return values if len(self.numeric) == values.shape[1] else values[:, self.numeric]
         given = to_dense(values[:, self.sources])
         indicators = np.where(np.isnan(given), given, given == self.codes)
         if isinstance(values, np.ndarray):
             return np.hstack([values[:, self.numeric], indicators])
         return csr_array(hstack([values[:, self.numeric], csr_array(indicators)], format="csr"))
-
-    def reads_all(self, n_features: int) -> bool:
-        """Without indicators, `expand` hands its input on as it is."""
-        return len(self.sources) > 0 or len(self) == n_features
 
     def check(self, n_features: int, n_labels: int) -> None:
         require(within(self.features, n_features), "columns that come from the features")

@@ -176,18 +176,19 @@ class Recorder(Monitor):
         return self.checkpoint
 
 
-def test_an_order_search_resumes_to_the_same_model():
+@pytest.mark.parametrize(("restarts", "stop_at"), [(1, 20), (3, 60), (3, 140)])
+def test_an_order_search_resumes_to_the_same_model(restarts, stop_at):
     values, labels = generated(labels=7)
-    search = make("m2cc", order_iterations=60)
+    search = make("m2cc", order_iterations=60, restarts=restarts)
     expected = search.fit(values, labels).model_.predictor
-    first = Recorder(stop_at=20)
+    first = Recorder(stop_at=stop_at)
     with pytest.raises(Interrupted):
         search.fit(values, labels, monitor=first)
     second = Recorder(first.checkpoint)
 
     resumed = search.fit(values, labels, monitor=second).model_.predictor
 
-    assert (second.seen[0], second.seen[-1]) == (first.seen[-1], 60)
+    assert (second.seen[0], second.seen[-1]) == (first.seen[-1], 60 * restarts)
     np.testing.assert_array_equal(resumed.links.weights, expected.links.weights)
     np.testing.assert_array_equal(resumed.search_trace, expected.search_trace)
 
@@ -221,3 +222,20 @@ def test_a_learner_s_rows_are_freed_with_it_and_wait_for_no_collection():
     rows = weakref.ref(learner.own_rows)
     del learner
     assert rows() is None
+
+
+@pytest.mark.parametrize("variant", ["m2cc", "m2cc-held-out"])
+def test_restarts_that_run_apart_give_the_model_of_one_run(variant):
+    values, labels = generated(labels=7)
+    partial = np.where(np.random.default_rng(0).random(labels.shape) < 0.1, np.nan, labels)
+    examples, search = Examples.checked(values, partial), make(variant, restarts=4, calibrate=True)
+    results = [search.run_restart(examples, None, number) for number in range(4)]
+    traces = [result.arrays["order_search.trace"] for result in results]
+
+    apart, together = search.fit_best(examples, None, results), search.fit_examples(examples)
+
+    assert_same_answers(apart.answer(values), together.answer(values), atol=0)
+    assert len({trace[-1] for trace in traces}) == 4
+    assert together.predictor.search_trace[-1] == max(trace[-1] for trace in traces)
+    once = make(variant).fit_examples(examples)
+    np.testing.assert_array_equal(once.predictor.search_trace, traces[0])

@@ -1,12 +1,15 @@
+import tracemalloc
+
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.special import logsumexp
 from sklearn.metrics import mutual_info_score
 
 from core.algorithms.counts import Counts, cooccurrences, spanning_trees
 from core.examples import Examples
-from core.features.binarizer import Binarizer
+from core.features.binarizer import WIDE, Binarizer
 from core.posterior.forest import ROOT
 from tests.core.support import all_sets, generated, make, scores_of
 
@@ -109,3 +112,52 @@ def test_cuts_maximise_laim():
         distinct = np.unique(column[~np.isnan(column)])
         midpoints = (distinct[1:] + distinct[:-1]) / 2
         assert cut == pytest.approx(max(midpoints, key=lambda midpoint: laim(column, midpoint)))
+
+
+def wide_and_sparse(rows=400, features=50_000):
+    random = np.random.default_rng(0)
+    labels = random.random((rows, 3)) < 0.4
+    columns = np.hstack([np.arange(3) + 3 * labels, random.integers(6, features, (rows, 12))])
+    cells = random.choice([-2, 1, 3], columns.shape).astype(np.float32)
+    cells[:, :3] = 1
+    places = np.arange(rows).repeat(15), columns.ravel()
+    return csr_array((cells.ravel(), places), (rows, features)), labels
+
+
+def test_wide_sparse_rows_take_memory_in_proportion_to_their_values():
+    values, labels = wide_and_sparse(features=1_000_000)
+    tracemalloc.start()
+    predicted = make("rcnet").fit(values[:300], labels[:300]).predict(values[300:])
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert (predicted == labels[300:]).mean() > 0.95
+    assert peak < 300 * 1_000_000 / 3
+
+
+def test_sparse_bits_are_the_dense_ones():
+    values, labels = wide_and_sparse(features=3000)
+    values = values.toarray()
+    values[:, 10:14] = np.random.default_rng(0).normal([5, -5, 0, 0], size=(400, 4)).round()
+    values[::7, 9:12] = np.nan
+    binarizer = Binarizer.fit(Examples(csr_array(values), labels))
+    bits = binarizer.bits(values)
+    np.testing.assert_array_equal(binarizer.sparse_bits(csr_array(values)).toarray(), bits)
+    assert bits.any(axis=0).mean() > 0.99
+    assert bits.mean(axis=0).max() <= 0.5
+
+
+def test_a_wide_network_scores_sparse_rows_as_its_leaves_do_and_sums_out_gaps():
+    values, labels = wide_and_sparse()
+    model = make("rcnet-deep").fit(values, labels).model_
+    network, rows = model.predictor, values[:6].toarray()
+    assert network.binarizer.width > WIDE
+    assert len(network.branches) > 1
+    for scores, bits in zip(scores_of(model, rows), network.binarizer.bits(rows), strict=True):
+        variables = np.hstack([all_sets(3), np.tile(bits, (8, 1))])
+        (leaf,) = [
+            b.leaf for b in network.branches if (variables[0, b.variables] == b.values).all()
+        ]
+        np.testing.assert_allclose(scores, leaf.log_probability(variables))
+    rows[1:3], rows[:3, 0] = rows[0], [np.nan, 0, 1]
+    gap, off, on = scores_of(model, rows[:3])
+    np.testing.assert_allclose(gap, np.logaddexp(off, on))

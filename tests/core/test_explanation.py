@@ -9,6 +9,7 @@ from core.algorithms.cutset.network import or_tree_of
 from core.algorithms.cutset.or_tree import branches_under, label_rates
 from core.explanation.dependencies import dependencies
 from core.explanation.explaining import MOST_TERMS, explain
+from core.explanation.types import Variable
 from core.explanation.withholding import MOST_FEATURES
 from tests.core.support import (
     CLOSED_FORM,
@@ -50,7 +51,7 @@ def log_odds_of(model, row, answer, label):
 
 
 def reasons(model, values, sets):
-    explanations = explain(model.predictor, values, sets)
+    explanations = explain(model, values, sets)
     for row, answer, explanation in zip(values, sets, explanations, strict=True):
         assert [reason.label for reason in explanation.reasons] == np.flatnonzero(answer).tolist()
         for reason in explanation.reasons:
@@ -87,7 +88,7 @@ def test_a_dependency_network_s_terms_sum_to_the_log_odds_that_its_sampler_uses(
 
 @pytest.mark.parametrize("variant", sorted(VARIANTS.keys() - {"cnet-labels"}))
 def test_only_mixtures_withhold_on_complete_rows(variant):
-    methods = {e.method for e in explain(fitted(variant).predictor, ROWS, SETS)}
+    methods = {e.method for e in explain(fitted(variant), ROWS, SETS)}
     assert methods == {"withheld" if variant in MIXTURES else "additive"}
 
 
@@ -99,10 +100,12 @@ def test_withheld_terms_are_the_largest_changes_that_withholding_makes(variant):
         changes = {}
         for feature in range(len(row)):
             blinded = np.where(np.arange(len(row)) == feature, np.nan, row)
-            changes["feature", feature] = log_odds_of(model, blinded, answer, reason.label)
+            changes[Variable("feature", feature)] = log_odds_of(
+                model, blinded, answer, reason.label
+            )
         for other in set(np.flatnonzero(answer)) - {reason.label}:
             fewer = answer & (np.arange(len(answer)) != other)
-            changes["label", other] = log_odds_of(model, row, fewer, reason.label)
+            changes[Variable("label", other)] = log_odds_of(model, row, fewer, reason.label)
         falls = {variable: reason.log_odds - after for variable, after in changes.items()}
 
         for sign, listed in ((1, reason.in_favour), (-1, reason.against)):
@@ -131,7 +134,7 @@ def test_sparse_text_is_explained_like_its_dense_copy(variant):
     values, labels = generated_text()
     values[:, 0] = np.arange(1, len(values) + 1)  # a measure among the terms
     model = make(variant).fit(csr_array(values), labels).model_
-    sparse = explain(model.predictor, csr_array(values[:8]), labels[:8])
+    sparse = explain(model, csr_array(values[:8]), labels[:8])
     from_sparse = [reason for explanation in sparse for reason in explanation.reasons]
     from_dense = list(reasons(model, values[:8], labels[:8]))
     for left, (row, answer, right) in zip(from_sparse, from_dense, strict=True):
@@ -141,7 +144,8 @@ def test_sparse_text_is_explained_like_its_dense_copy(variant):
 
 def test_of_a_wide_row_only_the_most_unusual_features_are_withheld(monkeypatch):
     values, labels = generated(features=3 * MOST_FEATURES)
-    predictor = make("ecc").fit(values, labels).model_.predictor
+    model = make("ecc").fit(values, labels).model_
+    predictor = model.predictor
     row = values.mean(axis=0, keepdims=True) + 0.01
     row[0, -1] += 3 * values[:, -1].std()
     scored, posteriors = [], type(predictor).posteriors
@@ -151,11 +155,11 @@ def test_of_a_wide_row_only_the_most_unusual_features_are_withheld(monkeypatch):
         lambda *call: scored.append(len(call[1])) or posteriors(*call),
     )
 
-    (explanation,) = explain(predictor, row, np.eye(1, 4, dtype=bool))
+    (explanation,) = explain(model, row, np.eye(1, 4, dtype=bool))
 
     assert sum(scored) == 1 + MOST_FEATURES
     heaviest = max(terms(explanation.reasons[0]), key=lambda term: abs(term.weight))
-    assert heaviest.variable == ("feature", 3 * MOST_FEATURES - 1)
+    assert heaviest.variable == Variable("feature", 3 * MOST_FEATURES - 1)
 
 
 def forked():
@@ -171,13 +175,14 @@ def forked():
 @pytest.mark.parametrize("variant", ["rcnet-deep", "cnet-labels"])
 def test_a_path_is_true_of_its_row_and_ends_at_a_leaf_or_a_gap(variant):
     values, labels = forked()
-    network = make(variant).fit(values, labels, categorical=[0]).model_.predictor
+    model = make(variant).fit(values, labels, categorical=[0]).model_
+    network = model.predictor
     rows, depths = with_gaps(values[:60]), {len(branch.variables) for branch in network.branches}
     seen = set()
     for row, answer, explanation in zip(
-        rows, labels, explain(network, rows, labels[:60]), strict=False
+        rows, labels, explain(model, rows, labels[:60]), strict=False
     ):
-        for ((kind, number), cut, category), holds in explanation.path:
+        for ((kind, number, _), cut, category), holds in explanation.path:
             if kind == "label":
                 form, expected = "label", answer[number]
             elif np.isnan(row[number]):
@@ -211,7 +216,7 @@ def test_dependencies_find_the_pairs_that_the_features_do_not_account_for(varian
     extra = {"components": 1} if variant == "tree_mixture" else {}
     model = make(variant, **extra).fit(random.normal(size=(400, 2)), labels).model_
 
-    strengths = dependencies(model.predictor)
+    strengths = dependencies(model.predictor).toarray()
 
     np.testing.assert_array_equal(strengths, strengths.T)
     assert strengths[0, 2] == strengths.max() > 1
@@ -219,4 +224,4 @@ def test_dependencies_find_the_pairs_that_the_features_do_not_account_for(varian
 
 
 def test_independent_labels_have_no_dependencies():
-    assert not dependencies(fitted("br").predictor).any()
+    assert not dependencies(fitted("br").predictor).count_nonzero()

@@ -13,16 +13,22 @@ from core.features.binarizer import Binarizer
 
 
 class NaiveBayesLearner(LinkLearner):
-    """Other labels are further naive evidence. One imagined row in each cell."""
+    """Log-odds = ln P(on) / P(off) + sum_i ln P(input i | on) / P(input i | off).
+
+    Other labels are further inputs. Each cell of each table gets one imagined row.
+    """
 
     def __init__(self, examples: Examples) -> None:
         binarizer = Binarizer.fit(examples)
         super().__init__(examples, binarizer)
-        inputs = np.hstack([binarizer.bits(examples.values), examples.labels])
-        positives = examples.labels.sum(axis=0)
-        sizes = np.stack([len(examples) - positives, positives])[:, None]
-        with_label = cooccurrences(examples.labels, inputs).T
-        counts = np.stack([inputs.sum(axis=0)[:, None] - with_label, with_label])
+        ones = np.ones((len(examples), 1), bool)
+        inputs = np.hstack([binarizer.bits(examples.values), examples.labels, ones])
+        known = ones if examples.known is None else examples.known
+        on, either = (
+            cooccurrences(cells, inputs, examples.weights).T
+            for cells in (examples.labels & known, known)
+        )
+        counts, sizes = np.split(np.stack([either - on, on]), [-1], axis=1)
         logits = np.log((counts + 1) / (sizes - counts + 1))
 
         self.slopes: Annotated[Floats, "inputs labels"] = logits[1] - logits[0]

@@ -6,16 +6,16 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from core.algorithms.chains.bayes import NaiveBayesLearner
-from core.algorithms.chains.learners import LinkInputs, LinkLearner, LogisticLearner
+from core.algorithms.chains.imputation import impute_by_chain
+from core.algorithms.chains.learners import LinkLearner, LogisticLearner
 from core.algorithms.chains.logistic import Weights
-from core.algorithms.chains.order_search import predecessors, search_order
+from core.algorithms.chains.order_search import predecessors
 from core.algorithms.chains.predictors import MOST_SAMPLES, Chains, DependencyNetwork, LinkTree
 from core.algorithms.chains.tan import TanLearner
 from core.algorithms.counts import Counts, spanning_trees
 from core.arrays import Floats, Ints
 from core.estimator import Estimator
 from core.examples import Examples, Size
-from core.folds import stratified_folds
 from core.monitor import Monitor
 from core.parallel import in_parallel
 from core.parameters import parameter
@@ -26,7 +26,6 @@ Inference = Literal["greedy", "monte_carlo", "exact"]
 
 _BASE = "The classifier in each link."
 _INFERENCE = "How the best set is sought: label by label, by sampling, or by bounded search."
-_PAYOFF_FOLDS = 4
 
 
 @dataclass(kw_only=True, eq=False)
@@ -41,6 +40,10 @@ class _Linked(Estimator):
         ge=1e-6,
         le=1e6,
     )
+
+    def _imputed(self, examples: Examples) -> Examples:
+        """With a draw in each unknown cell, for the links that read that label."""
+        return impute_by_chain(examples, self.seed)
 
     def _learner(self, examples: Examples) -> LinkLearner:
         if self.base == "logistic":
@@ -72,7 +75,8 @@ class BayesianChain(_Linked):
     base: Base = parameter("naive_bayes", _BASE)
 
     def _learn(self, examples: Examples, monitor: Monitor) -> LinkTree:
-        counts = Counts.stack([Counts.of(examples.labels, examples.n_labels)])
+        examples = self._imputed(examples)
+        counts = Counts.stack([Counts.of(examples.labels, examples.n_labels, examples.weights)])
         information = counts.plus_even(1e-3).mutual_information().round(8)
         (parent,) = spanning_trees(information, np.zeros((1, examples.n_labels), bool))
         return _link_tree(self._learner(examples), parent)
@@ -87,7 +91,7 @@ class ConditionalDependencyNetwork(_Linked):
     )
 
     def _learn(self, examples: Examples, monitor: Monitor) -> DependencyNetwork:
-        learner = self._learner(examples)
+        learner = self._learner(self._imputed(examples))
         links = learner.links(learner.fit_all(~np.eye(examples.n_labels, dtype=bool)))
         return DependencyNetwork(links, int(self.sweeps), int(self.seed))
 
@@ -102,7 +106,7 @@ class ClassifierChain(_Linked):
     samples: int = parameter(100, "Sets drawn by `monte_carlo` inference.", ge=1, le=MOST_SAMPLES)
 
     def _learn(self, examples: Examples, monitor: Monitor) -> Chains:
-        learner, order = self._learner(examples), np.arange(examples.n_labels)
+        learner, order = self._learner(self._imputed(examples)), np.arange(examples.n_labels)
         return self._chains(learner, [order], [learner.fit_all(predecessors(order))])
 
     def _chains(
@@ -131,41 +135,13 @@ class MCC(ClassifierChain):
 
 
 @dataclass(kw_only=True, eq=False)
-class M2CC(MCC):
-    """MCC with a search for a good order of the labels."""
-
-    order_iterations: int = parameter(50, "The number of swaps proposed.", ge=0, le=1_000_000)
-    payoff: Literal["training", "held_out"] = parameter(
-        "training", "The rows whose summed P(y|x) judges an order: all, or a quarter set aside."
-    )
-
-    def _learn(self, examples: Examples, monitor: Monitor) -> Chains:
-        learner = self._learner(examples)
-        if self.payoff == "training" or len(examples) < _PAYOFF_FOLDS:
-            found = search_order(
-                learner, learner.own_rows, self.order_iterations, self.seed, monitor
-            )
-            weights = learner.fit_all(predecessors(found.order), found.weights)
-            return self._chains(learner, [found.order], [weights], found.trace)
-        seen, unseen = examples.split(
-            stratified_folds(examples.labels, _PAYOFF_FOLDS, self.seed) == 0
-        )
-        trial = self._learner(seen)
-        found = search_order(
-            trial, LinkInputs(trial, unseen), self.order_iterations, self.seed, monitor
-        )
-        weights = learner.fit_all(predecessors(found.order))
-        return self._chains(learner, [found.order], [weights], found.trace)
-
-
-@dataclass(kw_only=True, eq=False)
 class ChainEnsemble(ClassifierChain):
     """The even mixture of chains in random orders. Greedy chains answer by majority vote."""
 
     chains: int = parameter(10, "The number of chains.", ge=1, le=100)
 
     def _learn(self, examples: Examples, monitor: Monitor) -> Chains:
-        learner, random = self._learner(examples), np.random.default_rng(self.seed)
+        learner, random = self._learner(self._imputed(examples)), np.random.default_rng(self.seed)
         orders = [random.permutation(examples.n_labels) for _ in range(self.chains)]
         monitor.progress(0, self.chains)
         weights = [learner.fit_all(predecessors(orders[0]))]

@@ -22,7 +22,7 @@ from core.arrays import (
 )
 from core.examples import Examples
 from core.features.base import FeatureMap
-from core.features.scaling import TermWeighter, fit_scaling
+from core.features.scaling import fit_scaling
 
 Parents = Annotated[Bools, "links labels"]
 """The labels that each link may read."""
@@ -33,6 +33,8 @@ _ROUGH_TOLERANCE = 0.02
 
 
 class LinkLearner(ABC):
+    """A link learns from the rows where its label is known, and reads others as they stand."""
+
     def __init__(self, examples: Examples, features: FeatureMap) -> None:
         self.examples, self.features = examples, features
 
@@ -40,7 +42,7 @@ class LinkLearner(ABC):
     def fit(
         self, targets: Ints, parents: Parents, start: Weights | None = None, roughly: bool = False
     ) -> Weights:
-        """`start` holds weights that are likely to be near the answer."""
+        """A column of weights for each of the `targets`. `start` is likely to be near them."""
 
     def fit_all(self, parents: Parents, start: Weights | None = None) -> Weights:
         return self.fit(np.arange(len(parents)), parents, start)
@@ -62,20 +64,22 @@ class LinkInputs:
 
     def __init__(self, learner: LinkLearner, examples: Examples) -> None:
         self.design = design_for(learner.features, examples.values, examples.labels)
+        self.row_weights = examples.weights
         self._signs = to_signs(examples.labels.T)
         # Not the learner, which holds us: a cycle would keep the design alive after the fit.
         self._logits = learner.logits
 
     def log_likelihoods(self, targets: Ints, weights: Weights) -> Annotated[Floats, "links rows"]:
+        """ln P(the row's value of each target | its inputs)."""
         return log_sigmoid(self._logits(self.design, weights) * self._signs[targets])
 
 
 class LogisticLearner(LinkLearner):
     def __init__(self, examples: Examples, penalty: float | None) -> None:
         super().__init__(examples, fit_scaling(examples))
-        is_text = isinstance(self.features, TermWeighter)
-        self.penalty = penalty or (TEXT_PENALTY if is_text else DENSE_PENALTY)
-        self._label_means = examples.labels.mean(axis=0, dtype=np.float32)
+        self.penalty = penalty or (TEXT_PENALTY if self.features.is_sparse else DENSE_PENALTY)
+        means = np.average(examples.labels, axis=0, weights=examples.weights)
+        self._label_means = means.astype(np.float32)
 
     def fit(
         self, targets: Ints, parents: Parents, start: Weights | None = None, roughly: bool = False
@@ -90,12 +94,17 @@ class LogisticLearner(LinkLearner):
             start = start.copy()
             start[-1] += self._label_means @ (start[self.features.width : -1] * ~parents.T)
         tolerance = _ROUGH_TOLERANCE if roughly else TOLERANCE
-        return fit_logistic(design, labels, penalties, start=start, tolerance=tolerance)
+        cases = self.examples.case_weights
+        if cases is not None and cases.shape[1] > 1:
+            cases = cases.take(targets, axis=1)
+        return fit_logistic(
+            design, labels, penalties, start=start, case_weights=cases, tolerance=tolerance
+        )
 
 
 def design_for(features: FeatureMap, values: Matrix, labels: Bools) -> Design:
     tail = np.hstack([labels, np.ones((len(labels), 1), bool)])
-    if isinstance(features, TermWeighter):
+    if features.is_sparse:
         terms = to_sparse(features.transform(values, np.float32))
         return Design(csr_array(hstack([terms, to_sparse(tail)], format="csr")))
     matrix = np.empty((len(labels), features.width + tail.shape[1]), np.float32)

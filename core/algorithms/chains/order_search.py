@@ -1,6 +1,7 @@
 """M2CC's search (Read et al., 2013): swap two labels, and keep the swap if the payoff rises."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -24,6 +25,9 @@ class OrderSearch(Stored, kind="order_search"):
     order: Annotated[Ints, "labels"]
     weights: Annotated[Singles, "inputs labels"]
     trace: Annotated[Floats, "steps"]
+    restart: int = 0
+    best_before: "OrderSearch | None" = None
+    """Of the restarts that the same run has finished."""
 
     @property
     def proposals_done(self) -> int:
@@ -35,34 +39,63 @@ def predecessors(order: Ints) -> Parents:
     return positions < positions[:, None]
 
 
+def best_search(searches: Iterable[OrderSearch]) -> OrderSearch:
+    """Ties go to the earliest restart."""
+    return max(searches, key=lambda search: (search.trace[-1], -search.restart))
+
+
 def search_order(
-    learner: LinkLearner, judged: LinkInputs, proposals: int, seed: int, monitor: Monitor
+    learner: LinkLearner,
+    judged: LinkInputs,
+    proposals: int,
+    seed: int,
+    restarts: range,
+    monitor: Monitor,
 ) -> OrderSearch:
-    """The payoff is the sum of P(y|x) over the `judged` rows, traced as the log of its mean."""
-    n_labels = learner.examples.n_labels
-    random = np.random.default_rng(seed)
-    first_order = random.permutation(n_labels)
+    """The best of independent searches. The payoff is ln(mean P(y|x)) over the `judged` rows."""
+    resumed = best = None
     if (checkpoint := monitor.load()) is not None:
-        search = restore(OrderSearch, checkpoint, learner.examples.n_features, n_labels)
-    else:
+        examples = learner.examples
+        resumed = restore(OrderSearch, checkpoint, examples.n_features, examples.n_labels)
+        best = resumed.best_before
+    for restart in range(resumed.restart if resumed else restarts.start, restarts.stop):
+        earlier = restarts.index(restart) * proposals
+        for search in _climb(learner, judged, proposals, seed, restart, resumed):
+            monitor.save(flatten(replace(search, best_before=best)))
+            monitor.progress(earlier + search.proposals_done, len(restarts) * proposals)
+        resumed, best = None, best_search([search, best or search])
+    assert best is not None
+    return replace(best, best_before=None)
+
+
+def _climb(
+    learner: LinkLearner,
+    judged: LinkInputs,
+    proposals: int,
+    seed: int,
+    restart: int,
+    search: OrderSearch | None,
+) -> Iterator[OrderSearch]:
+    """One restart's state at its outset, or where it is resumed, and after each round."""
+    n_labels = learner.examples.n_labels
+    random = np.random.default_rng([seed, restart] if restart else seed)
+    first_order = random.permutation(n_labels)
+    if search is None:
         weights = learner.fit_all(predecessors(first_order))
-        payoff = _payoff(judged.log_likelihoods(np.arange(n_labels), weights).sum(axis=0))
-        search = OrderSearch(first_order, weights, np.array([payoff]))
+        terms = judged.log_likelihoods(np.arange(n_labels), weights)
+        payoff = _payoff(terms.sum(axis=0), judged.row_weights)
+        search = OrderSearch(first_order, weights, np.array([payoff]), restart)
+    yield search
     if n_labels == 1:
-        monitor.progress(proposals, proposals)
-        return search
+        return
 
     first, offset = random.integers((0, 1), n_labels, (proposals, 2)).T
     swaps = np.sort([first, (first + offset) % n_labels], axis=0).T
     cells = max(judged.design.matrix.shape) * n_labels
     round_size = min(max(_ROUND_CELLS // cells, 1), _LONGEST_ROUND)
-    while True:
-        done = search.proposals_done
-        monitor.save(flatten(search))
-        monitor.progress(done, proposals)
-        if done >= proposals:
-            return search
+    while (done := search.proposals_done) < proposals:
         search = _Round(learner, judged, search).run(swaps[done : done + round_size])
+        yield search
 
 
 class _Link(NamedTuple):
@@ -81,14 +114,14 @@ class _Round:
     """
 
     def __init__(self, learner: LinkLearner, judged: LinkInputs, search: OrderSearch) -> None:
-        self._learner, self._judged, self._earlier_trace = learner, judged, search.trace
+        self._learner, self._judged, self._start = learner, judged, search
         self._order: list[int] = search.order.tolist()
         self._weights = search.weights.copy()
         self._terms = judged.log_likelihoods(np.arange(len(self._order)), search.weights)
         self._links: dict[_Key, _Link] = {}
 
     def run(self, swaps: Annotated[Ints, "swaps 2"]) -> OrderSearch:
-        best, trace = self._earlier_trace[-1], []
+        best, trace = self._start.trace[-1], []
         total, pending = self._terms.sum(axis=0), swaps.tolist()
         for index, swap in enumerate(pending):
             order, changed = self._swapped(*swap)
@@ -98,14 +131,13 @@ class _Round:
             proposed = total.copy()
             for label, link in links.items():
                 proposed += link.log_likelihoods - self._terms[label]
-            if (payoff := _payoff(proposed)) > best + _LEAST_RISE:
+            if (payoff := _payoff(proposed, self._judged.row_weights)) > best + _LEAST_RISE:
                 self._order, best, total = order, payoff, proposed
                 for label, link in links.items():
                     self._weights[:, label], self._terms[label] = link
             trace.append(best)
-        return OrderSearch(
-            np.array(self._order), self._weights, np.append(self._earlier_trace, trace)
-        )
+        whole = np.append(self._start.trace, trace)
+        return OrderSearch(np.array(self._order), self._weights, whole, self._start.restart)
 
     def _swapped(self, low: int, high: int) -> tuple[list[int], list[_Key]]:
         """The new order, and the links that it changes: only those between the two places."""
@@ -129,5 +161,7 @@ class _Round:
         self._links.update(zip(wanted, fitted, strict=True))
 
 
-def _payoff(log_probabilities: Annotated[Floats, "rows"]) -> float:
+def _payoff(log_probabilities: Annotated[Floats, "rows"], weights: Floats | None) -> float:
+    if weights is not None:
+        log_probabilities = log_probabilities + np.log(weights / weights.mean())
     return float(log_sum_exp(log_probabilities) - np.log(len(log_probabilities)))

@@ -28,6 +28,10 @@ MOST_SAMPLES = 10_000
 class _OfLinks(Predictor):
     links: Links
 
+    def log_odds(self, values: Matrix) -> Floats:
+        mean: Floats = self.links.logits(values).mean(axis=0).T
+        return mean
+
     @property
     def feature_map(self) -> FeatureMap:
         return self.links.features

@@ -8,7 +8,7 @@ from core.algorithms.chains.learners import LinkLearner, Parents
 from core.algorithms.chains.links import Links
 from core.algorithms.chains.logistic import Design, Weights
 from core.algorithms.chains.pairs import PairTerms, pair_logits
-from core.algorithms.counts import Counts, spanning_trees
+from core.algorithms.counts import MOST_PAIRED_TERMS, Counts, WeightedRows, spanning_trees
 from core.arrays import Bools, Floats, Ints, log_sigmoid, to_dense
 from core.examples import Examples
 from core.features.binarizer import Binarizer
@@ -24,11 +24,12 @@ class TanLearner(LinkLearner):
 
     def __init__(self, examples: Examples, *, pairs_labels: bool) -> None:
         """Unless it `pairs_labels`, they stay out of the trees, as naive evidence."""
-        binarizer = Binarizer.fit(examples)
+        binarizer = Binarizer.fit(examples, MOST_PAIRED_TERMS)
         super().__init__(examples, binarizer)
         self._inputs = np.hstack([binarizer.bits(examples.values), examples.labels])
         self._n_inputs = self._inputs.shape[1]
-        self._whole = Counts.of(self._inputs, self._n_inputs)
+        self._rows = WeightedRows(self._inputs, examples.weights)
+        self._whole = self._rows.counts(self._n_inputs)
         self._may_pair = (np.arange(self._n_inputs) < binarizer.width) | pairs_labels
 
     def fit(
@@ -46,12 +47,16 @@ class TanLearner(LinkLearner):
 
     def links(self, *chains: Weights) -> Links:
         linear, partners, together = map(np.stack, zip(*map(_unpack, chains), strict=True))
-        pairs = PairTerms(partners, together, self._inputs.mean(axis=0))
+        pairs = PairTerms(partners, together, self._whole.on[0] / self._rows.total)
         return Links(self.features, linear, pairs)
 
     def _link(self, target: int, allowed: Annotated[Bools, "inputs"]) -> Floats:
-        positive = Counts.of(self._inputs[self.examples.labels[:, target]], self._n_inputs)
-        classes = Counts.stack([self._whole - positive, positive])
+        is_on, either = self.examples.labels[:, target], self._whole
+        if (known := self.examples.known) is not None:
+            is_on = is_on & known[:, target]
+            either = self._rows.where(known[:, target]).counts(self._n_inputs)
+        positive = self._rows.where(is_on).counts(self._n_inputs)
+        classes = Counts.stack([either - positive, positive])
         information = classes.plus_even(1e-3).mutual_information().sum(axis=0, keepdims=True)
         parent = spanning_trees(information.round(8), ~(allowed & self._may_pair)[None])
         off, on = classes.plus_even(2).log_odds(parent.repeat(2, axis=0))

@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from core.algorithms.counts import Counts, spanning_trees
+from core.algorithms.counts import Counts, WeightedRows, spanning_trees
 from core.algorithms.cutset.leaf import Leaf
 from core.arrays import Bools, Floats, Ints, log_sigmoid
 from core.posterior.forest import ROOT
@@ -38,16 +38,17 @@ class TreeLearner:
     """The number of imagined rows for each real one."""
 
     @classmethod
-    def on(cls, values: Bools, n_parents: int, smoothing: float | None) -> "TreeLearner":
+    def on(cls, rows: WeightedRows, n_parents: int, smoothing: float | None) -> "TreeLearner":
         """With the labels as the only `n_parents`, the trees are restricted."""
-        imagined = max(1, len(values) // 100) if smoothing is None else smoothing
-        return cls(Counts.of(values, n_parents), imagined / len(values))
+        imagined = max(1, rows.total // 100) if smoothing is None else smoothing
+        return cls(rows.counts(n_parents), imagined / rows.total)
 
     @property
     def n_parents(self) -> int:
         return len(self.whole.both_on)
 
     def fit(self, counts: Counts, excluded: Annotated[Bools, "trees variables"]) -> ChowLiuTrees:
+        """For each group of counts, the tree with the most mutual information along its edges."""
         smoothed = counts.plus_like(self.whole.plus_even(1), self.strength * counts.rows)
         # Rounded, so that ties are broken by rule and not by the last bit.
         information = smoothed.mutual_information().round(_DIGITS)

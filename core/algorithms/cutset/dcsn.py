@@ -1,69 +1,106 @@
 """dCSN (Di Mauro et al., 2015): split a leaf while two trees fit its rows better than one."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from core.algorithms.counts import Counts, cooccurrences, table_log_likelihood, x_log_x
+from core.algorithms.counts import (
+    Counts,
+    WeightedRows,
+    cooccurrences,
+    table_log_likelihood,
+    x_log_x,
+)
 from core.algorithms.cutset.chow_liu import ChowLiuTrees, TreeLearner
 from core.algorithms.cutset.leaf import Branch
-from core.arrays import Bools, Floats, Ints, blocks
+from core.arrays import Floats, Ints, blocks, to_dense
 from core.posterior.forest import ROOT
 
 _MOST_CANDIDATES = 2048
 _REFIT_CELLS = 1 << 18
 _FEWEST_REFITS = 32
+_SEARCHED_BITS = 64, 512
+# A smaller share of a node's weight could be the rounding of a subtraction.
+_LEAST_SHARE = 1e-9
 
 
 class _Node(NamedTuple):
-    values: Annotated[Bools, "rows variables"]
+    rows: WeightedRows
     counts: Counts
     tree: ChowLiuTrees
     """Exactly one."""
     path: dict[int, bool]
 
+    @classmethod
+    def fit(
+        cls, learner: TreeLearner, rows: WeightedRows, counts: Counts, path: dict[int, bool]
+    ) -> "_Node":
+        excluded = np.zeros((1, rows.values.shape[1]), bool)
+        excluded[0, list(path)] = True
+        return cls(rows, counts, learner.fit(Counts.stack([counts]), excluded), path)
+
+    def branch(self, total: float) -> Branch:
+        share, path = self.rows.total / total, self.path
+        variables, values = np.array([*path], np.int64), np.array([*path.values()], bool)
+        return Branch(variables, values, share, self.tree.leaf(0, float(np.log(share))))
+
 
 @dataclass(frozen=True)
 class Grower:
+    """Of N rows, a node's n split if that gains more than n ln(N) / 2N in log-likelihood."""
+
     learner: TreeLearner
     first_candidate: int
     """The variables before this one are never split on."""
     min_split_share: float
     max_depth: int
 
-    def grow(self, values: Annotated[Bools, "rows variables"]) -> tuple[Branch, ...]:
-        return tuple(self._branches(self._node(values, self.learner.whole, {}), len(values)))
+    def grow(self, rows: WeightedRows) -> tuple[Branch, ...]:
+        if isinstance(rows.values, csr_array):
+            return tuple(self._sparse_branches(rows))
+        root = _Node.fit(self.learner, rows, self.learner.whole, {})
+        return tuple(self._branches(root, rows.total))
 
-    def _branches(self, node: _Node, total: int) -> Iterator[Branch]:
-        n_rows = len(node.values)
+    def _branches(self, node: _Node, total: float) -> Iterator[Branch]:
+        n_rows = node.rows.total
         may_split = n_rows > int(self.min_split_share * total) + 1
         if may_split and len(node.path) < self.max_depth:
             variable, gain = self._best_split(node)
             if gain / n_rows > np.log(total) / (2 * total):
-                is_on = node.values[:, variable]
-                on = Counts.of(node.values[is_on], self.learner.n_parents)
+                is_on = node.rows.dense[:, variable]
+                on = node.rows.where(is_on).counts(self.learner.n_parents)
                 for value, counts in ((False, node.counts - on), (True, on)):
-                    path = {**node.path, variable: value}
-                    child = self._node(node.values[is_on == value], counts, path)
-                    yield from self._branches(child, total)
+                    rows, path = node.rows.where(is_on == value), {**node.path, variable: value}
+                    yield from self._branches(_Node.fit(self.learner, rows, counts, path), total)
                 return
-        share = n_rows / total
-        variables, values = np.array([*node.path], np.int64), np.array([*node.path.values()], bool)
-        yield Branch(variables, values, share, node.tree.leaf(0, float(np.log(share))))
+        yield node.branch(total)
 
-    def _node(self, values: Bools, counts: Counts, path: dict[int, bool]) -> _Node:
-        excluded = np.zeros((1, values.shape[1]), bool)
-        excluded[0, list(path)] = True
-        return _Node(values, counts, self.learner.fit(Counts.stack([counts]), excluded), path)
+    def _sparse_branches(self, rows: WeightedRows) -> Iterator[Branch]:
+        """Splits are sought among the commonest bits; the leaves are then fitted to all of them.
+
+        The search is quadratic in its bits, so it takes about the root of the bits that are on.
+        """
+        learner, n_labels = self.learner, self.learner.n_parents
+        on = learner.whole.on[0, n_labels:]
+        count = int(np.clip(np.sqrt(on.sum()), *_SEARCHED_BITS))
+        searched = np.append(np.arange(n_labels), n_labels + _highest(on, count))
+        narrow = WeightedRows(to_dense(rows.values[:, searched]) > 0, rows.weights)
+        grower = replace(self, learner=replace(learner, whole=narrow.counts(n_labels)))
+        for found in grower.grow(narrow):
+            inside = rows.where((narrow.dense[:, found.variables] == found.values).all(axis=1))
+            path = dict(zip(searched[found.variables].tolist(), found.values, strict=True))
+            yield _Node.fit(learner, inside, inside.counts(n_labels), path).branch(rows.total)
 
     def _best_split(self, node: _Node) -> tuple[int, float]:
         """Score every split with the node's own edges, then refit the children of the best."""
         on = node.counts.on[0]
-        balance = np.minimum(on, len(node.values) - on)
+        balance = np.minimum(on, node.rows.total - on)
         balance[: self.first_candidate] = 0
-        candidates = _highest(balance, min(int((balance > 0).sum()), _MOST_CANDIDATES))
+        n_divided = int((balance > _LEAST_SHARE * self.learner.whole.rows[0, 0]).sum())
+        candidates = _highest(balance, min(n_divided, _MOST_CANDIDATES))
         if not len(candidates):
             return 0, -np.inf
         cells = node.counts.both_on.size
@@ -76,26 +113,24 @@ class Grower:
         return int(candidates[best]), float(fits[best] - node.tree.log_likelihood[0])
 
     def _refit(self, node: _Node, candidates: Ints) -> Annotated[Floats, "candidates"]:
-        n_parents = self.learner.n_parents
-        on = Counts.stack(
-            [Counts.of(node.values[node.values[:, c]], n_parents) for c in candidates]
-        )
+        sides = (node.rows.where(node.rows.dense[:, c]) for c in candidates)
+        on = Counts.stack([side.counts(self.learner.n_parents) for side in sides])
         excluded = node.tree.excluded.repeat(len(candidates), axis=0)
         excluded[np.arange(len(candidates)), candidates] = True
         total = np.zeros(len(candidates))
         for side in (on, node.counts - on):
             rows = side.rows[:, 0, 0]
             total += self.learner.fit(side, excluded).log_likelihood
-            total += rows * np.log(rows / len(node.values))
+            total += rows * np.log(rows / node.rows.total)
         return total
 
 
 def _fit_with_same_edges(node: _Node, candidates: Ints) -> Annotated[Floats, "candidates"]:
     """Each split's log-likelihood if both children kept the node's edges, less a constant."""
-    parent, values = node.tree.parent[0], node.values
+    parent, values, weights = node.tree.parent[0], node.rows.dense, node.rows.weights
     splits = values.take(candidates, axis=1)
-    on = cooccurrences(splits, values)
-    both_on = cooccurrences(splits, values & values.take(parent, axis=1))
+    on = cooccurrences(splits, values, weights)
+    both_on = cooccurrences(splits, values & values.take(parent, axis=1), weights)
     rows = node.counts.on[0, candidates][:, None]
     rest = node.counts.rows - rows, node.counts.on - on, node.counts.with_parent(parent) - both_on
 

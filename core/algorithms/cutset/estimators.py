@@ -2,21 +2,28 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
+from scipy.sparse import csr_array, hstack
 
+from core.algorithms.chains.imputation import impute_by_chain
+from core.algorithms.counts import MOST_PAIRED_TERMS, Bits, WeightedRows
 from core.algorithms.cutset.chow_liu import TreeLearner
 from core.algorithms.cutset.dcsn import Grower
 from core.algorithms.cutset.em import fit_mixture
 from core.algorithms.cutset.leaf import Branch
 from core.algorithms.cutset.network import CutsetNetwork
-from core.arrays import Bools
+from core.algorithms.imputation import impute
 from core.estimator import Estimator
 from core.examples import Examples, Size
-from core.features.binarizer import Binarizer
-from core.monitor import Monitor
+from core.features.binarizer import WIDE, Binarizer
+from core.monitor import SILENT, Monitor
 from core.parameters import parameter
+
+_OWN_ROUNDS = 2
+_SPARSE_BELOW = 0.15
 
 
 @dataclass(kw_only=True, eq=False)
@@ -32,15 +39,32 @@ class _TreeBased(Estimator):
 
     @abstractmethod
     def _branches(
-        self, learner: TreeLearner, values: Bools, n_labels: int, monitor: Monitor
+        self, learner: TreeLearner, rows: WeightedRows, n_labels: int, monitor: Monitor
     ) -> tuple[Branch, ...]: ...
 
     def _learn(self, examples: Examples, monitor: Monitor) -> CutsetNetwork:
-        binarizer = Binarizer.fit(examples)
-        values = np.hstack([examples.labels, binarizer.bits(examples.values)])
-        n_parents = examples.n_labels if self._restricted else values.shape[1]
-        learner = TreeLearner.on(values, n_parents, self.smoothing)
-        return CutsetNetwork(binarizer, self._branches(learner, values, examples.n_labels, monitor))
+        binarizer = Binarizer.fit(examples, WIDE if self._restricted else MOST_PAIRED_TERMS)
+        network = partial(self._network, binarizer)
+        # Draws from a chain start EM near its end, however much is unknown.
+        examples = impute_by_chain(examples, self.seed)
+        examples = impute(examples, [network] * _OWN_ROUNDS, np.random.default_rng(self.seed))
+        return network(examples, monitor)
+
+    def _network(
+        self, binarizer: Binarizer, examples: Examples, monitor: Monitor = SILENT
+    ) -> CutsetNetwork:
+        rows = WeightedRows(self._variables(binarizer, examples), examples.weights)
+        n_parents = examples.n_labels if self._restricted else rows.values.shape[1]
+        learner = TreeLearner.on(rows, n_parents, self.smoothing)
+        return CutsetNetwork(binarizer, self._branches(learner, rows, examples.n_labels, monitor))
+
+    def _variables(self, binarizer: Binarizer, examples: Examples) -> Bits:
+        """The labels, then the bits. Restricted trees can leave wide rows sparse."""
+        if self._restricted and examples.n_features > WIDE:
+            bits = binarizer.sparse_bits(examples.values)
+            if bits.nnz < _SPARSE_BELOW * len(examples) * examples.n_features:
+                return csr_array(hstack([examples.sparse_labels, bits], format="csr"))
+        return np.hstack([examples.labels, binarizer.bits(examples.values)])
 
     def _memory(self, size: Size) -> int:
         variables = size.columns + size.labels
@@ -53,9 +77,9 @@ class ChowLiuTree(_TreeBased):
     """One tree over all labels and binarized features."""
 
     def _branches(
-        self, learner: TreeLearner, values: Bools, n_labels: int, monitor: Monitor
+        self, learner: TreeLearner, rows: WeightedRows, n_labels: int, monitor: Monitor
     ) -> tuple[Branch, ...]:
-        return Grower(learner, n_labels, min_split_share=1, max_depth=0).grow(values)
+        return Grower(learner, n_labels, min_split_share=1, max_depth=0).grow(rows)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -66,9 +90,9 @@ class _Cutset(_TreeBased):
     max_depth: int = parameter(32, "The most splits on the way to a leaf.", ge=0, le=64)
 
     def _branches(
-        self, learner: TreeLearner, values: Bools, n_labels: int, monitor: Monitor
+        self, learner: TreeLearner, rows: WeightedRows, n_labels: int, monitor: Monitor
     ) -> tuple[Branch, ...]:
-        return Grower(learner, n_labels, self.min_split_share, self.max_depth).grow(values)
+        return Grower(learner, n_labels, self.min_split_share, self.max_depth).grow(rows)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -85,10 +109,10 @@ class CNet(_Cutset):
     split_on_labels: bool = parameter(False, "Let OR nodes test labels as well as features.")
 
     def _branches(
-        self, learner: TreeLearner, values: Bools, n_labels: int, monitor: Monitor
+        self, learner: TreeLearner, rows: WeightedRows, n_labels: int, monitor: Monitor
     ) -> tuple[Branch, ...]:
         first = 0 if self.split_on_labels else n_labels
-        return Grower(learner, first, self.min_split_share, self.max_depth).grow(values)
+        return Grower(learner, first, self.min_split_share, self.max_depth).grow(rows)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -99,6 +123,6 @@ class TreeMixture(_TreeBased):
     iterations: int = parameter(20, "The most rounds of EM.", ge=1, le=1000)
 
     def _branches(
-        self, learner: TreeLearner, values: Bools, n_labels: int, monitor: Monitor
+        self, learner: TreeLearner, rows: WeightedRows, n_labels: int, monitor: Monitor
     ) -> tuple[Branch, ...]:
-        return fit_mixture(learner, values, self.components, self.iterations, self.seed, monitor)
+        return fit_mixture(learner, rows, self.components, self.iterations, self.seed, monitor)

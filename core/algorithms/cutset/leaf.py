@@ -5,13 +5,17 @@ from functools import cached_property
 from typing import Annotated, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array, vstack
 
-from core.arrays import Bools, Floats, Ints, Signs, log_sigmoid
+from core.algorithms.counts import Bits
+from core.arrays import Bools, Floats, Ints, Signs, log_sigmoid, to_dense
 from core.posterior.base import Posterior, forcing
 from core.posterior.forest import ROOT, Forest, is_forest, sum_message
 from core.posterior.hidden import HiddenTreePosterior
 from core.posterior.tree import TreePosterior
 from core.state import Stored, require
+
+_SPARSE_FROM_CELLS = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,7 @@ class Branch(Stored, kind="branch"):
 
 class _Collapsed(NamedTuple):
     forest: Forest
-    weights: Annotated[Floats, "nodes+1 bits"]
+    weights: Annotated[Floats | csr_array, "nodes+1 bits"]
     """What each bit adds to each label's unary term, and last to the offset."""
     bias: Annotated[Floats, "nodes+1 1"]
     pairs: Annotated[Ints, "2 pairs"]
@@ -66,16 +70,17 @@ class LeafInference:
     def __init__(self, leaf: Leaf, n_labels: int) -> None:
         self.leaf, self.n_labels = leaf, n_labels
 
-    def posterior(self, bits: Bools, missing: Bools | None) -> Posterior:
-        if missing is None:
+    def posterior(self, bits: Bits, missing: Bools | None) -> Posterior:
+        """Both are rows by bits. Only complete rows may be sparse."""
+        if missing is None or isinstance(bits, csr_array):
             return self._given_all(bits)
         return self._given_some(np.where(missing, 0, np.where(bits, 1, -1)).astype(np.int8))
 
-    def _given_all(self, bits: Annotated[Bools, "rows bits"]) -> TreePosterior:
+    def _given_all(self, bits: Bits) -> TreePosterior:
         forest, weights, bias, pairs, pair_weights = self.collapsed
-        terms = weights @ bits.astype(np.float64).T + bias
+        terms = to_dense(weights @ bits.astype(np.float64).T) + bias
         if len(pair_weights):
-            terms[-1] += (bits.take(pairs[0], axis=1) & bits.take(pairs[1], axis=1)) @ pair_weights
+            terms[-1] += (bits[:, pairs[0]] * bits[:, pairs[1]]) @ pair_weights
         return TreePosterior(forest, terms[:-1], terms[-1])
 
     def _given_some(self, signs: Annotated[Signs, "rows bits"]) -> Posterior:
@@ -105,9 +110,11 @@ class LeafInference:
         low, high = np.sort([children, leaf.parent[children]], axis=0)
         mixed, among_bits = (low < n_labels) & (high >= n_labels), low >= n_labels
 
-        weights = np.zeros((n_labels + 1, len(leaf.parent) - n_labels))
-        weights[forest.nodes[low[mixed]], high[mixed] - n_labels] = leaf.coupling[children[mixed]]
-        weights[-1] = leaf.unary[n_labels:]
+        n_bits = len(leaf.parent) - n_labels
+        places = forest.nodes[low[mixed]], high[mixed] - n_labels
+        to_labels = csr_array((leaf.coupling[children[mixed]], places), (n_labels, n_bits))
+        sparse = csr_array(vstack([to_labels, csr_array(leaf.unary[None, n_labels:])]))
+        weights = sparse if n_labels * n_bits >= _SPARSE_FROM_CELLS else sparse.toarray()
         bias = np.append(leaf.unary[forest.variables], leaf.constant)[:, None]
         pairs = np.stack([low[among_bits], high[among_bits]]) - n_labels
         return _Collapsed(forest, weights, bias, pairs, leaf.coupling[children[among_bits]])

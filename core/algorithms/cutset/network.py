@@ -5,18 +5,23 @@ from functools import cached_property
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import logit
 
+from core.algorithms.counts import Bits
 from core.algorithms.cutset.leaf import Branch, LeafInference
 from core.algorithms.cutset.or_tree import OrTree
 from core.algorithms.cutset.weighing import LeafWeigher
-from core.arrays import Bools, Floats, Ints, Matrix, Signs, any_along
+from core.arrays import Bools, Floats, Ints, Matrix, Signs, any_along, blocks, to_sparse
 from core.explanation.types import Branching, Step
-from core.features.binarizer import Binarizer
+from core.features.binarizer import WIDE, Binarizer
 from core.posterior.base import Posterior
 from core.posterior.mixture import MixturePosterior
 from core.posterior.sets import set_keys
 from core.predictor import Part, Predictor, Weighing
 from core.state import require, within
+
+_LEAST_CHANCE = 1e-15
 
 
 @dataclass(frozen=True)
@@ -29,25 +34,23 @@ class CutsetNetwork(Predictor, Branching, kind="cutset_network"):
     branches: tuple[Branch, ...]
 
     def posteriors(self, values: Matrix) -> list[Part]:
-        bits, missing = self.binarizer.read(values)
-        reachable = self.reachable(bits, missing)
-        incomplete = any_along(missing)
-        if len(bits) == 1:
-            groups = [np.zeros(1, np.int64)]
-        else:
-            keys = set_keys(np.column_stack([reachable, incomplete]))
-            groups = [np.flatnonzero(keys == key) for key in np.unique(keys)]
-        parts = []
-        for rows in groups:
-            gaps = missing[rows] if incomplete[rows[0]] else None
-            parts.append(Part(rows, self._mix(reachable[rows[0]].nonzero()[0], bits[rows], gaps)))
+        numbers = np.arange(values.shape[0])
+        if self.binarizer.width <= WIDE:
+            return self._parts(numbers, *self.binarizer.read(values))
+        # Wide rows stay sparse. Those with gaps cannot, and so go a few at a time.
+        stored = to_sparse(values)
+        gaps = np.unique(numbers.repeat(np.diff(stored.indptr))[np.isnan(stored.data)])
+        complete = np.delete(numbers, gaps)
+        parts = self._parts(complete, self.binarizer.sparse_bits(stored[complete]), None)
+        for block in blocks(len(gaps), self.binarizer.width):
+            parts += self._parts(gaps[block], *self.binarizer.read(stored[gaps[block]]))
         return parts
 
-    def reachable(self, bits: Bools, missing: Bools) -> Annotated[Bools, "rows branches"]:
+    def reachable(self, bits: Bits, missing: Bools | None) -> Annotated[Bools, "rows branches"]:
         """The branches whose paths no bit of the row contradicts."""
         tested, wants_on, wants_off = self._tests
-        on = bits.take(tested, axis=1)
-        off = ~(on | missing.take(tested, axis=1))
+        on = bits[:, tested].toarray() > 0 if isinstance(bits, csr_array) else bits.take(tested, 1)
+        off = ~on if missing is None else ~(on | missing.take(tested, axis=1))
         return np.equal(on @ wants_off + off @ wants_on, 0)
 
     @property
@@ -56,7 +59,7 @@ class CutsetNetwork(Predictor, Branching, kind="cutset_network"):
 
     @property
     def row_width(self) -> int:
-        return self.binarizer.width
+        return min(self.binarizer.width, WIDE)
 
     @cached_property
     def inference(self) -> list[LeafInference]:
@@ -65,6 +68,12 @@ class CutsetNetwork(Predictor, Branching, kind="cutset_network"):
     @cached_property
     def or_tree(self) -> OrTree | None:
         return OrTree.of(self.binarizer, self.branches)
+
+    def log_odds(self, values: Matrix) -> Floats:
+        marginals = np.empty((values.shape[0], self.n_labels))
+        for rows, posterior in self.posteriors(values):
+            marginals[rows] = posterior.marginals()
+        return logit(marginals.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE))
 
     @property
     def feature_map(self) -> Binarizer:
@@ -102,17 +111,33 @@ class CutsetNetwork(Predictor, Branching, kind="cutset_network"):
         paths = [list(zip(b.variables, b.values, strict=True)) for b in self.branches]
         require(not any(paths) or _is_tree(paths), "branches that form a tree")
 
-    def _mix(self, branches: Ints, bits: Bools, missing: Bools | None) -> Posterior:
+    def _parts(self, numbers: Ints, bits: Bits, missing: Bools | None) -> list[Part]:
+        """Rows that reach the same branches share a posterior."""
+        reachable = self.reachable(bits, missing)
+        incomplete = np.zeros(len(numbers), bool) if missing is None else any_along(missing)
+        if len(numbers) == 1:
+            groups = [np.zeros(1, np.int64)]
+        else:
+            keys = set_keys(np.column_stack([reachable, incomplete]))
+            groups = [np.flatnonzero(keys == key) for key in np.unique(keys)]
+        parts = []
+        for rows in groups:
+            gaps = missing[rows] if missing is not None and incomplete[rows[0]] else None
+            posterior = self._mix(reachable[rows[0]].nonzero()[0], bits[rows], gaps)
+            parts.append(Part(numbers[rows], posterior))
+        return parts
+
+    def _mix(self, branches: Ints, bits: Bits, missing: Bools | None) -> Posterior:
         components: list[Posterior] = []
         for branch in branches:
             posterior = self.inference[branch].posterior(bits, missing)
             if self._splits_labels:
-                known = self._paths[[branch], : self.n_labels].repeat(len(bits), axis=0)
+                known = self._paths[[branch], : self.n_labels].repeat(bits.shape[0], axis=0)
                 posterior = posterior.given(known)
             components.append(posterior)
         if len(components) == 1:
             return components[0]
-        log_weights = np.zeros((len(branches), len(bits)))
+        log_weights = np.zeros((len(branches), bits.shape[0]))
         if missing is not None:
             # A leaf sums over both values of a missing bit on its path, and only one belongs to it.
             on_path = self._paths[branches, self.n_labels :] != 0

@@ -1,15 +1,17 @@
 """A cutset network's OR tree, in terms of features and labels rather than bits."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 import numpy as np
 
 from core.algorithms.cutset.leaf import Branch
 from core.arrays import Bools, Floats, Matrix
+from core.explanation.columns import decoded
 from core.explanation.types import Split, Step, Variable
 from core.features.binarizer import Binarizer
+from core.features.encoding import Encoding
 from core.posterior.forest import Forest, sum_message
 
 
@@ -52,6 +54,14 @@ class OrTree:
             steps.append(node.step(bool(values[node.bit])))
             node = node.on if values[node.bit] else node.off
         return steps
+
+
+def in_user_terms(fork: Fork, encoding: Encoding | None) -> Fork:
+    """With tests of features, words and items, in place of the encoding's columns."""
+    off, on = (
+        in_user_terms(n, encoding) if isinstance(n, Fork) else n for n in (fork.off, fork.on)
+    )
+    return replace(fork, split=decoded(fork.split, encoding), off=off, on=on)
 
 
 def branches_under(node: Node) -> list[Branch]:

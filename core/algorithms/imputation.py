@@ -1,0 +1,48 @@
+"""Unknown labels by stochastic EM (Celeux and Diebolt, 1985): fit, draw them afresh, fit again."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Annotated
+
+import numpy as np
+
+from core.arrays import Bools, Signs, blocks, to_signs
+from core.examples import Examples
+from core.posterior.base import Posterior
+from core.posterior.sets import pick
+from core.predictor import Predictor
+from core.query.conditional import Conditional, table_size
+
+_BLOCK_ELEMENTS = 1 << 21
+
+
+def impute(
+    examples: Examples,
+    learners: Iterable[Callable[[Examples], Predictor]],
+    random: np.random.Generator,
+) -> Examples:
+    """One round for each learner. The result holds a draw in each cell that is not `known`."""
+    if examples.known is None:
+        return examples
+    known = to_signs(examples.labels) * examples.known
+    n_open = (known == 0).sum(axis=1)
+    # Rows with equally many open labels share a block, whose work the most open row sets.
+    incomplete = np.argsort(n_open, kind="stable")[np.count_nonzero(n_open == 0) :]
+    for learn in learners:
+        predictor, labels = learn(examples), examples.labels.copy()
+        width = max(examples.n_labels * table_size(examples.n_labels), predictor.row_width)
+        for block in blocks(len(incomplete), width, _BLOCK_ELEMENTS):
+            rows = incomplete[block]
+            for places, posterior in predictor.posteriors(examples.values[rows]):
+                labels[rows[places]] = draw_unknown(posterior, known[rows[places]], random)
+        examples = replace(examples, targets=labels)
+    return examples
+
+
+def draw_unknown(
+    posterior: Posterior, known: Annotated[Signs, "rows labels"], random: np.random.Generator
+) -> Annotated[Bools, "rows labels"]:
+    """For each row, a set y drawn from P(y | x, its known labels), by the Gumbel-max trick."""
+    table = Conditional(posterior, known, allow_empty=True, seed=int(random.integers(2**32))).table
+    noisy = table.scores + random.gumbel(size=table.scores.shape)
+    return pick(table.sets, noisy.argmax(axis=1)[:, None])[:, 0]
