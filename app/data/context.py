@@ -9,6 +9,8 @@ from app.limits import Limits
 
 Purpose = Literal["train", "evaluate", "predict"]
 
+NO_ROWS = "The data has no rows. Send at least one."
+
 
 @dataclass(frozen=True)
 class FileOptions:

@@ -1,6 +1,7 @@
 """How people write numbers, truth values and gaps."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 FLAGS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
@@ -26,6 +27,8 @@ _CURRENCIES = "$€£¥₹"
 _ORNAMENTS = re.compile(f"[{_SPACES}]?[{_CURRENCIES}][{_SPACES}]?")
 _INFINITY = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE | re.ASCII)
 _PLAIN = re.compile(r"-?[0-9]++(?:\.[0-9]*+)?")
+# Soft hyphen, zero-width space, direction marks, word joiner and byte-order mark.
+_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 _WHOLE = re.compile(r"(-?[0-9]+)\.0+")
 
 
@@ -89,6 +92,13 @@ def as_text(value: object) -> str:
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e16:
         return str(int(value))
     return str(value)
+
+
+def normal_form(name: str) -> str:
+    """One spelling for names that look the same: composed accents, and single plain spaces."""
+    if not name.isascii():
+        name = unicodedata.normalize("NFC", _INVISIBLE.sub("", name))
+    return " ".join(name.split())
 
 
 def category_name(text: str) -> str:

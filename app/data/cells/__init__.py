@@ -1,0 +1,1 @@
+"""Single cells become values. Nothing here needs Arrow, so small requests never load it."""

@@ -1,0 +1,1 @@
+"""JSON text and its values, as bodies and files share them."""
