@@ -20,16 +20,12 @@ from app.api.metrics import Metrics
 from app.api.middleware import RequestMiddleware
 from app.api.routes import ROUTERS, predict
 from app.api.routes.health import DatabaseProbe
-from app.api.routing import allowed_methods, plain_route
+from app.api.routing import allowed_methods, plain_route, route_path
 from app.api.runtime import Service
 from app.api.siblings import Siblings
 from app.api.waiting import JobWatcher
 from app.errors import InvalidRequestError
 from app.validation import describe
-
-_DESCRIPTION = """Predicts the most probable set of labels for each row, with its joint probability.
-
-The examples run as they stand: try POST /train, then POST /predict."""
 
 
 def create_application(service: Service) -> FastAPI:
@@ -51,9 +47,8 @@ def create_application(service: Service) -> FastAPI:
     app = FastAPIOffline(
         title="labelset",
         version=version("labelset"),
-        description=_DESCRIPTION,
+        docs_url=None,
         redoc_url=None,
-        swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
         lifespan=lifespan,
         exception_handlers={HTTPException: _no_such_route, RequestValidationError: _bad_parameter},
     )
@@ -78,7 +73,8 @@ async def _no_such_route(request: Request, error: HTTPException) -> Response:
     detail = f"{status.phrase}. See {request.scope['root_path']}/docs for the routes and methods."
     response = problems.problem(request, status, status.name.lower(), detail)
     if status == HTTPStatus.METHOD_NOT_ALLOWED:
-        response.headers["Allow"] = ", ".join(allowed_methods(request.scope))
+        methods = allowed_methods(request.app, route_path(request.scope))
+        response.headers["Allow"] = ", ".join(methods)
     return response
 
 

@@ -8,7 +8,6 @@ from pydantic import BaseModel
 
 from app.api.runtime import Service
 from app.names import NAME
-from app.services import demo
 
 Item = TypeVar("Item")
 
@@ -22,7 +21,7 @@ def prefilled(value: str) -> dict[str, Example]:
     return {value: Example(value=value)}
 
 
-ModelName = Annotated[str, Path(pattern=f"^{NAME}$", openapi_examples=prefilled(demo.NAME))]
+ModelName = Annotated[str, Path(pattern=f"^{NAME}$")]
 TheService = Annotated[Service, Depends(_service)]
 Wait = Annotated[float, Query(ge=0, le=300, description="Seconds to wait for the job to end.")]
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most items to return.")]

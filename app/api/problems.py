@@ -15,16 +15,11 @@ from app.services.jobs import Job
 
 MEDIA_TYPE = "application/problem+json"
 
-
-class RequestTimeoutError(errors.LabelsetError):
-    code = "request_timeout"
-
-
 _STATUSES: dict[type, int] = {
     errors.UnauthorizedError: 401,
     errors.ForbiddenError: 403,
     errors.NotFoundError: 404,
-    RequestTimeoutError: 408,
+    errors.RequestTimeoutError: 408,
     errors.ConflictError: 409,
     errors.BodyTooLargeError: 413,
     errors.IdempotencyKeyReusedError: 422,

@@ -1,13 +1,14 @@
 """Additions to FastAPI's routing: path prefixes, allowed methods, and a cheaper kind of route."""
 
 import re
+from functools import lru_cache
 
-from fastapi import Request, Response
+from fastapi import FastAPI, Request, Response
 from fastapi.routing import APIRoute
 from starlette.routing import Match, Route
 from starlette.types import Scope
 
-_METHODS = ("GET", "POST", "PUT", "DELETE")
+_METHODS = ("GET", "HEAD", "POST", "PUT", "DELETE")
 _PREFIX = re.compile(rb"(/[\w~-][\w.~-]*)+/?")
 
 
@@ -18,29 +19,26 @@ def route_path(scope: Scope) -> str:
 
 def apply_prefix(scope: Scope, configured: str, forwarded: bytes | None) -> None:
     """Make `root_path` the prefix and `path` the whole, whether or not the proxy stripped it."""
-    is_forwarded = not configured and forwarded and _PREFIX.fullmatch(forwarded)
-    prefix = (forwarded.decode() if forwarded and is_forwarded else configured).rstrip("/")
-    if not prefix:
+    if not configured and forwarded and _PREFIX.fullmatch(forwarded):
+        configured = forwarded.decode()
+    if not (prefix := configured.rstrip("/")):
         return
-    # Under the prefix /models, the path /models/x could be whole or stripped: a route decides.
-    is_whole = f"{scope['path']}/".startswith(f"{prefix}/") and not allowed_methods(scope)
-    if not is_whole:
+    # Under a prefix that is also a route, such as /models, a path can only be taken as stripped.
+    is_ambiguous = allowed_methods(scope["app"], f"/{prefix.split('/')[1]}")
+    if is_ambiguous or not f"{scope['path']}/".startswith(f"{prefix}/"):
         scope["path"] = prefix + scope["path"]
     scope["root_path"] = prefix
 
 
-def allowed_methods(scope: Scope) -> list[str]:
-    """Those of all the routes on this path. Starlette would name only the first route's."""
-    request = {key: scope[key] for key in ("type", "path", "root_path", "headers")}
-    allowed = [
-        method
-        for method in _METHODS
-        if any(
-            route.matches({**request, "method": method})[0] is Match.FULL
-            for route in scope["app"].routes
-        )
-    ]
-    return ["GET", "HEAD", *allowed[1:]] if "GET" in allowed else allowed
+@lru_cache(maxsize=64)
+def allowed_methods(app: FastAPI, path: str) -> tuple[str, ...]:
+    """Those of all the routes on a path. Starlette would name only the first route's."""
+
+    def allows(method: str) -> bool:
+        scope = {"type": "http", "method": method, "path": path, "headers": []}
+        return any(route.matches(scope)[0] is Match.FULL for route in app.routes)
+
+    return tuple(m for m in _METHODS if allows("GET" if m == "HEAD" else m))
 
 
 def plain_route(declared: APIRoute) -> Route:

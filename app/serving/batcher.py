@@ -82,7 +82,7 @@ class Batcher:
 
     def _timed(self, model: Model, frame: Frame, query: Query) -> Answers:
         start = time.thread_time()
-        answers = model.answer(frame if frame.typed else frame.values, query)
+        answers = model.answer(frame, query)
         self.record(workload(frame), time.thread_time() - start)
         return answers
 

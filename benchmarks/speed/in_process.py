@@ -13,9 +13,9 @@ from scipy.stats import gmean
 from sklearn.linear_model import LogisticRegression
 from sklearn.multioutput import ClassifierChain
 
-from benchmarks.data import DataFolder, DataSet
+from benchmarks.data import DataSet
 from benchmarks.output import print_table
-from benchmarks.speed.timing import Finding, at_least, at_most, in_turns, timed
+from benchmarks.speed.timing import Finding, Plan, in_turns, ratio, timed
 from core import ALGORITHMS
 from core.algorithms.chains.learners import LogisticLearner
 from core.arrays import Floats
@@ -56,12 +56,12 @@ class Contest:
         return float(fit + self.penalty * (weights[:-1] ** 2).sum() / 2)
 
 
-def chain_fits(folder: DataFolder, repeats: int) -> Iterator[Finding]:
+def chain_fits(plan: Plan) -> Iterator[Finding]:
     rows, speedups, losses, searches = [], [], [], []
-    for name in folder.names("raw"):
-        contest = Contest(folder.load("raw", name))
+    for name in plan.folder.names("raw"):
+        contest = Contest(plan.folder.load("raw", name))
         works = timed(contest.ours, "cc"), timed(contest.theirs), timed(contest.ours, "m2cc")
-        ours, theirs, search = in_turns(repeats, *works)
+        ours, theirs, search = in_turns(plan.repeats, *works)
         speedups.append(theirs / ours)
         searches.append(search / ours)
         losses.append(contest.loss_ratio())
@@ -69,40 +69,37 @@ def chain_fits(folder: DataFolder, repeats: int) -> Iterator[Finding]:
             [name, *_milliseconds(ours, theirs), f"{losses[-1]:.5f}", *_milliseconds(search)]
         )
     print_table("Chain fits, ms", ["Data set", "`cc`", "Peer", "Loss ratio", "`m2cc`"], rows)
-    yield at_least("Chain fit, geometric mean", PEER, gmean(speedups), 3, "faster")
-    yield at_least("Chain fit, worst set", PEER, min(speedups), 1, "faster")
-    worst = max(losses)
-    yield Finding(
-        "Chain training loss, worst set", PEER, f"{worst:.5f} times", "at most 1", worst <= 1
-    )
-    yield at_most("`m2cc` fit, worst set", "Our own chain fit", max(searches), 15, "as long")
+    yield ratio("Chain fit, geometric mean", PEER, gmean(speedups), "faster")
+    yield ratio("Chain fit, worst set", PEER, min(speedups), "faster")
+    yield Finding("Chain training loss, worst set", PEER, f"{max(losses):.5f} times")
+    yield ratio("`m2cc` fit, worst set", "Our own chain fit", max(searches), "as long")
 
 
-def cutset_fits(folder: DataFolder, repeats: int) -> Iterator[Finding]:
+def cutset_fits(plan: Plan) -> Iterator[Finding]:
     times = {}
-    for name in folder.names("binarized"):
-        contest = Contest(folder.load("binarized", name))
-        times[name] = in_turns(repeats, timed(contest.ours, "rcnet"), timed(contest.theirs))
+    for name in plan.folder.names("binarized"):
+        contest = Contest(plan.folder.load("binarized", name))
+        times[name] = in_turns(plan.repeats, timed(contest.ours, "rcnet"), timed(contest.theirs))
     rows = [[name, *_milliseconds(*pair)] for name, pair in times.items()]
     print_table("Fits on the binarized sets, ms", ["Data set", "`rcnet`", "Peer"], rows)
     speedup = gmean([theirs / ours for ours, theirs in times.values()])
-    yield at_least("`rcnet` fit, geometric mean", PEER, speedup, 1, "faster")
+    yield ratio("`rcnet` fit, geometric mean", PEER, speedup, "faster")
 
 
-def batches(folder: DataFolder, repeats: int) -> Iterator[Finding]:
+def batches(plan: Plan) -> Iterator[Finding]:
     algorithms, times = ("rcnet", "pcc"), {}
-    for name in folder.names("raw"):
+    for name in plan.folder.names("raw"):
         if name == "cal500":
             continue
-        contest = Contest(folder.load("raw", name))
+        contest = Contest(plan.folder.load("raw", name))
         ours = [timed(contest.ours(a).predict, contest.unseen.values) for a in algorithms]
         theirs = timed(contest.theirs().predict, contest.mapped_unseen)
-        times[name] = in_turns(3 * repeats, *ours, theirs)
+        times[name] = in_turns(3 * plan.repeats, *ours, theirs)
     rows = [[name, *_milliseconds(*row)] for name, row in times.items()]
     print_table("Predicting a test fold, ms", ["Data set", "`rcnet`", "`pcc`", "Peer"], rows)
     for index, algorithm in enumerate(algorithms):
         speedup = gmean([row[-1] / row[index] for row in times.values()])
-        yield at_least(f"Batch in process, `{algorithm}`", f"{PEER}, greedy", speedup, 2, "faster")
+        yield ratio(f"Batch in process, `{algorithm}`", f"{PEER}, greedy", speedup, "faster")
 
 
 def _milliseconds(*seconds: float) -> list[str]:

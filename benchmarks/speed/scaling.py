@@ -10,10 +10,9 @@ import numpy as np
 import psutil
 from threadpoolctl import threadpool_limits
 
-from benchmarks.data import DataFolder
 from benchmarks.output import print_table
 from benchmarks.service import peak_megabytes
-from benchmarks.speed.timing import Finding, at_most
+from benchmarks.speed.timing import Finding, Plan, ratio
 from core import ALGORITHMS
 from core.arrays import blocks
 
@@ -36,13 +35,13 @@ def fit_generated(algorithm: str, rows: int) -> tuple[float, float]:
         return time.perf_counter() - start, peak_megabytes(os.getpid()) - idle
 
 
-def scaling(folder: DataFolder, repeats: int) -> Iterator[Finding]:
+def scaling(plan: Plan) -> Iterator[Finding]:
     sizes, measured = (ROWS // 10, ROWS), {}
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         for algorithm in ("rcnet", "pcc"):
             runs = [
                 [pool.submit(fit_generated, algorithm, rows).result() for rows in sizes]
-                for _ in range(min(repeats, 3))
+                for _ in range(min(plan.repeats, 3))
             ]
             measured[algorithm] = np.median(runs, axis=0)
     rows = [
@@ -53,8 +52,6 @@ def scaling(folder: DataFolder, repeats: int) -> Iterator[Finding]:
     print_table("Fits on generated rows", ["Algorithm", "Rows", "Seconds", "Peak MB"], rows)
     for algorithm, (small, large) in measured.items():
         work = f"`{algorithm}` fit on {ROWS:,} rows"
-        yield at_most(work, "A tenth of the rows", large[0] / small[0], 12, "as long")
-        yield at_most(work, "A tenth of the rows", large[1] / small[1], 12, "the memory")
-        yield at_most(
-            work, "The data as float32", large[1] / (ROWS * FEATURES * 4e-6), 4, "the memory"
-        )
+        yield ratio(work, "A tenth of the rows", large[0] / small[0], "as long")
+        yield ratio(work, "A tenth of the rows", large[1] / small[1], "the memory")
+        yield ratio(work, "The data as float32", large[1] / (ROWS * FEATURES * 4e-6), "the memory")

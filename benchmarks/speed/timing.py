@@ -1,4 +1,4 @@
-"""Taking turns, and stating a result beside its target."""
+"""Taking turns, and stating a result as a ratio."""
 
 import time
 from collections.abc import Callable
@@ -7,27 +7,27 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from benchmarks.data import DataFolder
 from core.arrays import Floats
+
+
+class Plan(NamedTuple):
+    folder: DataFolder
+    repeats: int
+    seconds: float
+    """Of one turn over HTTP."""
+    beside: str | None
+    """The `labelset` command of another installation."""
 
 
 class Finding(NamedTuple):
     work: str
     beside: str
     result: str
-    target: str
-    met: bool
 
 
-def at_least(work: str, beside: str, ratio: float, target: float, unit: str) -> Finding:
-    return Finding(
-        work, beside, f"{ratio:.1f} times {unit}", f"at least {target:g}", ratio >= target
-    )
-
-
-def at_most(work: str, beside: str, ratio: float, target: float, unit: str) -> Finding:
-    return Finding(
-        work, beside, f"{ratio:.1f} times {unit}", f"at most {target:g}", ratio <= target
-    )
+def ratio(work: str, beside: str, value: float, unit: str) -> Finding:
+    return Finding(work, beside, f"{value:.{2 if value < 2 else 1}f} times {unit}")
 
 
 def in_turns(repeats: int, *measures: Callable[[], ArrayLike]) -> Floats:

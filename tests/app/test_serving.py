@@ -31,7 +31,7 @@ def test_requests_that_arrive_together_share_batches_of_bounded_cost(
 ):
     model = ALGORITHMS["br"]().fit(VALUES, ROWS["labels"]).model_
     frames = [Frame(VALUES[:9][start : start + 2]) for start in range(0, 9, 2)]
-    expected = [model.answer(frame.values).log_probability for frame in frames]
+    expected = [model.answer(frame).log_probability for frame in frames]
     seen, answer = [], Model.answer
     monkeypatch.setattr(Model, "answer", lambda m, v, q: seen.append(len(v)) or answer(m, v, q))
 

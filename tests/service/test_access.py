@@ -52,6 +52,9 @@ def test_any_key_may_predict(keyed, key):
 def test_a_browser_may_give_the_key_as_a_password_but_only_to_read(keyed):
     challenge = keyed.http.get("/models", headers={"Accept": "text/html"})
     assert challenge.headers["www-authenticate"].startswith("Basic")
+    wrong = keyed.http.get("/", headers={"Accept": "text/html"}, auth=("anyone", "wrong"))
+    assert (wrong.status_code, wrong.headers["content-type"][:9]) == (401, "text/html")
+    assert "password" in wrong.text
     assert keyed.http.get("/models").headers["www-authenticate"].startswith("Bearer")
     assert keyed.http.get("/models", auth=("anyone", MANAGER)).status_code == 200
     problem(keyed.http.delete("/models/plain@1", auth=("anyone", MANAGER)), 401, "unauthorized")

@@ -30,8 +30,8 @@ def tight(tmp_path_factory):
         yield server
 
 
-def measured(server):
-    families = text_string_to_metric_families(server.http.get("/metrics").text)
+def measured(http):
+    families = text_string_to_metric_families(http.get("/metrics").text)
     return {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
 
 
@@ -62,6 +62,17 @@ def test_uploads_have_limits_of_their_own(tight):
     assert not tight.leftovers()
 
 
+def test_a_compressed_body_is_held_to_the_limits_as_it_expands(tight):
+    def send(route, size, **headers):
+        headers |= {"Content-Encoding": "gzip"}
+        return tight.http.post(route, content=gzip.compress(b" " * size), headers=headers)
+
+    detail = problem(send("/predict", 3 * MIB), 422, "limit_exceeded")
+    assert "LABELSET_MAX_DECOMPRESSED_BYTES" in detail
+    form = send("/train", 3 * MIB, **{"Content-Type": "multipart/form-data; boundary=b"})
+    assert "LABELSET_MAX_UPLOAD_BYTES" in problem(form, 413, "body_too_large")
+
+
 @pytest.mark.parametrize(
     ("rows", "top_k", "limit"), [(5001, 1, "ROWS"), (5000, 16, "ANSWER"), (1000, 16, "ANSWER")]
 )
@@ -83,8 +94,8 @@ def test_a_full_queue_is_a_429_until_there_is_room(tight):
     response = tight.http.post("/train", json={"name": "third", **QUICK})
     problem(response, 429, "queue_full")
     assert int(response.headers["retry-after"]) > 0
-    eventually(lambda: measured(tight)["labelset_jobs", "running"] == 1)
-    assert measured(tight)["labelset_jobs", "queued"] == 1
+    eventually(lambda: measured(tight.http)["labelset_jobs", "running"] == 1)
+    assert measured(tight.http)["labelset_jobs", "queued"] == 1
 
     for job in jobs:
         tight.http.post(f"/jobs/{job['id']}/cancel").raise_for_status()
@@ -93,7 +104,7 @@ def test_a_full_queue_is_a_429_until_there_is_room(tight):
 
 
 def test_history_and_the_cache_are_bounded(tight):
-    before = measured(tight)["labelset_predicted_rows_total",]
+    before = measured(tight.http)["labelset_predicted_rows_total",]
     jobs = [tight.train(f"model-{number}", **QUICK)["id"] for number in range(6)]
     for number in (*range(6), 0):
         tight.predict(f"model-{number}", ROWS["features"][:2])
@@ -102,7 +113,7 @@ def test_history_and_the_cache_are_bounded(tight):
         return [job["id"] for job in tight.http.get("/jobs").json()["items"]]
 
     eventually(lambda: history() == jobs[:2:-1])
-    metrics = measured(tight)
+    metrics = measured(tight.http)
     assert metrics["labelset_cached_models",] == 2
     assert metrics["labelset_predicted_rows_total",] == before + 14
     assert metrics["labelset_requests_total", "POST", "/predict", "200"] >= 7

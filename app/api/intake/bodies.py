@@ -11,13 +11,13 @@ from python_multipart.multipart import parse_options_header
 
 from app.api.intake.compression import decompressed
 from app.api.intake.payload import MOST_IN_MEMORY, SMALL_BYTES, Payload, append
-from app.api.problems import RequestTimeoutError
 from app.api.runtime import Service
 from app.data import parse_json
 from app.errors import (
     BodyTooLargeError,
     InvalidRequestError,
     LimitExceededError,
+    RequestTimeoutError,
     UnavailableError,
 )
 from app.settings import Settings

@@ -5,14 +5,14 @@ from collections.abc import Awaitable, Callable
 from importlib.metadata import version as release
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Path, Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 from pydantic import BaseModel
 
 from app.api import problems
 from app.api.access import may_predict
 from app.api.dispatcher import respond
 from app.api.openapi import request_body
-from app.api.parameters import ModelName, TheService, prefilled
+from app.api.parameters import ModelName, TheService
 from app.api.wire import tensors
 from app.api.wire.tensors import InferenceRequest, Tensor, TensorCodec, TensorDescription
 from app.errors import InvalidRequestError
@@ -20,13 +20,6 @@ from app.errors import InvalidRequestError
 router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"], responses=problems.OF_INFERENCE)
 
 _KEYED = [Depends(may_predict)]
-_EXAMPLE = {
-    "inputs": [
-        {"name": "glare", "datatype": "FP32", "shape": [1, 1], "data": [0.8]},
-        {"name": "people", "datatype": "FP32", "shape": [1, 1], "data": [1]},
-        {"name": "hue", "datatype": "BYTES", "shape": [1, 1], "data": ["red"]},
-    ]
-}
 
 
 class ServerMetadata(BaseModel):
@@ -100,7 +93,7 @@ def _add_model_routes(path: str, find_reference: Callable[..., Awaitable[str]]) 
         f"{path}/infer",
         dependencies=_KEYED,
         responses={200: {"model": InferenceResponse}},
-        openapi_extra=request_body(InferenceRequest, _EXAMPLE),
+        openapi_extra=request_body(InferenceRequest),
     )
     async def infer(request: Request, reference: Annotated[str, reference_dependency]) -> Response:
         if "inference-header-content-length" in request.headers:
@@ -112,9 +105,7 @@ async def _latest(name: ModelName) -> str:
     return name
 
 
-async def _pinned(
-    name: ModelName, version: Annotated[str, Path(openapi_examples=prefilled("1"))]
-) -> str:
+async def _pinned(name: ModelName, version: str) -> str:
     return f"{name}@{version}"
 
 
