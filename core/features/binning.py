@@ -1,13 +1,15 @@
 """Features as a few bins each, for trees, which need neither scaling nor imputing."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
 
-from core.arrays import Bools, Ints, Matrix, Singles, blocks, to_dense
+from core.arrays import Bools, Ints, Matrix, Singles, blocks
 from core.examples import Examples
+from core.features.cells import dense_columns
 from core.features.indicators import commonest_codes
 from core.state import Stored, require, within
 
@@ -33,10 +35,10 @@ class Binning(Stored, kind="binning"):
     """For missing values, and for categories without a bin of their own."""
 
     @classmethod
-    def fit(cls, examples: Examples) -> "Binning":
-        sample = to_dense(examples.values[:: -(-len(examples) // _MOST_ROWS)])
+    def fit(cls, examples: Examples, chosen_features: Ints) -> "Binning":
+        sample = dense_columns(examples.values[:: -(-len(examples) // _MOST_ROWS)], chosen_features)
         columns = []
-        for feature, column in enumerate(sample.T):
+        for feature, column in zip(chosen_features.tolist(), sample.T, strict=True):
             is_category = feature in examples.categorical
             present = np.sort(column[~np.isnan(column)])
             chosen = commonest_codes(present, _LAST) if is_category else _quantiles(present)
@@ -54,14 +56,20 @@ class Binning(Stored, kind="binning"):
 
     def bins(self, values: Matrix) -> Annotated[Bins, "rows columns"]:
         bins = np.empty((values.shape[0], len(self.features)), np.uint8)
+        distinct, places = self._distinct_features
+        chosen = dense_columns(values, distinct)
         for rows in blocks(len(bins), self.tops.size):
-            given = to_dense(values[rows]).take(self.features, axis=1)
+            given = chosen[rows].take(places, axis=1)
             found = (given[:, None] > self.tops[:-1]).view(np.uint8).sum(axis=1, dtype=np.uint8)
             is_gap = np.isnan(given)
             if self.is_category.any():
                 is_gap |= self.is_category & (np.take_along_axis(self.tops, found, 0) != given)
             bins[rows] = np.where(is_gap, self.gap_bins, found)
         return bins
+
+    @cached_property
+    def _distinct_features(self) -> tuple[Ints, Ints]:
+        return np.unique(self.features, return_inverse=True)
 
     def check(self, n_features: int, n_labels: int) -> None:
         require(within(self.features, n_features), "columns that come from the features")

@@ -1,12 +1,13 @@
 """Sparse rows as plain arrays. For a single row, scipy's slicing and stacking cost far more."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from core.arrays import Bools, Ints, Matrix, Singles
+from core.arrays import Bools, Ints, Matrix, Singles, to_dense
 
 
 class Cells(NamedTuple):
@@ -31,7 +32,7 @@ class Cells(NamedTuple):
         return Cells(self.rows, self.columns + columns, self.values)
 
     def dense(self, shape: tuple[int, int]) -> Singles:
-        matrix = np.zeros(shape, np.float32)
+        matrix = np.zeros(shape, self.values.dtype)
         matrix[self.rows, self.columns] = self.values
         return matrix
 
@@ -42,3 +43,15 @@ def side_by_side(parts: Sequence[Cells], shape: tuple[int, int]) -> csr_array:
     order = rows.argsort(kind="stable")
     starts = np.bincount(rows + 1, minlength=shape[0] + 1).cumsum(dtype=np.int32)
     return csr_array((values[order], columns[order].astype(np.int32), starts), shape)
+
+
+def dense_columns(matrix: NDArray[Any] | csr_array, columns: Ints) -> NDArray[Any]:
+    """Those of the ascending `columns`, at a cost that does not grow with the matrix's width."""
+    if len(columns) == matrix.shape[1]:
+        return to_dense(matrix)
+    if isinstance(matrix, np.ndarray):
+        return matrix.take(columns, axis=1)
+    cells = Cells.of(matrix)
+    places = columns.searchsorted(cells.columns) % len(columns)
+    found = Cells(cells.rows, places, cells.values).where(columns[places] == cells.columns)
+    return found.dense((matrix.shape[0], len(columns)))

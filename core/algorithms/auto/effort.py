@@ -35,7 +35,7 @@ class Plan:
     network_depth: int | None
     judged_rows: int
     """Heads are tried on as many folds as it takes to hold out this many rows."""
-    head_folds: int = FOLDS
+    network_rows: int = 5_000
 
 
 _SMOOTH = KernelRecipe("exponential", sharpness=1, focus=0.4)
@@ -97,12 +97,7 @@ def plan_for(effort: Effort, size: Size) -> Plan:
     plan = _PLANS[effort]
     rows = min(size.rows, plan.rows, _MOST_LABEL_CELLS // size.labels)
     centres = plan.centres * min(1, plan.kernel_rows / rows) ** 0.5
-    head_folds = min(FOLDS, -(-plan.judged_rows * FOLDS // rows))
-    plan = replace(
-        plan, rows=rows, centres=max(int(centres), _FEWEST_CENTRES), head_folds=head_folds
-    )
-    if max(rows, 2048) * size.columns > _MOST_NETWORK_CELLS or size.columns * size.labels > 1 << 21:
-        plan = replace(plan, network_depth=None)
+    plan = replace(plan, rows=rows, centres=max(int(centres), _FEWEST_CENTRES))
     if rows * size.labels**2 > _MOST_HEAD_WORK:
-        plan = replace(plan, chain_penalties=(3,), head_folds=1)
+        plan = replace(plan, chain_penalties=(3,), judged_rows=1)
     return plan

@@ -17,16 +17,20 @@ _MOST_EVALUATIONS = 40
 
 
 def fit_binary(
-    terms: Annotated[Floats, "terms cases"], outcomes: Annotated[Bools, "cases"], guess: Floats
+    terms: Annotated[Floats, "terms cases"],
+    outcomes: Annotated[Bools, "cases"],
+    guess: Floats,
+    counts: Annotated[NDArray[Any], "cases"],
 ) -> tuple[Floats, float]:
-    """Logistic regression: the weights, and the loss that they reach."""
+    """The weights w that minimise -sum(counts * ln sigmoid(signs * w . terms)), and that loss."""
     signs = to_signs(outcomes)
 
     def derivatives(weights: Floats) -> _Derivatives:
         logits = weights @ terms
         chances = expit(logits)
-        hessian = (terms * (chances * (1 - chances))) @ terms.T
-        return -log_sigmoid(logits * signs).sum(), terms @ (chances - outcomes), hessian
+        hessian = (terms * (chances * (1 - chances) * counts)) @ terms.T
+        gradient = terms @ ((chances - outcomes) * counts)
+        return -log_sigmoid(logits * signs) @ counts, gradient, hessian
 
     return _minimise(derivatives, guess)
 
@@ -36,9 +40,10 @@ def fit_choice(
     offered: Annotated[Bools, "cases options"],
     chosen: Annotated[Ints, "cases"],
     guess: Floats,
+    counts: Annotated[Floats, "cases"],
 ) -> Floats:
-    """A softmax over the options that each case offers."""
-    observed = terms[:, np.arange(len(chosen)), chosen].sum(axis=1)
+    """The weights w of P(option) = softmax(w . terms) over the options that each case offers."""
+    observed = terms[:, np.arange(len(chosen)), chosen] @ counts
     flat, barrier = terms.reshape(len(terms), -1), np.where(offered, 0, -np.inf)
 
     def derivatives(weights: Floats) -> _Derivatives:
@@ -46,8 +51,9 @@ def fit_choice(
         normalisers = log_sum_exp(scores)
         weighted = terms * np.exp(scores - normalisers[:, None])
         means = weighted @ np.ones(offered.shape[1])
-        hessian = weighted.reshape(flat.shape) @ flat.T - means @ means.T
-        return normalisers.sum() - weights @ observed, means.sum(axis=1) - observed, hessian
+        hessian = (weighted * counts[:, None]).reshape(flat.shape) @ flat.T
+        hessian -= means * counts @ means.T
+        return normalisers @ counts - weights @ observed, means @ counts - observed, hessian
 
     return _minimise(derivatives, guess)[0]
 

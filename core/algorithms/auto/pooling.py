@@ -11,7 +11,7 @@ import numpy as np
 
 from core.algorithms.auto.experts.base import Opinion
 from core.algorithms.auto.newton import fit_binary
-from core.arrays import Bools, Floats
+from core.arrays import Bools, Floats, Ints, Singles
 from core.parallel import in_parallel
 from core.state import Stored, require
 
@@ -25,7 +25,7 @@ class Pooled(NamedTuple):
     logits: Annotated[Floats, "rows labels"]
     affinities: Annotated[Floats, "rows sets"] | None
 
-    def take(self, rows: Bools | slice) -> "Pooled":
+    def take(self, rows: Ints | slice) -> "Pooled":
         return Pooled(self.logits[rows], None if self.affinities is None else self.affinities[rows])
 
 
@@ -52,19 +52,23 @@ class Choice(NamedTuple):
     """Each expert's log-loss per row when it is pooled alone."""
 
 
-def choose_experts(opinions: Sequence[Opinion], labels: Bools) -> Choice:
-    """Add the experts from best to worst, keeping each that lowers the held-out loss."""
-    shares = (labels.sum(axis=0) + 0.5) / (len(labels) + 1)
-    priors = np.log(shares / (1 - shares))
+def choose_experts(
+    opinions: Sequence[Opinion], labels: Bools, counts: Singles, rates: Singles
+) -> Choice:
+    """Add the experts from best to worst, keeping each that lowers the held-out loss.
+
+    `counts` holds the weight of each cell of `labels`, and `rates` how often each label is on.
+    """
+    priors = np.log(rates / (1 - rates), dtype=np.float64)
     rows = evenly_spaced(labels, _MOST_CELLS)
-    outcomes = labels[rows]
+    outcomes, cases = labels[rows], counts[rows].ravel()
     terms = [_terms([Opinion(o.logits[rows], o.shares[rows])]) for o in opinions]
     common = np.stack([np.broadcast_to(priors, outcomes.shape), np.ones(outcomes.shape)])
 
     def fit(experts: list[int]) -> tuple[Pooling, float]:
         design = np.concatenate([*(terms[expert] for expert in experts), common])
         guess = np.append(np.tile([1 / len(experts), 0, 0], len(experts)), [0, 0])
-        weights, loss = fit_binary(design.reshape(len(design), -1), outcomes.ravel(), guess)
+        weights, loss = fit_binary(design.reshape(len(design), -1), outcomes.ravel(), guess, cases)
         pooling = Pooling(
             weights[:-2].reshape(len(experts), -1), weights[-2] * priors + weights[-1]
         )

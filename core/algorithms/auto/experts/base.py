@@ -1,16 +1,62 @@
-"""The first layer: models that score each label on its own."""
+"""What every expert is given, and what it gives back."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
-from core.arrays import Bools, Floats, Matrix, Singles
+from core.arrays import Bools, Floats, Ints, Matrix, Singles
+from core.examples import Examples
 from core.features.base import Mapped
+from core.folds import Split
 from core.state import Stored
 
 _SOFTENING = 0.02
+
+
+@dataclass(frozen=True)
+class Problem:
+    examples: Examples
+    matrix: Annotated[Matrix, "rows width"]
+    """The scaled features."""
+    few_splits: Sequence[Split]
+    """For experts that keep a model from each split."""
+    splits: Sequence[Split]
+    many_splits: Sequence[Split]
+    """For experts to which a further split costs little."""
+    seed: int
+
+    @property
+    def labels(self) -> Annotated[Bools, "rows labels"]:
+        return self.examples.labels
+
+    @cached_property
+    def weights(self) -> Annotated[Singles, "rows labels"]:
+        """What each cell counts for; 0 where the label is unknown."""
+        weights = self.examples.case_weights
+        shared = np.float32(1) if weights is None else weights.astype(np.float32)
+        return np.broadcast_to(shared, self.labels.shape)
+
+    def rates(self, rows: Ints | slice = slice(None)) -> Annotated[Singles, "labels"]:
+        """How often each label is on, kept clear of 0 and 1."""
+        weights = self.weights[rows]
+        rates: Singles = ((weights * self.labels[rows]).sum(axis=0) + 0.5) / (
+            weights.sum(axis=0) + 1
+        )
+        return rates
+
+    def centred(self, rows: Ints | slice = slice(None)) -> Annotated[Singles, "rows labels"]:
+        """The labels less their rates; 0 where they are unknown."""
+        centred: Singles = (self.labels[rows] - self.rates(rows)) * (self.weights[rows] > 0)
+        return centred
+
+    def untested(self, width: int | None = None) -> Floats:
+        """Room for held-out scores, in which a row that no split tests stays NaN."""
+        return np.full((len(self.labels), width or self.labels.shape[1]), np.nan)
 
 
 class Opinion(NamedTuple):
@@ -19,6 +65,10 @@ class Opinion(NamedTuple):
     """Probabilities, or estimates of them that may stray outside 0 to 1."""
     affinities: Annotated[Floats, "rows sets"] | None = None
     """The same for each of the commonest sets."""
+
+    def take(self, rows: Ints | slice) -> "Opinion":
+        affinities = None if self.affinities is None else self.affinities[rows]
+        return Opinion(self.logits[rows], self.shares[rows], affinities)
 
 
 class Expert(Stored, ABC):
@@ -34,8 +84,14 @@ class Expert(Stored, ABC):
 class Trained(NamedTuple):
     expert: Expert
     held_out: Opinion
-    """Of each training row, from a fit without that row."""
+    """Of each training row, from a fit without that row. NaN for a row that was not tested."""
     settings: dict[str, Any]
+
+    def in_words(self) -> str:
+        return ", ".join(
+            value if isinstance(value, str) else f"{name} {value:.4g}"
+            for name, value in self.settings.items()
+        )
 
 
 def opinion_from_logits(logits: Floats) -> Opinion:
@@ -45,12 +101,3 @@ def opinion_from_logits(logits: Floats) -> Opinion:
 def opinion_from_shares(shares: Floats, affinities: Floats | None = None) -> Opinion:
     bounded = np.minimum(np.maximum(shares, 0), 1) + _SOFTENING
     return Opinion(np.log(bounded / (1 + 2 * _SOFTENING - bounded)), shares, affinities)
-
-
-def correlations(matrix: Matrix, labels: Bools) -> Annotated[Singles, "columns labels"]:
-    centred = labels - labels.mean(axis=0, dtype=np.float32)
-    ones = np.ones(len(labels), np.float32)
-    scatter = np.maximum(ones @ (matrix * matrix) - (ones @ matrix) ** 2 / len(labels), 0)
-    scale = np.sqrt((scatter[:, None] + 1e-6) * ((centred**2).sum(axis=0) + 1e-6))
-    result: Singles = (matrix.T @ centred) / scale
-    return result

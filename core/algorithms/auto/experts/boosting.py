@@ -1,6 +1,6 @@
 """Gradient boosting, for thresholds, categories and their interactions.
 
-The expert is the mean of one ensemble for each fold. The held-out rows say when each label stops.
+The expert is the mean of one ensemble for each split. The held-out rows say when each label stops.
 """
 
 from dataclasses import dataclass
@@ -10,12 +10,12 @@ from typing import Annotated
 import numpy as np
 from scipy.special import expit
 
-from core.algorithms.auto.experts.base import Expert, Opinion, Trained, opinion_from_logits
+from core.algorithms.auto.experts.base import Expert, Opinion, Problem, Trained, opinion_from_logits
 from core.algorithms.auto.experts.histogram_trees import Sample, Trees, grow
 from core.arrays import Bools, Floats, Ints, Matrix, Singles, blocks, log_sigmoid, to_signs
-from core.examples import Examples
 from core.features.base import Mapped
 from core.features.binning import Binning, Bins
+from core.folds import Split
 from core.state import require, within
 
 _SHALLOWEST, _DEEPEST = 3, 6
@@ -72,13 +72,13 @@ class BoostedExpert(Expert, kind="boosted_expert"):
         require(within(self.first_trees, len(self.trees)) and (counts > 0).all(), "trees in order")
 
 
-def train_boosted(examples: Examples, folds: Ints, n_trees: int, seed: int) -> Trained:
-    """Each fold grows about `n_trees`. What a label does not need goes to the others."""
-    random, binning = np.random.default_rng(seed), Binning.fit(examples)
+def train_boosted(problem: Problem, features: Ints, n_trees: int) -> Trained:
+    """Each split grows about `n_trees`. What a label does not need goes to the others."""
+    examples, splits = problem.examples, problem.few_splits
+    random, binning = np.random.default_rng(problem.seed), Binning.fit(examples, features)
     bins, labels = binning.bins(examples.values), examples.labels
     depth = min(max(int(np.log2(len(labels) / _ROWS_PER_LEAF)), _SHALLOWEST), _DEEPEST)
-    tests = [folds == fold for fold in range(folds.max() + 1)]
-    boosters = [_Booster(bins, binning.is_category, labels, test, random) for test in tests]
+    boosters = [_Booster(bins, binning.is_category, problem, split, random) for split in splits]
 
     lowest, rounds = np.full(examples.n_labels, np.inf), np.zeros(examples.n_labels, np.int64)
     active, done = np.arange(examples.n_labels), 0
@@ -88,8 +88,8 @@ def train_boosted(examples: Examples, folds: Ints, n_trees: int, seed: int) -> T
         lowest[active[is_better]], rounds[active[is_better]] = losses[is_better], done
         active = active[done < rounds[active] + _PATIENCE]
 
-    held_out = np.empty(labels.shape)
-    for booster, test in zip(boosters, tests, strict=True):
+    held_out = problem.untested()
+    for booster, (_, test) in zip(boosters, splits, strict=True):
         held_out[test] = BoostedExpert.mean_of(binning, [booster], rounds).logits(bins[test])
     expert = BoostedExpert.mean_of(binning, boosters, rounds)
     settings = {"depth": depth, "trees": len(expert.trees)}
@@ -97,22 +97,22 @@ def train_boosted(examples: Examples, folds: Ints, n_trees: int, seed: int) -> T
 
 
 class _Booster:
-    """One fold's ensembles. Its rows are those that it learns from, then those that judge it."""
+    """One split's ensembles. Its rows are those that it learns from, then those that judge it."""
 
     def __init__(
         self,
         bins: Bins,
         is_category: Bools,
-        labels: Bools,
-        test: Bools,
+        problem: Problem,
+        split: Split,
         random: np.random.Generator,
     ) -> None:
-        seen = random.permutation(np.flatnonzero(~test))[:_MOST_SEEN]
-        rows = np.append(seen, random.permutation(np.flatnonzero(test))[:_MOST_JUDGED])
+        seen = random.permutation(split.train)[:_MOST_SEEN]
+        rows = np.append(seen, random.permutation(split.test)[:_MOST_JUDGED])
         self._bins, self._is_category, self._random = bins[rows], is_category, random
-        self._n_seen, self._targets = len(seen), np.ascontiguousarray(labels[rows].T)
-        positives = labels[seen].sum(axis=0)
-        self.bias = np.log((positives + 0.5) / (len(seen) - positives + 0.5))
+        self._n_seen, self._targets = len(seen), np.ascontiguousarray(problem.labels[rows].T)
+        self._cases, rates = np.ascontiguousarray(problem.weights[rows].T), problem.rates(seen)
+        self.bias = np.log(rates / (1 - rates), dtype=np.float64)
         self._logits = self.bias.astype(np.float32)[:, None].repeat(len(rows), axis=1)
         self._uses = np.zeros(bins.shape[1])
         self.trees: list[list[Trees]] = [[] for _ in self.bias]
@@ -123,7 +123,9 @@ class _Booster:
             self._grow(labels[part], depth)
         judged = np.s_[labels, self._n_seen :]
         margins = self._logits[judged] * to_signs(self._targets[judged])
-        losses: Floats = -log_sigmoid(margins.astype(np.float64)).sum(axis=1)
+        losses: Floats = -(log_sigmoid(margins.astype(np.float64)) * self._cases[judged]).sum(
+            axis=1
+        )
         return losses
 
     def _grow(self, labels: Ints, depth: int) -> None:
@@ -148,7 +150,8 @@ class _Booster:
         """Rows with more to teach are likelier to be drawn, and weigh less to make up for it."""
         seen = np.s_[labels, : self._n_seen]
         predicted: Singles = expit(self._logits[seen])
-        residuals, curvatures = self._targets[seen] - predicted, predicted * (1 - predicted)
+        residuals = (self._targets[seen] - predicted) * self._cases[seen]
+        curvatures = predicted * (1 - predicted) * self._cases[seen]
         chances = np.sqrt(residuals**2 + 0.1 * curvatures + 1e-6)
         chances *= min(_MOST_ROWS, _SHARE * self._n_seen) / chances.sum(axis=1, keepdims=True)
         np.minimum(chances, _HIGHEST_CHANCE, out=chances)

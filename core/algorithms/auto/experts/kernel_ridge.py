@@ -1,45 +1,49 @@
 """Fitting a kernel expert, by ridge regression on Nystrom centres.
 
 Least squares is a poor loss for probabilities, which the later layers repair. In return, one
-factorisation serves every label and set, and leaving a row out has a closed form.
+factorisation serves every label and set, and a split costs only one more small one.
 """
 
+from functools import reduce
 from typing import Annotated
 
 import numpy as np
 from scipy.linalg import cho_solve, cholesky, eigh, solve_triangular
 
-from core.algorithms.auto.experts.base import Trained, correlations, opinion_from_shares
+from core.algorithms.auto.experts.base import Problem, Trained, opinion_from_shares
 from core.algorithms.auto.experts.kernel import KernelExpert, KernelRecipe, Metric
+from core.algorithms.auto.experts.relevance import Correlations, most_relevant
 from core.arrays import Bools, Floats, Ints, Matrix, Singles, blocks, to_dense, to_sparse
 
 _PENALTIES = 0.03 * 2.0 ** np.arange(11)
-_PILOT_ROWS = 1000
+_PILOT_ROWS = 700
 _MOST_COLUMNS = 2048
 _JITTER = 2e-3
 _CROSS_FITTED_ROWS = 5000
 _SOLVED_AT_ONCE = 192
+_FILLING_ROUNDS = 12
 
 
-def train_kernel(
-    matrix: Matrix, labels: Bools, members: Bools, recipe: KernelRecipe, n_centres: int, seed: int
-) -> Trained:
+def train_kernel(problem: Problem, members: Bools, recipe: KernelRecipe, n_centres: int) -> Trained:
     """`members` marks, for each of the commonest sets, the rows that have it."""
-    (n_rows, n_labels), targets = labels.shape, np.hstack([labels, members])
-    shuffle = np.random.default_rng(seed).permutation(n_rows)
+    matrix, examples, splits = problem.matrix, problem.examples, problem.many_splits
+    (n_rows, n_labels), targets = problem.labels.shape, np.hstack([problem.labels, members])
+    shuffle = np.random.default_rng(problem.seed).permutation(n_rows)
     centres = _distinct(matrix, shuffle[: 2 * n_centres])[:n_centres]
 
     def metric_from(rows: Ints | slice) -> Metric:
-        columns, stretch = _axes(matrix[rows], labels[rows], recipe)
-        return Metric(
-            recipe.shape, columns, stretch, to_dense(matrix[centres][:, columns]) * stretch
-        )
+        columns, stretch = _axes(matrix[rows], problem.centred(rows), recipe)
+        points = to_dense(matrix[centres][:, columns]) * stretch
+        return Metric(recipe.shape, columns, stretch, points)
 
-    metric, pilot = metric_from(slice(None)), shuffle[: min(_PILOT_ROWS, 2 * n_centres)]
-    penalty = _best_penalty(
-        metric.centred_on(matrix[pilot]).similarities(matrix[pilot]), labels[pilot]
-    )
-    ridge = Ridge(metric.similarities(matrix), centres, targets, penalty)
+    def ridge_under(metric: Metric) -> Ridge:
+        similarities = metric.similarities(matrix)
+        return Ridge(similarities, centres, targets, penalty, examples.weights, examples.known)
+
+    metric, pilot = metric_from(slice(None)), centres[:_PILOT_ROWS]
+    kernel = metric.centred_on(matrix[pilot]).similarities(matrix[pilot])
+    penalty = _best_penalty(kernel, problem.centred(pilot))
+    ridge = ridge_under(metric)
     weights, bias = ridge.coefficients()
     expert = KernelExpert(
         recipe.shape,
@@ -51,25 +55,28 @@ def train_kernel(
         bias[n_labels:],
     )
 
-    if recipe.focus == 0 and matrix.shape[1] <= _MOST_COLUMNS:
-        held_out = ridge.left_out(slice(None))
-    else:
-        # The axes were chosen with the labels in view, so each row needs axes that never saw it.
-        del ridge
-        held_out = np.empty(targets.shape)
-        for rows in np.array_split(shuffle, min(max(_CROSS_FITTED_ROWS // n_rows, 2), 5)):
-            blind = metric_from(np.delete(np.arange(n_rows), rows))
-            held_out[rows] = Ridge(blind.similarities(matrix), centres, targets, penalty).left_out(
-                rows
+    # Where the axes were chosen with the labels in view, a row needs axes that never saw it.
+    is_blind = recipe.focus == 0 and matrix.shape[1] <= _MOST_COLUMNS
+    n_bunches = min(max(_CROSS_FITTED_ROWS // n_rows, 2), 5, len(splits))
+    held_out = problem.untested(targets.shape[1])
+    for bunch in np.array_split(np.arange(len(splits)), n_bunches):
+        if not is_blind:
+            del ridge
+            ridge = ridge_under(
+                metric_from(reduce(np.intersect1d, [splits[n].train for n in bunch]))
             )
+        for train, test in (splits[n] for n in bunch):
+            held_out[test] = ridge.predict(train, test)
     settings = {**recipe._asdict(), "centres": len(centres), "penalty": penalty}
-    return Trained(
-        expert, opinion_from_shares(held_out[:, :n_labels], held_out[:, n_labels:]), settings
-    )
+    opinion = opinion_from_shares(held_out[:, :n_labels], held_out[:, n_labels:])
+    return Trained(expert, opinion, settings)
 
 
 class Ridge:
-    """Takes over `similarities`, whose rows numbered `centres` are the centres' own."""
+    """Minimises sum_i weight_i |y_i - b - W f_i|^2 + penalty |W|^2 over the known cells of y.
+
+    It takes over `similarities`, whose rows numbered `centres` are the centres' own.
+    """
 
     def __init__(
         self,
@@ -77,38 +84,63 @@ class Ridge:
         centres: Ints,
         targets: Annotated[Bools, "rows outputs"],
         penalty: float,
+        weights: Annotated[Floats, "rows"] | None = None,
+        known: Annotated[Bools, "rows outputs"] | None = None,
     ) -> None:
         self._root = _cholesky(similarities[centres], _JITTER)
         self._means = similarities.mean(axis=0, dtype=np.float64)
         similarities -= self._means.astype(np.float32)
         # Whitened, the features' inner products are the kernel, so a plain penalty suits them.
         self._features = _substitute(self._root, similarities)
-        self._factor = _cholesky(self._features.T @ self._features, penalty)
-        self._priors = targets.mean(axis=0)
-        self._targets = targets - self._priors.astype(np.float32)
-        moments = self._features.T @ self._targets
-        self._weights = cho_solve((self._factor, True), moments, check_finite=False)
+        self._scales = np.ones((len(targets), 1), np.float32)
+        if weights is not None:
+            self._scales[:, 0] = np.sqrt(np.maximum(weights, 1e-12))
+            self._features *= self._scales
+        self._gram = self._features.T @ self._features
+        self._targets, self._known, self._penalty = targets, known, penalty
 
     def coefficients(self) -> tuple[Annotated[Singles, "centres outputs"], Floats]:
         """The weights on the similarities, and the intercepts."""
-        weights = solve_triangular(self._root, self._weights, lower=True, trans="T")
-        return weights, self._priors - self._means @ weights
+        whitened, bias = self._solve(np.arange(len(self._targets)))
+        weights = solve_triangular(self._root, whitened, lower=True, trans="T")
+        return weights, bias - self._means @ weights
 
-    def left_out(self, rows: Ints | slice) -> Annotated[Floats, "rows outputs"]:
-        """What each row would be given by a fit to all the others."""
-        features = self._features[rows]
-        solved = _substitute(self._factor, features.copy())
-        leverage = np.einsum("ij,ij->i", solved, solved)[:, None] + 1 / len(self._targets)
-        leverage = np.minimum(leverage, 0.999)
-        fitted = features @ self._weights
-        scores: Floats = (fitted - leverage * self._targets[rows]) / (1 - leverage) + self._priors
+    def predict(self, train: Ints, test: Ints) -> Annotated[Floats, "test outputs"]:
+        """From a fit to the `train` rows alone."""
+        weights, bias = self._solve(train)
+        scores: Floats = self._features[test] @ weights / self._scales[test] + bias
         return scores
 
+    def _solve(self, rows: Ints) -> tuple[Annotated[Singles, "centres outputs"], Floats]:
+        """An unknown cell is given its fitted value, again and again, until it pulls no more."""
+        features, others = self._features, np.delete(np.arange(len(self._targets)), rows)
+        scales, left_out = self._scales.copy(), features[others]
+        scales[others] = 0
+        total = (scales**2).sum()
+        mean = scales[:, 0] @ features / total
+        gram = self._gram - left_out.T @ left_out
+        gram -= np.outer(total * mean, mean)
+        factor = _cholesky(gram, self._penalty)
 
-def _best_penalty(kernel: Annotated[Singles, "rows rows"], labels: Bools) -> float:
+        targets = self._targets.astype(np.float32)
+        if self._known is not None:
+            counts = scales**2 * self._known
+            rates = (counts * targets).sum(axis=0) / np.maximum(counts.sum(axis=0), 1e-9)
+            targets = np.where(self._known, targets, rates)
+        for remaining in reversed(range(1 if self._known is None else _FILLING_ROUNDS)):
+            rates = scales[:, 0] ** 2 @ targets / total
+            moments = features.T @ ((targets - rates) * scales)
+            weights = cho_solve((factor, True), moments, check_finite=False)
+            bias = rates - mean @ weights
+            if remaining:
+                targets = np.where(self._known, targets, features @ weights / self._scales + bias)
+        return weights, bias.astype(np.float64)
+
+
+def _best_penalty(kernel: Annotated[Singles, "rows rows"], centred: Singles) -> float:
     """By leave-one-out error on a sample. Being a ratio of noise to signal, it suits any size."""
     spectrum, basis = eigh(kernel, driver="evd", check_finite=False)
-    rotated, squares = basis.T @ (labels - labels.mean(axis=0, dtype=np.float32)), basis**2
+    rotated, squares = basis.T @ centred, basis**2
 
     def error(penalty: float) -> float:
         inverse = 1 / (np.maximum(spectrum, 0) + np.float32(penalty))
@@ -118,14 +150,15 @@ def _best_penalty(kernel: Annotated[Singles, "rows rows"], labels: Bools) -> flo
     return float(min(_PENALTIES, key=error))
 
 
-def _axes(matrix: Matrix, labels: Bools, recipe: KernelRecipe) -> tuple[Ints, Singles]:
+def _axes(matrix: Matrix, centred: Singles, recipe: KernelRecipe) -> tuple[Ints, Singles]:
     """The columns that distances are measured on, and how far each is stretched."""
-    variances = labels.var(axis=0) + 1e-9
-    relevance = correlations(matrix, labels) ** 2 @ (variances / variances.sum()) + 1e-9
-    columns = np.sort(np.argsort(-relevance, kind="stable")[:_MOST_COLUMNS])
-    stretch = relevance[columns] ** recipe.focus
-    shares = np.full(len(labels), 1 / len(labels), np.float32)
-    spread = np.maximum(shares @ (matrix * matrix) - (shares @ matrix) ** 2, 0)[columns]
+    correlations = Correlations(matrix)
+    relevance = correlations.overall(centred)
+    columns = most_relevant(relevance, _MOST_COLUMNS)
+    stretch, spread = (
+        relevance[columns] ** recipe.focus,
+        correlations.scatter[columns] / len(centred),
+    )
     typical = np.sqrt(2 * spread @ stretch**2) + 1e-3 * stretch.max()
     sharpness = recipe.sharpness if recipe.shape == "exponential" else recipe.sharpness**0.5
     return columns, (stretch * sharpness / typical).astype(np.float32)

@@ -3,20 +3,20 @@
 All trees grow together, a level at a time. Each sees only some rows, which the others then judge.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from core.algorithms.auto.experts.base import Expert, Opinion, Trained, opinion_from_shares
-from core.arrays import Bools, Floats, Ints, Matrix, Singles, blocks, row_blocks, to_dense
+from core.algorithms.auto.experts.base import Expert, Opinion, Problem, Trained, opinion_from_shares
+from core.arrays import Floats, Ints, Matrix, Singles, blocks, to_dense
 from core.features.base import Mapped
+from core.features.cells import dense_columns
 from core.state import require, within
 
 _MOST_LEVELS = 20
-_SEEN_SHARE = 0.65
 _MOST_ROWS = 20_000
 _FEWEST_TREES = 30
 _SMALLEST_SPLIT = 5
@@ -36,9 +36,12 @@ class TreesExpert(Expert, kind="trees_expert"):
     lower_child: Annotated[Ints, "nodes"]
     leaf_of: Annotated[Ints, "nodes"]
     shares: Annotated[Singles, "leaves labels"]
+    inputs: Annotated[Ints, "inputs"] | None = None
+    """The mapped features that `columns` counts among; None for all."""
 
     def opinion(self, values: Matrix, mapped: Mapped) -> Opinion:
-        leaves = self.leaves(to_dense(mapped).astype(np.float32))
+        inputs = to_dense(mapped) if self.inputs is None else dense_columns(mapped, self.inputs)
+        leaves = self.leaves(inputs.astype(np.float32))
         parts = blocks(len(leaves), self.n_trees * self.shares.shape[1])
         sums = [self._votes @ self.shares.take(leaves[rows], axis=0) for rows in parts]
         return opinion_from_shares(np.concatenate(sums))
@@ -57,7 +60,8 @@ class TreesExpert(Expert, kind="trees_expert"):
         return np.full(self.n_trees, 1 / self.n_trees)
 
     def fits(self, width: int, n_sets: int) -> bool:
-        return within(self.columns, width)
+        inputs = np.arange(width) if self.inputs is None else self.inputs
+        return within(inputs, width) and within(self.columns, len(inputs))
 
     def check(self, n_features: int, n_labels: int) -> None:
         size = len(self.cuts)
@@ -67,42 +71,41 @@ class TreesExpert(Expert, kind="trees_expert"):
         require(within(self.leaf_of, len(self.shares)), "known leaves")
 
 
-def train_trees(matrix: Singles, labels: Bools, samples: int, seed: int) -> Trained:
-    """`samples` is the number of rows that all trees see together."""
-    random, (n_rows, n_labels) = np.random.default_rng(seed), labels.shape
-    each = min(int(_SEEN_SHARE * n_rows), _MOST_ROWS)
+def train_trees(problem: Problem, columns: Ints, samples: int) -> Trained:
+    """`samples` is the number of rows that all trees see together. The trees take turns at splits."""
+    random, splits = np.random.default_rng(problem.seed), problem.few_splits
+    each = min(*(len(split.train) for split in splits), _MOST_ROWS)
     n_trees = min(max(samples // each, _FEWEST_TREES), samples // 1000)
-    seen = np.stack([random.permutation(n_rows)[:each] for _ in range(n_trees)])
-    smallest = max(_SMALLEST_SPLIT, 2 * seen.size * n_labels // _MOST_LEAF_VALUES)
-    matrix = np.ascontiguousarray(matrix)
-    expert = _grow(matrix, labels, seen, smallest, random)
+    turns = np.arange(n_trees) % len(splits)
+    seen = np.stack([random.permutation(splits[turn].train)[:each] for turn in turns])
+    smallest = max(_SMALLEST_SPLIT, 2 * seen.size * problem.labels.shape[1] // _MOST_LEAF_VALUES)
+    matrix = np.ascontiguousarray(dense_columns(problem.matrix, columns))
+    expert = _grow(matrix, problem, seen, smallest, random)
 
-    unseen = np.ones((n_rows, n_trees), bool)
-    unseen[seen, np.arange(n_trees)[:, None]] = False
-    sums = []
-    for rows in row_blocks(unseen, 1 << 16):
-        voters = unseen[rows]
-        starts = np.append(0, voters.sum(axis=1).cumsum())
-        sums.append(
-            _summed(np.ones(starts[-1]), expert.leaves(matrix[rows])[voters], starts, expert.shares)
-        )
-    # A trace of the prior, for a row that every tree happened to see.
-    held_out = (np.vstack(sums) + 1e-3 * labels.mean(axis=0)) / (unseen.sum(axis=1)[:, None] + 1e-3)
+    held_out = problem.untested()
+    for turn, (_, test) in enumerate(splits):
+        for rows in blocks(len(test), n_trees, 1 << 16):
+            leaves = expert.leaves(matrix[test[rows]])[:, turns == turn]
+            starts = np.arange(0, leaves.size + 1, leaves.shape[1])
+            votes = np.full(leaves.size, 1 / leaves.shape[1])
+            held_out[test[rows]] = _summed(votes, leaves.ravel(), starts, expert.shares)
+    expert = replace(expert, inputs=columns)
     return Trained(expert, opinion_from_shares(held_out), {"trees": n_trees})
 
 
 def _grow(
     matrix: Singles,
-    labels: Bools,
+    problem: Problem,
     seen: Annotated[Ints, "trees rows"],
     smallest: int,
     random: np.random.Generator,
 ) -> TreesExpert:
     """`rows` holds the rows of each node of the level in turn, `sizes` how many each has."""
     rows, sizes = seen.ravel(), np.full(len(seen), seen.shape[1])
-    targets, shares = labels.astype(np.float32), []
+    cases, rates, shares = np.ascontiguousarray(problem.weights), problem.rates(), []
+    positives = cases * problem.labels
     levels: list[tuple[Ints, Singles, Ints]] = []
-    directions, n_nodes = _main_directions(targets), 0
+    directions, n_nodes = _main_directions(problem.centred()), 0
     while len(sizes):
         columns, cuts = np.zeros(len(sizes), np.int64), np.full(len(sizes), _NEVER, np.float32)
         may_split = (sizes >= smallest) & (len(levels) < _MOST_LEVELS)
@@ -116,10 +119,10 @@ def _grow(
         levels.append((columns, cuts, np.where(splits, n_nodes + 2 * splits.cumsum() - 2, own)))
 
         goes_on, ended = splits.repeat(sizes), sizes[~splits]
+        leaves = np.ones(ended.sum()), rows[~goes_on], np.append(0, ended.cumsum())
+        # A trace of the label's rate, for a leaf in which it is never known.
         shares.append(
-            _summed(
-                (1 / ended).repeat(ended), rows[~goes_on], np.append(0, ended.cumsum()), targets
-            )
+            (_summed(*leaves, positives) + 1e-3 * rates) / (_summed(*leaves, cases) + 1e-3)
         )
         rows, sizes = rows[goes_on], sizes[splits]
         is_upper = matrix[rows, columns[splits].repeat(sizes)] > cuts[splits].repeat(sizes)
@@ -156,9 +159,8 @@ def _best_cuts(
     return columns[best], np.where(gains[best] > 1e-4, cuts[best], np.float32(_NEVER))
 
 
-def _main_directions(targets: Singles) -> Annotated[Singles, "directions rows"]:
+def _main_directions(centred: Singles) -> Annotated[Singles, "directions rows"]:
     """The labels' first principal components, which judge a split nearly as well as all would."""
-    centred = targets - targets.mean(axis=0)
     main: Singles = np.linalg.eigh(centred.T @ centred)[1][:, -_DIRECTIONS:].T @ centred.T
     return main
 

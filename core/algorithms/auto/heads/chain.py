@@ -9,7 +9,8 @@ from scipy.special import expit
 from core.algorithms.auto.newton import fit_binary
 from core.algorithms.auto.pooling import evenly_spaced
 from core.algorithms.chains.logistic import Design, fit_logistic
-from core.arrays import Bools, Floats, Ints
+from core.arrays import Floats, Ints
+from core.examples import Examples
 from core.posterior.chain import ChainPosterior
 from core.state import Stored, require
 
@@ -29,6 +30,12 @@ class ChainHead(Stored, kind="chain_head"):
     coupling: Annotated[Floats, "labels labels"]
     bias: Annotated[Floats, "labels"]
 
+    @classmethod
+    def independent(cls, n_labels: int) -> "ChainHead":
+        """Leaves the pooled log-odds as they are."""
+        none = np.zeros((n_labels, n_labels))
+        return cls(np.arange(n_labels), np.ones(n_labels), none, none, np.zeros(n_labels))
+
     def posterior(self, pooled: Annotated[Floats, "rows labels"]) -> ChainPosterior:
         logits = pooled.take(self.order, axis=1)
         logits = self.slope * logits + expit(logits) @ self.on_chances.T + self.bias
@@ -42,9 +49,13 @@ class ChainHead(Stored, kind="chain_head"):
 class ChainHeadLearner:
     """First a few weights that all links share, then each link's own, penalised, on top."""
 
-    def __init__(self, pooled: Floats, labels: Bools) -> None:
+    def __init__(self, pooled: Floats, examples: Examples) -> None:
+        """Unknown labels must have been drawn. They are read, but not learned from."""
+        labels, counts = examples.labels, examples.case_weights
         self._order = np.argsort(-labels.sum(axis=0), kind="stable")
         logits, self._labels = pooled.take(self._order, axis=1), labels.take(self._order, axis=1)
+        cases = np.broadcast_to(1.0 if counts is None else counts, labels.shape)[:, self._order]
+        self._cases = None if counts is None else cases
         chances = expit(logits)
         surprises = self._labels - chances
         surprise_before = surprises.cumsum(axis=1) - surprises
@@ -53,7 +64,9 @@ class ChainHeadLearner:
 
         rows, guess = evenly_spaced(labels, _MOST_CELLS), np.array([1.0, 0, 0, 0])
         outcomes = self._labels[rows].ravel()
-        self._shared, _ = fit_binary(terms[:, rows].reshape(len(terms), -1), outcomes, guess)
+        self._shared, _ = fit_binary(
+            terms[:, rows].reshape(len(terms), -1), outcomes, guess, cases[rows].ravel()
+        )
         self._offsets = np.tensordot(self._shared, terms, 1).astype(np.float32)
         self._means = chances.mean(axis=0)
         inputs = [chances - self._means, surprises, np.ones((len(labels), 1))]
@@ -66,7 +79,12 @@ class ChainHeadLearner:
         penalties[:n_labels] *= _EXPECTATION_PENALTY
         penalties[n_labels:-1][earlier.T == 0] = np.inf
         weights = fit_logistic(
-            self._design, self._labels, penalties, offsets=self._offsets, tolerance=_TOLERANCE
+            self._design,
+            self._labels,
+            penalties,
+            offsets=self._offsets,
+            case_weights=self._cases,
+            tolerance=_TOLERANCE,
         ).T.astype(np.float64, "C")
 
         slope, on_surprise, on_expected, intercept = self._shared

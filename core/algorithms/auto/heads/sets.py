@@ -10,6 +10,7 @@ from scipy.special import expit
 from core.algorithms.auto.newton import fit_choice
 from core.algorithms.auto.pooling import Pooled, evenly_spaced
 from core.arrays import Bools, Floats, log_sigmoid, log_sum_exp
+from core.examples import Examples
 from core.posterior.bag import BagPosterior
 from core.posterior.base import Sets, Table
 from core.posterior.sets import set_keys
@@ -70,19 +71,20 @@ def frequent_members(labels: Bools, sets: Bools) -> Annotated[Bools, "rows frequ
     return members[:, members.sum(axis=0) >= _FEWEST_FOR_AFFINITY]
 
 
-def fit_set_head(pooled: Pooled, labels: Bools, sets: Bools) -> SetHead | None:
+def fit_set_head(pooled: Pooled, examples: Examples, sets: Bools) -> SetHead | None:
     """None where too few rows repeat a set. Each row is judged as if it had not been counted."""
-    members = membership(labels, sets)
-    counts = members.sum(axis=0)
-    rows = np.flatnonzero(members @ (counts > 1))
+    members = membership(examples.labels, sets)
+    cases = np.ones(len(examples)) if examples.weights is None else examples.weights
+    counts = cases @ members
+    rows = np.flatnonzero(members @ (members.sum(axis=0) > 1))
     if len(rows) < _FEWEST_REPEATS:
         return None
     rows = rows[evenly_spaced(members[rows], _MOST_CELLS)]
 
     summed = pooled.logits @ sets.T
     # How often each set would occur if the labels were independent, to weigh its count against.
-    expected = np.exp(summed + log_sigmoid(-pooled.logits).sum(axis=1, keepdims=True)).sum(axis=0)
-    sizes, others = sets.sum(axis=1), counts - members[rows]
+    expected = cases @ np.exp(summed + log_sigmoid(-pooled.logits).sum(axis=1, keepdims=True))
+    sizes, others = sets.sum(axis=1), np.maximum(counts - members[rows] * cases[rows, None], 0)
     of_sets = np.stack([np.log(expected + 0.3), sizes, sizes == 1])
     affinities = np.zeros(others.shape)
     if pooled.affinities is not None:
@@ -90,7 +92,8 @@ def fit_set_head(pooled: Pooled, labels: Bools, sets: Bools) -> SetHead | None:
     of_rows = summed[rows], expit(pooled.logits[rows]) @ sets.T, affinities, np.log(others + 0.01)
     terms = np.stack(np.broadcast_arrays(*of_rows, *of_sets))
     guess = np.array([1.0, 0, 0, 1, -1, 0, 0])
-    weights = fit_choice(terms, others > 0, members[rows].argmax(axis=1), guess)
+    offered, chosen = (others > 0) | members[rows], members[rows].argmax(axis=1)
+    weights = fit_choice(terms, offered, chosen, guess, cases[rows])
 
     bias = weights[3] * np.log(counts + 0.01) + weights[4:] @ of_sets
     return SetHead(sets, counts > 0, bias, weights[:3] * [1, 1, _AFFINITY_SCALE])

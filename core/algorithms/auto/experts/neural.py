@@ -1,0 +1,163 @@
+"""A small neural network over all labels at once, for smooth interactions in many rows.
+
+Its work is all matrix products, so it learns from a large table sooner than trees or kernels do.
+The expert is the mean of one network for each split.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Annotated
+
+import numpy as np
+from scipy.special import expit
+
+from core.algorithms.auto.experts.base import Expert, Opinion, Problem, Trained, opinion_from_logits
+from core.algorithms.auto.experts.relevance import Correlations, most_relevant
+from core.arrays import Bools, Floats, Ints, Matrix, Singles, blocks, log_sigmoid, to_signs
+from core.features.base import Mapped
+from core.features.cells import dense_columns
+from core.folds import Split
+from core.state import Stored, require, within
+
+_MOST_COLUMNS = 512
+_HIDDEN = (192, 96)
+_BATCH = 128
+_MOST_EPOCHS, _CHECKS = 40, 10
+_LEARNING_RATE, _DECAY, _MOMENTUM, _MEMORY = 5e-3, 0.1, 0.9, 0.99
+_JUDGED_ROWS = 5_000
+
+
+@dataclass(frozen=True)
+class Layer(Stored, kind="layer"):
+    weights: Annotated[Singles, "inputs outputs"]
+    bias: Annotated[Singles, "outputs"]
+
+    @cached_property
+    def precise(self) -> tuple[Floats, Floats]:
+        return self.weights.astype(np.float64), self.bias.astype(np.float64)
+
+
+@dataclass(frozen=True)
+class Perceptron(Stored, kind="perceptron"):
+    """Affine layers, with max(0, x) between them."""
+
+    columns: Annotated[Ints, "columns"]
+    layers: tuple[Layer, ...]
+
+    def logits(self, mapped: Mapped) -> Annotated[Floats, "rows labels"]:
+        outputs = dense_columns(mapped, self.columns)
+        for number, layer in enumerate(self.layers):
+            weights, bias = layer.precise
+            outputs = (np.maximum(outputs, 0) if number else outputs) @ weights + bias
+        return outputs
+
+    def check(self, n_features: int, n_labels: int) -> None:
+        widths = [len(self.columns), *(len(layer.bias) for layer in self.layers)]
+        shapes = [layer.weights.shape for layer in self.layers]
+        require(shapes and shapes == list(pairwise(widths)), "layers that fit each other")
+        require(widths[-1] == n_labels, "an output for each label")
+        require(len(self.columns) and (np.diff(self.columns) > 0).all(), "ascending columns")
+
+
+@dataclass(frozen=True)
+class NeuralExpert(Expert, kind="neural_expert"):
+    networks: tuple[Perceptron, ...]
+
+    def opinion(self, values: Matrix, mapped: Mapped) -> Opinion:
+        first, *others = (network.logits(mapped) for network in self.networks)
+        return opinion_from_logits(sum(others, first) / len(self.networks))
+
+    def fits(self, width: int, n_sets: int) -> bool:
+        return bool(self.networks) and all(within(n.columns, width) for n in self.networks)
+
+
+def train_neural(problem: Problem, samples: int) -> Trained:
+    """`samples` bounds the rows that all networks see together, counting each epoch."""
+    random, splits = np.random.default_rng(problem.seed), problem.few_splits
+    networks, logits = [], problem.untested()
+    for split in splits:
+        networks.append(_train(problem, split, samples // len(splits), random))
+        for rows in blocks(len(split.test), _HIDDEN[0]):
+            logits[split.test[rows]] = networks[-1].logits(problem.matrix[split.test[rows]])
+    settings = {"networks": len(networks), "inputs": len(networks[0].columns)}
+    return Trained(NeuralExpert(tuple(networks)), opinion_from_logits(logits), settings)
+
+
+def _train(problem: Problem, split: Split, samples: int, random: np.random.Generator) -> Perceptron:
+    """The learning rate falls to zero. The held-out rows say when the network was at its best."""
+    seen, judged = problem.matrix[split.train], random.permutation(split.test)[:_JUDGED_ROWS]
+    correlations = Correlations(seen)
+    columns = most_relevant(correlations.overall(problem.centred(split.train)), _MOST_COLUMNS)
+    gain = np.sqrt(len(columns) * len(split.train) / (correlations.squares[columns].sum() + 1e-9))
+    inputs, targets = dense_columns(seen, columns) * gain, problem.labels[split.train]
+    weights, rates = problem.weights[split.train], problem.rates(split.train)
+    learner = _Learner([len(columns), *_HIDDEN, len(rates)], np.log(rates / (1 - rates)), random)
+
+    n_steps = max(min(samples, _MOST_EPOCHS * len(inputs)) // _BATCH, _CHECKS)
+    epochs = -(-n_steps * _BATCH // len(inputs))
+    order = np.concatenate([random.permutation(len(inputs)) for _ in range(epochs)])
+    tried: list[tuple[float, Perceptron]] = []
+    for steps in np.array_split(np.arange(n_steps), _CHECKS):
+        for step in steps.tolist():
+            rows, progress = order[step * _BATCH : (step + 1) * _BATCH], (step + 1) / n_steps
+            rate = _LEARNING_RATE * min(20 * progress, 1.02 - progress)
+            learner.step(inputs[rows], targets[rows], weights[rows], rate)
+        network = Perceptron(columns, learner.layers(gain))
+        margins = network.logits(problem.matrix[judged]) * to_signs(problem.labels[judged])
+        tried.append((-(log_sigmoid(margins) * problem.weights[judged]).sum(), network))
+        if len(tried) - np.argmin([loss for loss, _ in tried]) > 3:
+            break
+    return min(tried, key=lambda attempt: attempt[0])[1]
+
+
+class _Learner:
+    """Back-propagation of the log-loss, and AdamW (Loshchilov and Hutter, 2019).
+
+    The parameters are views of one flat array, so that a step updates them all in a few calls.
+    """
+
+    def __init__(self, widths: list[int], priors: Singles, random: np.random.Generator) -> None:
+        shapes = [(inputs + 1, outputs) for inputs, outputs in pairwise(widths)]
+        ends = np.cumsum([inputs * outputs for inputs, outputs in shapes])
+        self._flat, self._gradient, self._mean, self._square = np.zeros((4, ends[-1]), np.float32)
+        self._layers, self._gradients = (
+            [
+                part.reshape(shape)
+                for part, shape in zip(np.split(flat, ends[:-1]), shapes, strict=True)
+            ]
+            for flat in (self._flat, self._gradient)
+        )
+        for layer in self._layers:
+            layer[:] = random.uniform(-1, 1, layer.shape) / np.sqrt(len(layer))
+        self._layers[-1][-1], self._steps = priors, 0
+
+    def layers(self, gain: np.float32) -> tuple[Layer, ...]:
+        """For inputs that have not been multiplied by `gain`."""
+        gains = [gain, *[np.float32(1)] * (len(self._layers) - 1)]
+        return tuple(
+            Layer(own[:-1] * g, own[-1].copy()) for own, g in zip(self._layers, gains, strict=True)
+        )
+
+    def step(self, inputs: Singles, targets: Bools, weights: Singles, rate: float) -> None:
+        outputs = [inputs]
+        for layer in self._layers:
+            outputs.append(outputs[-1] @ layer[:-1] + layer[-1])
+            if layer is not self._layers[-1]:
+                np.maximum(outputs[-1], 0, out=outputs[-1])
+        errors = (expit(outputs.pop().clip(-20, 20)) - targets) * weights
+        for layer, gradient in zip(self._layers[::-1], self._gradients[::-1], strict=True):
+            below = outputs.pop()
+            np.matmul(below.T, errors, out=gradient[:-1])
+            errors.sum(axis=0, out=gradient[-1])
+            if outputs:
+                errors = errors @ layer[:-1].T * (below > 0)
+
+        self._steps += 1
+        # The small constant keeps the moments of a dead unit clear of slow, subnormal numbers.
+        self._gradient += 1e-12
+        self._mean += (1 - _MOMENTUM) * (self._gradient - self._mean)
+        self._square += (1 - _MEMORY) * (self._gradient**2 - self._square)
+        unbiased = (1 - _MEMORY**self._steps) ** 0.5 / (1 - _MOMENTUM**self._steps)
+        self._flat *= 1 - rate * _DECAY
+        self._flat -= rate * unbiased * self._mean / (np.sqrt(self._square) + 1e-4)

@@ -1,0 +1,45 @@
+"""How much each column bears on the labels."""
+
+from typing import Annotated
+
+import numpy as np
+
+from core.arrays import Ints, Matrix, Singles
+
+
+class Correlations:
+    """Of some rows' columns with any labels of those rows."""
+
+    def __init__(self, matrix: Matrix) -> None:
+        self._matrix, ones = matrix, np.ones(matrix.shape[0], np.float32)
+        self.squares: Singles = ones @ matrix**2
+        self.scatter: Singles = np.maximum(self.squares - (ones @ matrix) ** 2 / len(ones), 0)
+
+    def __call__(
+        self, centred: Annotated[Singles, "rows labels"]
+    ) -> Annotated[Singles, "columns labels"]:
+        result: Singles = self._matrix.T @ centred
+        result /= np.sqrt(self.scatter + 1e-6)[:, None]
+        result /= np.sqrt((centred**2).sum(axis=0) + 1e-6)
+        return result
+
+    def overall(self, centred: Annotated[Singles, "rows labels"]) -> Annotated[Singles, "columns"]:
+        """The share of the labels' total variance that each column explains."""
+        covariances = self._matrix.T @ centred
+        explained: Singles = np.einsum("ij,ij->i", covariances, covariances) / (self.scatter + 1e-6)
+        return explained / np.float32((centred**2).sum() + 1e-6) + np.float32(1e-9)
+
+    def prior_variances(
+        self, centred: Singles, focus: float
+    ) -> Annotated[Singles, "columns labels"]:
+        """Of a linear model's weights: (|correlation| + 1 / sqrt(rows)) ^ focus, with a mean of 1."""
+        variances = np.abs(self(centred))
+        variances += len(centred) ** -0.5
+        variances **= focus
+        variances /= variances.mean(axis=0)
+        return variances
+
+
+def most_relevant(relevance: Annotated[Singles, "columns"], count: int) -> Ints:
+    """In ascending order."""
+    return np.sort(np.argsort(-relevance, kind="stable")[:count])
