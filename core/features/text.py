@@ -3,9 +3,9 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 from itertools import chain, pairwise
 from math import ceil
 from typing import Annotated
@@ -64,7 +64,8 @@ class TextTerms(Stored, kind="text_terms"):
         """Of the words, and of the character n-grams."""
         texts = [_normalise(text, self.keeps_case) for text in strings]
         words = [self.words.find(_word_terms(text)) for text in texts]
-        grams = [b"".join(map(self._find_grams, _CHUNK.findall(text))) for text in texts]
+        find = self._chunk_grams.__getitem__
+        grams = [b"".join(map(find, _CHUNK.findall(text))) for text in texts]
         return self.words.weigh(words), self.grams.weigh(grams)
 
     def columns_by_word(self, text: str) -> dict[str, list[int]]:
@@ -102,9 +103,21 @@ class TextTerms(Stored, kind="text_terms"):
         require(1 <= self.longest_gram <= _LONGEST_GRAM, "n-grams of bounded length")
 
     @cached_property
-    def _find_grams(self) -> Callable[[str], bytes]:
-        find, longest = self.grams.find, self.longest_gram
-        return lru_cache(_CACHED_CHUNKS)(lambda chunk: find(_grams(chunk, longest)))
+    def _chunk_grams(self) -> "_ChunkGrams":
+        return _ChunkGrams(self.grams, self.longest_gram)
+
+
+class _ChunkGrams(dict[str, bytes]):
+    """The n-grams of recent chunks, as text repeats its words. Unlike lru_cache, it pickles."""
+
+    def __init__(self, grams: Vocabulary, longest: int) -> None:
+        self._grams, self._longest = grams, longest
+
+    def __missing__(self, chunk: str) -> bytes:
+        if len(self) >= _CACHED_CHUNKS:
+            self.clear()
+        self[chunk] = found = self._grams.find(_grams(chunk, self._longest))
+        return found
 
 
 def _normalise(text: str, keeps_case: bool) -> str:

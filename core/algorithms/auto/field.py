@@ -48,7 +48,6 @@ def pose(examples: Examples, plan: Plan, seed: int) -> tuple[FeatureMap, Problem
 
 
 def entrants(problem: Problem, features: FeatureMap, members: Bools, plan: Plan) -> list[Entrant]:
-    import os
 
     kind = "weighted terms" if features.is_sparse else "standard scores"
     field = []
@@ -74,4 +73,4 @@ def entrants(problem: Problem, features: FeatureMap, members: Bools, plan: Plan)
             Entrant("random trees", partial(train_trees, problem, columns, plan.tree_samples))
         )
         field.append(Entrant("neural network", partial(train_neural, problem, 600_000)))
-    return [e for e in field if e.name.split()[0] not in os.environ.get("SKIP", "")]
+    return field
