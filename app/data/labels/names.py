@@ -1,17 +1,16 @@
-"""When two spellings are one label."""
+"""When two spellings are one label, within the data and between the data and a model."""
 
 import re
-import unicodedata
+from collections.abc import Iterable
+from dataclasses import replace
 
-# Soft hyphen, zero-width space, direction marks, word joiner and byte-order mark.
-_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
+from app.data.context import Context
+from app.data.labels.matrix import LabelMatrix, marking
+from app.data.spelling import normal_form
+from app.errors import InvalidDataError
+from app.messages import listing
 
-
-def normal_form(name: str) -> str:
-    """One spelling for names that look the same: composed accents, and single plain spaces."""
-    if not name.isascii():
-        name = unicodedata.normalize("NFC", _INVISIBLE.sub("", name))
-    return " ".join(name.split())
+_BOUNDARY = re.compile(r"[\W_]")
 
 
 class Names:
@@ -30,3 +29,64 @@ class Names:
     def find(self, name: str) -> int | None:
         place = self._exact.get(name)
         return self._normal.get(normal_form(name)) if place is None else place
+
+    def places(self, names: Iterable[str]) -> list[int]:
+        """Of names that are all here."""
+        return [place for place in map(self.find, names) if place is not None]
+
+
+def merge_spellings(labels: LabelMatrix, context: Context) -> LabelMatrix:
+    """Names that look the same become one. A name with a single spelling keeps it."""
+    own = set(context.schema.labels if context.schema else ())
+    spellings: dict[tuple[str, bool], list[str]] = {}
+    for name in labels.names:
+        spellings.setdefault(
+            (name, True) if name in own else (normal_form(name), False), []
+        ).append(name)
+    if len(spellings) == len(labels.names):
+        return labels
+    groups = [
+        (normal if len(group) > 1 else group[0], group) for (normal, _), group in spellings.items()
+    ]
+    merged = [name for name, group in groups if len(group) > 1]
+    context.warn(f"Merged labels that differ only in Unicode form or spaces: {listing(merged)}.")
+    places = {name: place for place, (_, group) in enumerate(groups) for name in group}
+    return labels.renamed([name for name, _ in groups], [places[name] for name in labels.names])
+
+
+def align(labels: LabelMatrix, own: tuple[str, ...], context: Context) -> LabelMatrix:
+    """Put a model's own labels first, followed by those that it has never met."""
+    familiar = Names(own)
+    new = tuple(name for name in labels.names if name not in familiar)
+    names = own + new
+    context.limits.check("max_labels", len(names), "labels")
+    places = Names(names).places(labels.names)
+    if new:
+        context.warn(f"Labels that the model has never met count as missed: {listing(new)}.")
+    aligned = labels.renamed(names, places)
+    missing = set(range(len(own))).difference(places)
+    return (
+        aligned if labels.from_tags or not missing else _with_ancestors(aligned, missing, context)
+    )
+
+
+def _with_ancestors(labels: LabelMatrix, missing: set[int], context: Context) -> LabelMatrix:
+    """Training under a hierarchy adds a label a above a/b, which no column gives."""
+    wanted = {labels.names[place]: place for place in sorted(missing)}
+    pairs = [
+        (place, wanted[name[: boundary.start()]])
+        for place, name in enumerate(labels.names)
+        for boundary in _BOUNDARY.finditer(name)
+        if place not in missing and name[: boundary.start()] in wanted
+    ]
+    found = {ancestor for _, ancestor in pairs}
+    if lacking := [name for name, place in wanted.items() if place not in found]:
+        raise InvalidDataError(
+            f"The data does not give these labels of the model: {listing(lacking)}. "
+            "Add a 0/1 column for each."
+        )
+    context.warn(f"No column gives {listing(wanted)}: each is on where a label below it is.")
+    below, above = zip(*pairs, strict=True)
+    links = marking(below, above, (len(labels.names),) * 2)
+    on = labels.on + labels.on @ links
+    return replace(labels, on=on, unknown=labels.unknown + labels.unknown @ links > on)

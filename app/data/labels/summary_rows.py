@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from app.data.context import Context
 from app.data.labels.base import Labels
+from app.data.labels.matrix import LabelMatrix
 from app.data.spelling import MISSING
 from app.data.table import Table
+from core.arrays import Ints
 
 _SPREADSHEETS = ("csv", "tsv", "xlsx")
 _TOTALS = {"total", "totals", "grand total", "sum"}
@@ -26,11 +27,21 @@ def without_margins(labels: Labels, table: Table, context: Context) -> Labels:
     return replace(labels, known=known)
 
 
+def without_summary_rows(labels: LabelMatrix, table: Table, context: Context) -> LabelMatrix:
+    if table.format not in _SPREADSHEETS or not labels.from_tags:
+        return labels
+    is_labelled, sizes = labels.is_labelled.copy(), np.diff(labels.on.indptr)
+    for row, what, fits in ((0, "units", _is_units), (len(table) - 1, "totals", _is_totals)):
+        if is_labelled[row] and not sizes[row] and fits(table):
+            is_labelled[row] = False
+            context.warn(f"Row {row + 1:,} looks like a line of {what}; its labels are not known.")
+    return replace(labels, is_labelled=is_labelled)
+
+
 def _is_units(table: Table) -> bool:
     """Dashes and gaps only. Units such as "kg" are refused later, as stray words."""
-    numbers = (table.numbers(p)[0] for p in range(len(table.names)) if p not in table.vocabularies)
-    words = (word for word, _ in _words(table, 0))
-    return MISSING.issuperset(words) and all(map(np.isnan, numbers))
+    numbers = (table.numbers(p)[0] for p in range(len(table.names)) if table.is_numeric(p))
+    return all(map(np.isnan, numbers)) and MISSING.issuperset(word for word, _ in _words(table, 0))
 
 
 def _is_totals(table: Table) -> bool:
@@ -40,8 +51,8 @@ def _is_totals(table: Table) -> bool:
     )
 
 
-def _words(table: Table, row: int) -> Iterator[tuple[str, NDArray[np.float32]]]:
-    for position, vocabulary in table.vocabularies.items():
-        codes = table.numbers(position)
-        if not np.isnan(codes[row]):
-            yield vocabulary.words[int(codes[row])].strip().lower().removesuffix(":"), codes
+def _words(table: Table, row: int) -> Iterator[tuple[str, Ints]]:
+    """The row's cells of text, each with the codes of its column."""
+    for column in (table.text(p) for p in range(len(table.names)) if not table.is_numeric(p)):
+        if column.codes[row] >= 0:
+            yield column.words[column.codes[row]].strip().lower().removesuffix(":"), column.codes

@@ -1,0 +1,103 @@
+"""The ways in: from a table, a JSON body or numbered tags to finished labels."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from app.data.context import Context, check_labels
+from app.data.labels.body import read_body
+from app.data.labels.checks import check_names, training_warnings
+from app.data.labels.indicators import Marks
+from app.data.labels.items import join_items
+from app.data.labels.layouts import expand_patterns, label_columns_of, read_columns
+from app.data.labels.matrix import LabelMatrix
+from app.data.labels.names import align, merge_spellings
+from app.data.labels.summary_rows import without_summary_rows
+from app.data.table import Table
+from app.errors import InvalidDataError
+from app.messages import count, listing
+from core.arrays import Bools, Ints
+
+__all__ = ["Labels", "expand_patterns", "from_body", "from_numbered", "from_table"]
+
+_MOST_DENSE = 2_000
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The items of which some label is known. With a model, its labels come first."""
+
+    names: tuple[str, ...]
+    on: Annotated[Bools | csr_array, "items labels"]
+    """Sparse if the labels are many. False where a label is unknown."""
+    known: Annotated[Bools, "items labels"] | None
+    """None if every cell is."""
+    rows: Annotated[Ints, "items"]
+    """The row of the source that holds each item's features, in ascending order."""
+    left_out: int
+    columns: tuple[str, ...] = ()
+    """The columns of the table that held the labels."""
+
+
+def from_table(table: Table, context: Context) -> Labels:
+    marks = Marks(context.options.label_values, table.decimal)
+    chosen = set(context.options.label_columns)
+    if context.schema and not chosen:
+        chosen = label_columns_of(context.schema, table, marks, context)
+    columns = tuple(name for name in table.names if name in chosen)
+    labels = without_summary_rows(read_columns(table, columns, marks, context), table, context)
+    if labels.from_tags:
+        labels = merge_spellings(labels, context)
+        check_names(labels, context, are_stated=False)
+    return replace(_finish(*join_items(labels, table, chosen, context), context), columns=columns)
+
+
+def from_body(body: Mapping[str, Any], table: Table, context: Context) -> Labels:
+    """`table` holds the body's features."""
+    labels = read_body(body, len(table), Marks(context.options.label_values), context)
+    if labels.from_tags and body.get("label_names") is None:
+        labels = merge_spellings(labels, context)
+        check_names(labels, context, are_stated=True)
+    return _finish(*join_items(labels, table, (), context), context)
+
+
+def from_numbered(
+    tags: Sequence[Sequence[str] | None], order: Sequence[str], context: Context
+) -> Labels:
+    return _finish(LabelMatrix.of_tags(tags, context.limits, order), np.arange(len(tags)), context)
+
+
+def _finish(labels: LabelMatrix, rows: Ints, context: Context) -> Labels:
+    if not labels.is_labelled.any():
+        raise InvalidDataError(
+            "No row has all of its labels known, or even some. Such data can be predicted; "
+            f"to {context.purpose}, fill in the labels."
+        )
+    if not labels.names and context.schema is None:
+        raise InvalidDataError("No row has any label, so there is nothing to learn. Add labels.")
+    if left_out := (rows[~labels.is_labelled] + 1).tolist():
+        context.warn(
+            f"Left out {count(len(left_out), 'row')} with no known label: row {listing(left_out)}."
+        )
+        rows = rows[labels.is_labelled]
+        labels = labels.take(np.flatnonzero(labels.is_labelled), context.limits)
+    if context.schema is not None:
+        labels = align(labels, context.schema.labels, context)
+    if unknown := labels.unknown.nnz:
+        context.warn(
+            f"Unknown label cells: {unknown:,} of {len(rows) * len(labels.names):,}. "
+            "Their rows are kept, and only the known cells count."
+        )
+    if context.purpose == "train":
+        for warning in training_warnings(labels):
+            context.warn(warning)
+
+    is_dense = bool(unknown) or len(labels.names) <= _MOST_DENSE
+    if is_dense:
+        check_labels(context.limits, *labels.on.shape)
+    on = labels.on.toarray() if is_dense else labels.on.sorted_indices()
+    known = ~labels.unknown.toarray() if unknown else None
+    return Labels(labels.names, on, known, rows, len(left_out))

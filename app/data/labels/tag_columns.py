@@ -1,0 +1,136 @@
+"""Columns whose cells list labels: as tags, as 0/1 vectors, or as a value for each name."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from app.data.context import Context
+from app.data.labels.checks import check_separators
+from app.data.labels.indicators import Mark, Marks
+from app.data.labels.matrix import LabelMatrix
+from app.data.labels.structures import Cell
+from app.data.labels.tag_cells import split_cells
+from app.data.labels.vectors import (
+    lists_only_what_is_on,
+    read_named_values,
+    read_vectors,
+    vector_width,
+)
+from app.data.table import Table, TextColumn
+from app.errors import InvalidDataError
+from app.messages import count, listing, show
+from core.arrays import Bools, Ints
+
+_DELIMITED = re.compile(r"""^[\[{(]|["']""")
+
+
+class Source(NamedTuple):
+    """A column as text, and the lists and objects that some of its words stand for."""
+
+    column: TextColumn
+    typed: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, table: Table, name: str) -> "Source":
+        position = table.positions[name]
+        if (values := table.objects(position)) is None:
+            return cls(table.text(position), {})
+        places: dict[str, int] = {}
+        codes, typed = [], {}
+        for value in values:
+            word = value.strip() if isinstance(value, str) else str(value)
+            codes.append(-1 if value is None else places.setdefault(word, len(places)))
+            if value is not None and not isinstance(value, str):
+                typed[word] = value
+        return cls(TextColumn(name, list(places), "category", np.array(codes, np.intp)), typed)
+
+
+def read_tags(source: Source, marks: Marks, context: Context) -> LabelMatrix:
+    column = source.column
+    cells = split_cells(column, source.typed, context)
+    # A null list is unknown, but in a column of text nothing tells null from an empty cell.
+    missing: list[Any] | None = [] if column.is_loose else None
+    distinct = [*map(cells.get, column.words), missing]
+    if any(isinstance(cell, dict) and cell for cell in distinct):
+        if not lists_only_what_is_on(distinct, marks):
+            return read_named_values(column, distinct, marks, context)
+    elif width := vector_width(column, cells, marks):
+        return read_vectors(column, distinct, width, marks, context)
+
+    tags = _tags_of(column, cells, marks, context)
+    labels = _spread([*map(tags.get, column.words), missing], column.codes, context)
+    is_empty = np.array([*(not word for word in column.words), column.is_loose])[column.codes]
+    return _with_empty_rows(labels, is_empty, f"Column {show(column.name)} is", marks, context)
+
+
+def read_slots(sources: Sequence[Source], marks: Marks, context: Context) -> LabelMatrix:
+    """Several columns of tags, such as tag1, tag2 and tag3. A gap is then an unused slot."""
+    by_column: list[list[list[str] | None]] = []
+    for column, typed in sources:
+        cells = split_cells(column, typed, context)
+        if not lists_only_what_is_on(cells.values(), marks) or vector_width(column, cells, marks):
+            raise InvalidDataError(
+                f"Column {show(column.name)} gives each label a value, so it must be the only one "
+                "in label_columns."
+            )
+        tags = _tags_of(column, cells, marks, context) | {"None": None, "": []}
+        by_column.append([*map(tags.get, column.words), []])
+    codes = np.column_stack([source.column.codes for source in sources])
+    combinations, codes = np.unique(codes, axis=0, return_inverse=True)
+    rows, is_empty = [], []
+    for combination in combinations.tolist():
+        slots = [column[code] for column, code in zip(by_column, combination, strict=True)]
+        words = [s.column.words[c] for s, c in zip(sources, combination, strict=True) if c >= 0]
+        joined = [tag for slot in slots for tag in slot or ()]
+        is_unknown = "?" in words or (slots[0] is None and not joined)
+        rows.append(None if is_unknown else joined)
+        is_empty.append(not any(words))
+    subject = f"Columns {listing([source.column.name for source in sources])} are"
+    labels = _spread(rows, codes, context)
+    return _with_empty_rows(labels, np.array(is_empty)[codes], subject, marks, context)
+
+
+def _tags_of(
+    column: TextColumn, cells: Mapping[str, Cell], marks: Marks, context: Context
+) -> dict[str, list[str] | None]:
+    tags = {word: _tags(word, cell, marks) for word, cell in cells.items()}
+    # In a list, or in quotes, a separator is plainly part of its tag.
+    plain = {word: row for word, row in tags.items() if not _DELIMITED.search(word)}
+    check_separators(column, plain, context)
+    return tags
+
+
+def _tags(word: str, cell: Cell, marks: Marks) -> list[str] | None:
+    """One unknown tag leaves the whole set unknown."""
+    if (stated := marks.stated(word)) in (Mark.OFF, Mark.UNKNOWN):
+        return [] if stated is Mark.OFF else None
+    if cell is None:
+        return None
+    tags = [tag for tag in cell if tag and tag != "?" and marks.stated(tag) is not Mark.UNKNOWN]
+    if len(tags) < len(cell):
+        return None
+    return [str(tag) for tag in tags if marks.stated(tag) is not Mark.OFF]
+
+
+def _spread(distinct: list[list[str] | None], codes: Ints, context: Context) -> LabelMatrix:
+    """From distinct cells to rows, with the labels in the order of their first rows."""
+    used, first_rows = np.unique(codes, return_index=True)
+    order = (tag for code in used[first_rows.argsort()].tolist() for tag in distinct[code] or ())
+    labels = LabelMatrix.of_tags(distinct, context.limits, order)
+    return labels.take(codes % len(distinct), context.limits)
+
+
+def _with_empty_rows(
+    labels: LabelMatrix, is_empty: Bools, subject: str, marks: Marks, context: Context
+) -> LabelMatrix:
+    if is_empty.all() or marks.stated("") is Mark.UNKNOWN:
+        return replace(labels, is_labelled=labels.is_labelled & ~is_empty)
+    if is_empty.any() and marks.stated("") is None:
+        context.warn(
+            f"{subject} empty in {count(int(is_empty.sum()), 'row')}, read as having no label. "
+            "Write ? where the labels are unknown."
+        )
+    return labels
