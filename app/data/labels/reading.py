@@ -65,9 +65,19 @@ def from_body(body: Mapping[str, Any], table: Table, context: Context) -> Labels
 
 
 def from_numbered(
-    tags: Sequence[Sequence[str] | None], order: Sequence[str], context: Context
+    tags: Sequence[Sequence[str] | None],
+    order: Sequence[str],
+    context: Context,
+    unknown: Sequence[Sequence[str] | None] = (),
 ) -> Labels:
-    return _finish(LabelMatrix.of_tags(tags, context.limits, order), np.arange(len(tags)), context)
+    """Tags that are parsed already. `unknown` names the labels that each row leaves open."""
+    labels = LabelMatrix.of_tags(tags, context.limits, order)
+    if any(unknown):
+        doubts = LabelMatrix.of_tags(unknown, context.limits, labels.names)
+        labels = labels.renamed(doubts.names, range(len(labels.names)))
+        is_labelled = labels.is_labelled & (np.diff(doubts.on.indptr) < len(doubts.names))
+        labels = replace(labels, unknown=doubts.on, is_labelled=is_labelled)
+    return _finish(merge_spellings(labels, context), np.arange(len(tags)), context)
 
 
 def _finish(labels: LabelMatrix, rows: Ints, context: Context) -> Labels:
