@@ -16,7 +16,9 @@ from app.services.jobs import Job
 from app.services.models import ModelSummary
 from app.serving.cache import LoadedModel
 from core.algorithms.cutset.network import or_tree_of
+from core.algorithms.cutset.or_tree import in_user_terms
 from core.explanation.dependencies import dependencies
+from core.explanation.words import Word, telling_words
 from core.metrics import LabelCounts
 from core.registry import ALGORITHMS
 
@@ -49,10 +51,10 @@ def report(loaded: LoadedModel, aliases: Sequence[str] = ()) -> Page:
         curve=held_out and AcceptanceCurve.of(held_out),
         guarantees=held_out and Guarantees.of(held_out),
         rules=RuleListing.of(loaded.model, schema.labels),
-        words=[],
+        words=_telling_words(loaded),
         column_types=_column_types(schema),
         graph=Graph.of(dependencies(predictor), schema.labels),
-        arms=tree and arms_of(tree.root, schema),
+        arms=tree and arms_of(in_user_terms(tree.root, loaded.model.encoding), schema),
         search=OrderSearchTrace.of(trace) if (trace := learned.get("search_trace")) else None,
     )
 
@@ -91,6 +93,14 @@ def _column_types(schema: Schema) -> dict[str, list[str]]:
     for feature in schema.features:
         names.setdefault(feature.type, []).append(feature.name)
     return names
+
+
+def _telling_words(loaded: LoadedModel) -> list[tuple[str, list[Word]]]:
+    """For the labels that have any, commonest first."""
+    labels, held_out = loaded.card.columns.labels, loaded.model.held_out
+    words = telling_words(loaded.model, _WORDS_PER_LABEL)
+    order = (-held_out.labels.support).argsort(kind="stable") if held_out else range(len(labels))
+    return [(labels[label], words[label]) for label in order if words[label]]
 
 
 def _label_lines(counts: LabelCounts, schema: Schema) -> list[_LabelLine]:

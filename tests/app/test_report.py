@@ -2,6 +2,7 @@ import re
 from dataclasses import replace
 from datetime import UTC, datetime
 from html.parser import HTMLParser
+from itertools import compress
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from app.data.dataset import Dataset, Feature, Schema
+from app.data.dataset import Dataset, Feature, Reading, Schema
 from app.data.summary import DataSummary
 from app.names import ModelVersion
 from app.pages.charts import Axis
@@ -25,7 +26,7 @@ from app.store.model_file import ModelCard
 from core.algorithms.auto.stack import Candidate, Selected
 from core.algorithms.cutset.network import or_tree_of
 from core.examples import Examples
-from core.frame import Frame
+from core.frame import Frame, Texts, objects
 from core.query.rules import Rules
 from core.query.types import Query
 from tests.core.support import VARIANTS, generated, make
@@ -233,6 +234,22 @@ def test_rules_are_listed_and_only_further_ones_are_suggested():
     assert all(rule in suggested for rule in ("n3 implies n2", "at least 1 label"))
     assert not any(rule in suggested for rule in ("n0 implies n2", "at most 3"))
     assert '{"implies":[["n0","n1"],["n1","n2"],["n3","n2"]],"min_labels":1,"max_' in suggested
+
+
+@pytest.mark.parametrize("variant", ["br", "rcnet-deep"])
+def test_a_report_names_the_words_of_a_text_column(variant):
+    values, labels = generated(rows=200, features=4)
+    loaded, words = trained(variant), [f"word{number}" for number in range(labels.shape[1])]
+    texts = Texts(objects([" ".join(["hello", *compress(words, row)]) for row in labels]))
+    model = make(variant).fit_examples(Examples(0 * values, labels, typed={3: texts}))
+    schema = loaded.card.columns
+    features = (*schema.features[:3], Feature("note", reading=Reading("text")))
+    card = loaded.card.model_copy(update={"columns": replace(schema, features=features)})
+
+    text = Document(report(replace(loaded, card=card, model=model))).text
+
+    assert "Numbersn0, n1, n2 Textnote" in text
+    assert re.search("n0 (hello )?word0" if variant == "br" else "if note has .*word", text)
 
 
 def test_a_better_candidate_that_was_not_kept_says_why():
