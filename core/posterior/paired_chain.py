@@ -44,11 +44,11 @@ class PairedChainPosterior(ChainPosterior):
         return values
 
     def _pull(self, position: int, values: Floats | Bools, rows: Rows) -> Floats:
-        values = values.astype(bool, copy=False)
+        on: Bools = values.astype(bool, copy=False)
         link, (by_row, partners, with_partner) = np.s_[position, :position], self.pairing
-        earlier, weights = values[:position], by_row[link][:, rows]
+        earlier, weights = on[:position], by_row[link][:, rows]
         by_set = earlier.reshape(*weights.shape, values.shape[1] // weights.shape[1])
         pull: Floats = np.einsum("pr,prs->rs", weights, by_set).ravel()
         pull += self.coupling[link] @ earlier
-        pull += with_partner[link] @ (earlier & values[partners[link]])
+        pull += with_partner[link] @ (earlier & on[partners[link]])
         return pull

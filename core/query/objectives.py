@@ -37,7 +37,8 @@ def _expected(measure: Callable[[Sets, Sets], Floats], candidates: Sets, table: 
     """For each candidate a, the sum over the table's sets y of P(y) measure(a, y)."""
     weights = shares(table)
     if len(candidates) == 1:
-        return weights @ measure(candidates, table.sets)[0].T
+        shared: Floats = weights @ measure(candidates, table.sets)[0].T
+        return shared
     truths = np.broadcast_to(table.sets, (len(weights), *table.sets.shape[1:]))
     parts = blocks(len(weights), candidates.shape[1] * truths.shape[1])
     sums = [measure(candidates[rows], truths[rows]) @ weights[rows, :, None] for rows in parts]

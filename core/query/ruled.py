@@ -1,5 +1,6 @@
 """A posterior with the sets that break a rule struck out."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, reduce
 from operator import or_
@@ -9,6 +10,7 @@ import numpy as np
 from scipy.special import logit
 
 from core.arrays import Bools, Floats, Ints, Signs, log_sum_exp
+from core.errors import ImpossibleQueryError
 from core.posterior.bag import table_marginals
 from core.posterior.base import Factorization, Posterior, Ranking, Sets, Table, merge_known
 from core.posterior.chain import ChainPosterior
@@ -29,7 +31,7 @@ class RuledPosterior(Posterior):
     posterior: Posterior
     rules: Rules
     known: Annotated[Signs, "rows labels"] | None
-    """What `posterior` was given. Some allowed set agrees with each row of it."""
+    """What `posterior` was given."""
 
     def __post_init__(self) -> None:
         self.n_rows, self.n_labels = self.posterior.n_rows, self.posterior.n_labels
@@ -93,11 +95,12 @@ class RuledPosterior(Posterior):
         bound = np.minimum(bound, log_sum_exp(np.array([r.bound for r in rankings]), axis=0))
         candidates = np.concatenate([found, *(ranking.sets for ranking in rankings)], axis=1)
         ranking = rank_candidates(self, candidates, k, bound)
-        if len(rows := np.flatnonzero(ranking.scores[:, 0] == -np.inf)):
-            # Every walk met a dead end, yet an answer is owed.
-            known = np.zeros((self.n_rows, self.n_labels)) if self.known is None else self.known
-            sets = self.rules.witnesses(known[rows].astype(np.int8))[:, None]
-            ranking.overwrite(rows, rank_candidates(self.take(rows), sets, k, bound[rows]))
+        known = np.zeros(found.shape[::2], np.int8) if self.known is None else self.known
+        # Where every walk met a dead end, any allowed set will do, if there is one.
+        for row in np.flatnonzero(ranking.scores[:, 0] == -np.inf)[:, None]:
+            with suppress(ImpossibleQueryError):
+                sets = self.rules.witnesses(known[row])[:, None]
+                ranking.overwrite(row, rank_candidates(self.take(row), sets, k, bound[row]))
         return ranking
 
 

@@ -14,7 +14,7 @@ from core.examples import Examples
 from core.state import Stored, require
 
 _MOST_STEPS = 2_000_000
-_SOLVER_LIMITS = {"node_limit": 1_000, "time_limit": 5}
+_SOLVER_NODES, _SOLVER_SECONDS = 1_000, 5
 _INFEASIBLE = 2
 
 
@@ -31,7 +31,7 @@ class Rules(Stored, kind="rules"):
     max_labels: int | None = None
 
     def allows(self, sets: Annotated[Bools | csr_array, "... labels"]) -> Annotated[Bools, "..."]:
-        members = to_sparse(sets.reshape(-1, self.n_labels)).astype(np.int32)
+        members = to_sparse(sets.reshape((-1, self.n_labels))).astype(np.int32)
         sizes = members.sum(axis=1)
         allowed: Bools = (self.min_labels <= sizes) & (sizes <= self.most)
         if self.implies:
@@ -160,20 +160,20 @@ class Rules(Stored, kind="rules"):
         Solves y_child <= y_parent, sum(y_group) <= 1, least <= sum(y) <= most in 0/1 values.
         The list is empty if there is no solution.
         """
-        from scipy.optimize import milp  # slow to import, and seldom needed
+        from scipy.optimize import Bounds, milp  # slow to import, and seldom needed
 
         pairs = np.array(self.implies, np.int64).reshape(-1, 2)
         children, parents = (_incidence(pairs[:, [i]].tolist(), self.n_labels) for i in (0, 1))
         result = milp(
             np.zeros(self.n_labels),
-            integrality=np.ones(self.n_labels),
-            bounds=(known > 0, known >= 0),
+            integrality=np.ones(self.n_labels, int),
+            bounds=Bounds(1.0 * (known > 0), 1.0 * (known >= 0)),
             constraints=[
                 (children - parents, -1, 0),
                 (self._groups.T, 0, 1),
                 (np.ones((1, self.n_labels)), self.min_labels, self.most),
             ],
-            options=dict(_SOLVER_LIMITS),
+            options={"node_limit": _SOLVER_NODES, "time_limit": _SOLVER_SECONDS},
         )
         if result.x is None and result.status != _INFEASIBLE:
             raise CoreError(

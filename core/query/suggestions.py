@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 from scipy.sparse import csr_array
 
-from core.arrays import Bools, Floats, Ints, to_sparse
+from core.arrays import Bools, Floats, Ints, any_along, to_sparse
 from core.query.rules import Rules
 
 _FALSE_ALARM = 0.05
@@ -51,7 +51,7 @@ def _direct(implies: Annotated[Bools, "children parents"]) -> Annotated[Bools, "
     np.fill_diagonal(implies, False)
     # Of labels that always go together, the first stands for the rest.
     twins = implies & implies.T
-    is_first = ~np.tril(twins).any(axis=1)
+    is_first = ~any_along(np.tril(twins))
     strict = implies & ~twins & is_first & is_first[:, None]
     steps = strict.astype(np.float32)
     direct: Bools = (strict & (steps @ steps == 0)) | (twins & (is_first | is_first[:, None]))
