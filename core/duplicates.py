@@ -49,7 +49,7 @@ def clusters(examples: Examples) -> Annotated[Ints, "rows"]:
     if examples.groups is not None:
         groups = len(ids) + np.unique(examples.groups, return_inverse=True)[1]
         links = coo_array((np.ones(len(ids), bool), (ids, groups)), (2 * len(ids),) * 2)
-        ids = connected_components(links, directed=False)[1][ids]
+        ids = connected_components(links, directed=False)[1][ids].astype(np.int64)
     _, firsts, inverse = np.unique(ids, return_index=True, return_inverse=True)
     return firsts.argsort().argsort()[inverse]
 

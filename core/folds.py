@@ -60,8 +60,8 @@ def stratified_folds(labels: Bools | csr_array, count: int, seed: int) -> Annota
     folds = np.full(n_rows, -1)
 
     while remaining[label := remaining.argmin()] < np.inf:
-        rows = by_label.indices[by_label.indptr[label] : by_label.indptr[label + 1]]
-        rows = rows[folds[rows] < 0]
+        holders = by_label.indices[by_label.indptr[label] : by_label.indptr[label + 1]]
+        rows = holders[folds[holders] < 0].astype(np.int64)
         folds[rows] = _deal(len(rows), fair[label] - dealt[:, label], fair[-1] - dealt[:, -1])
         sizes, carried = _labels_of(by_row, rows)
         np.add.at(dealt, (folds[rows].repeat(sizes), carried), 1.0)

@@ -9,7 +9,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from core.arrays import Bools, Floats, Ints, to_sparse
+from core.arrays import Bools, Floats, Ints, any_along, to_sparse
 from core.calibration.acceptance import Acceptance
 from core.calibration.budget import Budget, Visit, visits
 from core.calibration.conditions import Conditions
@@ -153,7 +153,7 @@ class Judge:
         truth = truth if isinstance(truth, np.ndarray) else truth.toarray() > 0
         own = truth[:, : self.n_labels]
         known = np.ones(own.shape, bool) if known is None else known[rows, : self.n_labels]
-        return own, known, ~truth[:, self.n_labels :].any(axis=1)
+        return own, known, ~any_along(truth[:, self.n_labels :])
 
     @cached_property
     def _weights(self) -> Floats:

@@ -51,7 +51,7 @@ def first_causes(strays: Annotated[Bools, "rows columns"], features: Ints) -> In
 def _bounds(sample: Frame, values: Floats, features: Ints) -> tuple[Floats, Floats]:
     low, high = _far_bounds(values)
     letters = {
-        feature: np.mean([len(text) for text in column.strings])
+        feature: sum(map(len, column.strings)) / len(sample)
         for feature, column in sample.typed.items()
         if isinstance(column, Texts)
     }

@@ -38,7 +38,7 @@ class Evaluation:
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> "Evaluation":
         counts = {name: np.array(values, np.int64) for name, values in document["labels"].items()}
-        parts = {
+        parts: dict[str, Any] = {
             "scores": Scores(**document["scores"]),
             "labels": LabelCounts(**counts),
             "comparison": tuple(Difference(*entry) for entry in document["comparison"]),
@@ -63,7 +63,7 @@ class LabelSummary(NamedTuple):
     def of(cls, labels: Bools | csr_array) -> "LabelSummary":
         sets = to_sparse(labels).sorted_indices()
         n_rows, n_labels = sets.shape
-        distinct = len(np.unique(row_hashes(Frame(csr_array(sets, dtype=np.float32)))))
+        distinct = len(np.unique(row_hashes(Frame(sets.astype(np.float32)))))
         return cls(sets.nnz / n_rows, sets.nnz / (n_rows * n_labels), distinct)
 
 

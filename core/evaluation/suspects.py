@@ -8,16 +8,20 @@ from scipy.sparse import csr_array, vstack
 from scipy.special import expit
 
 from core.arrays import Bools, Floats, Ints, to_dense, to_sparse
+from core.duplicates import row_hashes
 from core.errors import CoreError
 from core.estimator import Estimator
 from core.examples import Examples
 from core.folds import Split, splits
+from core.frame import Frame
 from core.monitor import SILENT, Monitor
 from core.query.answering import answer
 from core.query.rules import Rules
 from core.query.types import Query
 
 _FOLDS = 5
+_ERROR_ODDS = 1 / 20
+"""That a row is mislabelled, before looking at it. This moves the scores, but not their order."""
 
 
 class Suspects(NamedTuple):
@@ -26,13 +30,13 @@ class Suspects(NamedTuple):
     rows: Ints
     suggested: Annotated[Bools, "rows labels"]
     scores: Annotated[Floats, "rows"]
-    """From 0 to 1."""
+    """Roughly the chance that the row is mislabelled."""
 
 
 class _Verdicts(NamedTuple):
     rows: Ints
     suggested: csr_array
-    log_odds: Floats
+    log_likelihoods: Floats
 
 
 def audit(
@@ -42,7 +46,11 @@ def audit(
     rules: Rules | None = None,
     monitor: Monitor = SILENT,
 ) -> Suspects:
-    """Only rows whose known labels differ from the most probable set are listed."""
+    """Only rows whose known labels differ from the most probable set are listed.
+
+    A wrong set is taken to be like any other row's, so a rare set is no suspect for being rare:
+    odds(mislabelled) = prior odds * P(given set) / P(given set | features)
+    """
     # With times, the earliest rows would never be tested.
     examples = replace(rules.complete(examples) if rules else examples, times=None)
     parts = splits(examples, max(min(_FOLDS, len(examples)), 2), estimator.seed)
@@ -51,11 +59,24 @@ def audit(
         monitor.progress(done, len(parts))
         verdicts += _doubted(replace(estimator, calibrate=False), examples, split, rules)
     monitor.progress(len(parts), len(parts))
-    rows, suggested, log_odds = zip(*verdicts, strict=True)
-    odds = np.concatenate(log_odds)
-    worst = np.argsort(-odds, kind="stable")[:limit]
+    doubted, suggested, likelihoods = zip(*verdicts, strict=True)
+    rows = np.concatenate(doubted)
+    log_odds = np.log(_ERROR_ODDS) + _log_shares(examples, rows) - np.concatenate(likelihoods)
+    worst = np.argsort(-log_odds, kind="stable")[:limit]
     sets = to_dense(csr_array(vstack(suggested, format="csr"))[worst]) > 0
-    return Suspects(np.concatenate(rows)[worst], sets, expit(odds[worst]))
+    return Suspects(rows[worst], sets, expit(log_odds[worst]))
+
+
+def _log_shares(examples: Examples, rows: Ints) -> Floats:
+    """ln P(each row's set), by its count; where some labels are unknown, label by label."""
+    if (known := examples.known) is None:
+        keys = row_hashes(Frame(examples.sparse_labels))
+        _, sets, counts = np.unique(keys, return_inverse=True, return_counts=True)
+        return np.log(counts[sets[rows]] / len(examples))
+    shares = (examples.labels.sum(axis=0) + 0.5) / (known.sum(axis=0) + 1)
+    on, off = examples.labels[rows], (known & ~examples.labels)[rows]
+    logs: Floats = on @ np.log(shares) + off @ np.log1p(-shares)
+    return logs
 
 
 def _doubted(
@@ -72,6 +93,5 @@ def _doubted(
             raise CoreError("An audit needs the probabilities of sets. Choose another algorithm.")
         best = answer(model.conditions.apply(posterior), Query(), generative=False)
         differs = ((best.sets != given) & known).any(axis=1)
-        log_odds = best.log_probability - of_given
-        verdicts.append(_Verdicts(rows[differs], to_sparse(best.sets[differs]), log_odds[differs]))
+        verdicts.append(_Verdicts(rows[differs], to_sparse(best.sets[differs]), of_given[differs]))
     return verdicts

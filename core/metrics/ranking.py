@@ -34,7 +34,7 @@ class LabelRankings:
 
     def __init__(self, marginals: Annotated[Singles, "rows labels"], truth: Bools) -> None:
         """NaN marks an unknown cell."""
-        places, sizes = np.empty(truth.shape, np.int32), []
+        places, sizes = np.empty(truth.shape, np.int64), []
         for label, (column, is_on) in enumerate(zip(marginals.T, truth.T, strict=True)):
             levels = np.unique(-column[is_on])
             places[:, label] = levels.searchsorted(-column) + levels.searchsorted(-column, "right")

@@ -126,7 +126,8 @@ def test_thresholds_raise_f1_on_rare_labels(average):
     values = random.normal(size=(6000, 5)).astype(np.float32)
     labels = random.random((6000, 8)) < expit(values @ random.normal(0, 0.6, (5, 8)) - 3.5)
     model = make("br", calibrate=True).fit(values[:2000], labels[:2000]).model_
-    answers = (model.answer(values[2000:], Query(objective=o)) for o in (f"{average}_f1", "hamming"))
+    queries = Query(objective=f"{average}_f1"), Query(objective="hamming")
+    answers = (model.answer(values[2000:], query) for query in queries)
     tuned, plain = (f1_score(labels[2000:], given.sets, average=average) for given in answers)
     assert tuned > plain + 0.1
 
