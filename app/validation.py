@@ -1,16 +1,22 @@
-"""Strict request models, and their failures in words."""
+"""The bases of requests and replies, and a request's faults in words."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from app.errors import InvalidRequestError
 from app.messages import and_more, clip, show, suggestion
 
+OMIT_NONE = Field(exclude_if=lambda value: value is None)
+
 _MOST_FAULTS = 5
 
 Fields = TypeVar("Fields", bound=BaseModel)
+
+
+class Documented(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True, serialize_by_alias=True)
 
 
 class Strict(BaseModel):

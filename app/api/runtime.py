@@ -1,16 +1,12 @@
-"""The service without HTTP: what the routes delegate to."""
+"""What the routes of one API process share, and their ways to work that would block its loop."""
 
 import asyncio
-import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
 from typing import TypeVar, TypeVarTuple
 
-from joblib import cpu_count
-
-from app.api.dispatch import Predictor
+from app.api import translation
 from app.api.intake.payload import Payload
 from app.errors import (
     DatabaseUnavailableError,
@@ -19,23 +15,25 @@ from app.errors import (
     UnavailableError,
     UnknownNameError,
 )
-from app.jobs.queue import JobQueue, database_unavailable
-from app.names import ModelVersion
+from app.jobs.queue import JobQueue
+from app.limits import MIB
 from app.services.jobs import Job
-from app.services.models import import_model
-from app.services.staging import staged_spool
-from app.services.tasks import Order
-from app.serving.pool import HelperPool
+from app.serving.pool import ProcessPool
 from app.serving.workspace import Workspace
 from app.settings import Settings
+from app.store.database_errors import database_unavailable
 from app.store.scratch import Scratch, sweep_scratch
+from app.threads import in_background
 
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
 
 _DATABASE_SECONDS = 15.0
 _GLANCE_SECONDS = 2.0
+_DATABASE_THREADS = 4
 _READERS = 2
+# Submitting a job may have to send its rows to a bucket.
+_LEAST_BYTES_PER_SECOND = 5 * MIB
 
 
 class Service:
@@ -45,48 +43,59 @@ class Service:
         self.queue = JobQueue(settings, self.workspace.store)
         self.scratch = Scratch(self.workspace.store.scratch)
         self.is_draining = False
-        # Apart, so that reading a large file to train on holds up no batch of predictions.
-        self._readers = HelperPool(
-            settings, _READERS, ("app.services.training", "app.services.evaluation")
-        )
-        cores = max(2, settings.cores or cpu_count())
-        self._predictors = HelperPool(settings, cores, ("app.api.bulk",))
-        self.predictor = Predictor(self.workspace, self._predictors)
-        # Apart too, so that a database that hangs cannot use up the threads that load models.
-        self._database_threads = ThreadPoolExecutor(4)
+        # Apart from the dispatcher's, so that reading a large file holds up no prediction.
+        self._readers = ProcessPool(settings, _READERS, (translation.__name__,))
+        self._database_slots = asyncio.Semaphore(_DATABASE_THREADS)
 
     async def start(self) -> None:
         sweep_scratch(self.workspace.store.scratch)
-        await self._readers.warm_up()
-        await self._predictors.warm_up()
-        await self.has_database()
+        self._readers.start()
+        with suppress(DatabaseUnavailableError):
+            await self.ask(self.queue.check, seconds=_GLANCE_SECONDS)
 
     def close(self) -> None:
         self._readers.close()
-        self._predictors.close()
-        self._database_threads.shutdown(wait=False, cancel_futures=True)
         self.queue.close()
         self.scratch.close()
 
-    async def submit(
+    def check_ready(self) -> None:
+        if self.is_draining:
+            raise UnavailableError("The service is shutting down.")
+        if not self.workspace.store.scratch.is_dir():
+            raise UnavailableError("The store cannot be reached. Check that it is mounted.")
+
+    async def read(
         self,
-        place_order: Callable[[Workspace, Payload], Order],
+        function: Callable[[Workspace, Payload, *Arguments], Result],
         payload: Payload,
-        idempotency_key: str | None,
+        *arguments: *Arguments,
+    ) -> Result:
+        """Call one of the functions of `translation`, in a process."""
+        return await self._readers.run(function, payload, *arguments, is_small=payload.is_small)
+
+    async def submit(
+        self, payload: Payload, route: translation.JobRoute, from_path: str | None, key: str | None
     ) -> Job:
         try:
             await self.ask(self.queue.check)
-            order = await self._readers.run(place_order, payload)
-            return await self.ask(self.queue.submit, order, staged_spool(payload), idempotency_key)
+            earlier = await self.ask(self.queue.find, key) if key else None
+            resolved = earlier.request.get("resolved", {}) if earlier else {}
+            job = await self.read(translation.prepare_job, payload, route, from_path, resolved)
+            staged = translation.staged_folder(payload)
+            size = sum(file.stat().st_size for file in staged.iterdir())
+            seconds = _DATABASE_SECONDS + size / _LEAST_BYTES_PER_SECOND
+            return Job.of(await self.ask(self.queue.submit, job, staged, key, seconds=seconds))
         finally:
             await payload.discard()
 
-    async def import_model(self, name: str, payload: Payload) -> ModelVersion:
-        try:
-            return await self._readers.run(import_model, name, payload)
-        finally:
-            self.workspace.cache.forget_references()
-            await payload.discard()
+    async def get_job(self, id: str) -> Job:
+        return Job.of(await self.ask(self.queue.get, id))
+
+    async def list_jobs(
+        self, limit: int, cursor: int | None = None, seconds: float = _DATABASE_SECONDS
+    ) -> tuple[list[Job], int | None]:
+        records, rest = await self.ask(self.queue.page, limit, cursor, seconds=seconds)
+        return [Job.of(record) for record in records], rest
 
     async def with_training_noted(self, error: UnknownNameError) -> LabelsetError:
         """A name that is only waiting for its first version is a conflict, not a mistake."""
@@ -95,44 +104,13 @@ class Service:
                 return StillTrainingError(error.name, job)
         return error
 
-    async def wait(self, job: Job, deadline: float) -> Job:
-        """The job once it has ended, or as last seen at the deadline (by `time.monotonic`)."""
-        start = time.monotonic()
-        while not job.has_ended and not self.is_draining and (now := time.monotonic()) < deadline:
-            # Each look takes the interpreter from predictions, so a long wait looks less often.
-            await asyncio.sleep(min(0.02 + (now - start) / 10, 0.5, deadline - now))
-            with suppress(DatabaseUnavailableError):  # the job is safe, and so is saying so
-                job = await self.ask(self.queue.get, job.id)
-        if job.model is not None:
-            self.workspace.cache.forget_references()
-        return job
-
-    async def change_models(
+    async def change_store(
         self, change: Callable[[*Arguments], Result], *arguments: *Arguments
     ) -> Result:
         try:
-            return await asyncio.to_thread(change, *arguments)
+            return await _on_thread(change, *arguments)
         finally:
             self.workspace.cache.forget_references()
-
-    def check_ready(self) -> None:
-        if self.is_draining:
-            raise UnavailableError("The service is shutting down.")
-        if not self.workspace.store.scratch.is_dir():
-            raise UnavailableError("The store cannot be reached. Check that it is mounted.")
-
-    async def count_jobs(self) -> dict[str, int] | None:
-        """The unfinished ones by status; None while the database is down."""
-        with suppress(DatabaseUnavailableError):
-            return await self.ask(self.queue.count, seconds=_GLANCE_SECONDS)
-        return None
-
-    async def has_database(self) -> bool:
-        try:
-            await self.ask(self.queue.check, seconds=_GLANCE_SECONDS)
-        except DatabaseUnavailableError:
-            return False
-        return True
 
     async def ask(
         self,
@@ -141,9 +119,23 @@ class Service:
         seconds: float = _DATABASE_SECONDS,
     ) -> Result:
         """Call one of the queue's methods, all of which block on the database."""
-        context = copy_context()
-        pending = self._database_threads.submit(lambda: context.run(call, *arguments))
         try:
-            return await asyncio.wait_for(asyncio.wrap_future(pending), seconds)
+            async with asyncio.timeout(seconds):
+                await self._database_slots.acquire()
+                pending = _on_thread(call, *arguments)
+                # A call that hangs keeps its slot, so a silent database cannot pile up threads.
+                pending.add_done_callback(self._free_slot)
+                return await asyncio.shield(pending)
         except TimeoutError:
             raise database_unavailable() from None
+
+    def _free_slot(self, ended: asyncio.Future[Result]) -> None:
+        self._database_slots.release()
+        ended.exception()  # so that asyncio does not log the error of a call that timed out
+
+
+def _on_thread(
+    call: Callable[[*Arguments], Result], *arguments: *Arguments
+) -> asyncio.Future[Result]:
+    context = copy_context()
+    return asyncio.wrap_future(in_background(lambda: context.run(call, *arguments)))

@@ -1,17 +1,19 @@
 """Generated photographs to try the service on, for `serve --demo` and the examples in /docs."""
 
-import shutil
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-import orjson
 
-from app.api.intake.payload import Payload
+from app.jobs.spool import Spool
 from app.names import ModelVersion, Reference
-from app.services.staging import staged_spool
-from app.services.tasks import Training
-from app.services.training import fit, order_training
+from app.services.sources import InlineRows
+from app.services.tasks import open_task
+from app.services.tasks.draft import JobDraft
+from app.services.tasks.training import TrainOptions, prepare_training
 from app.serving.workspace import Workspace
+from app.store.blobs import FolderBlobs
 from core.monitor import SILENT
 
 NAME = "demo"
@@ -41,15 +43,17 @@ def photographs(count: int) -> dict[str, Any]:
     return {"feature_names": ["glare", "people", "hue"], "features": features, "labels": labels}
 
 
-def train_demo(workspace: Workspace, folder: str) -> ModelVersion:
-    """Train in this process, in the folder given, unless the store has the name already."""
-    models = workspace.store.models
-    if models.index(NAME).versions:
-        return models.resolve(Reference(NAME))
-    payload = Payload(orjson.dumps({"name": NAME, **photographs(_ROWS)}), folder)
-    order, spool = order_training(workspace, payload), staged_spool(payload)
-    assert isinstance(order.task, Training)
-    fit(order.task, order, *spool.read_examples(), SILENT).write(spool.model)
-    version = models.publish(NAME, spool.model, order.task.recipe.algorithm)
-    shutil.rmtree(folder)
-    return version
+def train_demo(workspace: Workspace) -> ModelVersion:
+    """Train in this process, unless the store has the name already."""
+    store = workspace.store
+    if store.models.index(NAME).versions:
+        return store.models.resolve(Reference(NAME))
+    with TemporaryDirectory() as folder, store.scratch_file() as path:
+        spool = Spool(FolderBlobs(Path(folder)), NAME)
+        draft = JobDraft(workspace, Path(folder, "staged"), {})
+        request = prepare_training(draft, InlineRows(photographs(_ROWS)), TrainOptions(name=NAME))
+        spool.fill(draft.folder)
+        _, file = open_task(workspace, request.request, spool).finish([], SILENT)
+        assert file is not None
+        file.write(path)
+        return store.models.publish(NAME, path, file.card.algorithm)

@@ -1,60 +1,51 @@
 """A job as users see it."""
 
 from datetime import datetime
-from typing import Literal
-
-from pydantic import BaseModel, ConfigDict
 
 from app.data.summary import DataSummary
-from app.services.scores import ComparisonResult, ScoringResult
-
-Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
-
-
-class Progress(BaseModel, frozen=True):
-    done: int = 0
-    total: int = 1
+from app.jobs.records import Failure, JobRecord, Progress, Status
+from app.services.results import ModelId, Result
+from app.services.tasks import JobRequest
+from app.services.tasks.base import JobKind
+from app.validation import Documented
 
 
-class ModelId(BaseModel):
-    name: str
-    version: int
-
-
-class Failure(BaseModel):
-    code: str
-    detail: str
-
-
-class Outcome(BaseModel):
-    """What a job leaves behind when it runs to its end."""
-
-    progress: Progress = Progress()
-    model: ModelId | None = None
-    result: ScoringResult | ComparisonResult | None = None
-    error: Failure | None = None
-    finished_at: datetime | None = None
-
-
-class Job(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True)
-
+class Job(Documented):
     id: str
-    kind: Literal["train", "evaluate"]
+    kind: JobKind
     status: Status
     progress: Progress
     name: str | None
-    """The name that is being trained or scored."""
+    """The name of the model that is being made or examined."""
     algorithms: list[str]
     model: ModelId | None
-    """Once it has succeeded: the version that it added, or scored."""
-    result: ScoringResult | ComparisonResult | None
-    """An evaluation's scores."""
+    """Once it has succeeded: the version that it added, or examined."""
+    result: Result | None
+    """What an evaluation, an audit or a check for drift found."""
     data: DataSummary
     warnings: list[str]
     error: Failure | None
     created_at: datetime
     finished_at: datetime | None
+
+    @classmethod
+    def of(cls, record: JobRecord) -> "Job":
+        request, output = JobRequest.model_validate(record.request), record.output
+        return cls(
+            id=record.id,
+            kind=request.task.job_kind,
+            status=record.status,
+            progress=record.progress,
+            name=request.task.subject,
+            algorithms=request.task.algorithms,
+            model=output.get("model"),
+            result=output.get("result"),
+            data=request.data,
+            warnings=request.warnings + output.get("warnings", []),
+            error=record.error,
+            created_at=record.created_at,
+            finished_at=record.finished_at,
+        )
 
     @property
     def has_ended(self) -> bool:

@@ -1,29 +1,25 @@
-"""Stored models as users see them, and the import of one from a file."""
+"""Stored models as users see them."""
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any
 
-import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
-from app.api.intake.multipart import split_form
-from app.api.intake.payload import Payload
-from app.data.formats.json_text import check_nesting
+from app.data.dataset import FeatureType
+from app.data.labels.rules import RuleSpec, describe_rules
 from app.data.summary import DataSummary
-from app.errors import DamagedFileError, InvalidModelFileError
+from app.errors import DamagedFileError
 from app.names import ModelVersion, Reference
 from app.services.scores import LabelMetrics, Metrics, per_label
 from app.serving.cache import LoadedModel
 from app.serving.workspace import Workspace
 from app.store.catalog import Catalog
 from app.store.index import Index
-from app.store.model_file import ModelFile
+from app.validation import OMIT_NONE, Documented
 
 
-class ModelSummary(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True, serialize_by_alias=True)
-
+class ModelSummary(Documented):
     name: str
     version: int
     """In a list of models, the latest."""
@@ -45,7 +41,7 @@ class ModelSummary(BaseModel):
 
 class FeatureDescription(BaseModel):
     name: str
-    type: Literal["numeric", "categorical"]
+    type: FeatureType
     categories: tuple[str, ...] | None
 
 
@@ -59,6 +55,7 @@ class ModelDescription(ModelSummary):
     seed: int
     columns: SchemaDescription = Field(serialization_alias="schema")
     allow_empty: bool
+    rules: Annotated[RuleSpec | None, OMIT_NONE] = None
     fingerprint: str
     """The SHA-256 of the training rows, as they were understood."""
     data: DataSummary
@@ -104,36 +101,8 @@ def describe(workspace: Workspace, reference: str) -> ModelDescription:
     )
 
 
-def import_model(workspace: Workspace, name: str, payload: Payload) -> ModelVersion:
-    limits, path = workspace.settings, payload.content
-    if payload.boundary is not None:
-        path, _ = split_form(payload, limits)
-    elif isinstance(path, bytes):
-        path = payload.path("upload")
-        path.write_bytes(payload.read())
-    try:
-        file = ModelFile.read(path)
-    except DamagedFileError as reason:
-        raise InvalidModelFileError(
-            f"The file is unusable: {reason}. Send one from GET /models/{{ref}}/file."
-        ) from None
-    limits.check("max_features", file.model.n_features, "features")
-    limits.check("max_labels", file.model.n_labels, "labels")
-    check_nesting(file.card.params, limits)
-    _try_out(file)
-    return workspace.store.models.publish(name, path, file.card.algorithm)
-
-
-def _try_out(file: ModelFile) -> None:
-    try:
-        file.model.answer(np.zeros((1, file.model.n_features), np.float32))
-        file.model.predictor.describe()
-    except Exception:
-        raise InvalidModelFileError("The file is unusable: its model cannot predict.") from None
-
-
 def _description(loaded: LoadedModel, index: Index) -> ModelDescription:
-    card, held_out = loaded.card, loaded.model.held_out
+    card, held_out, rules = loaded.card, loaded.model.held_out, loaded.model.rules
     labels = card.columns.labels
     features = [
         FeatureDescription(name=feature.name, type=feature.type, categories=feature.categories)
@@ -146,6 +115,7 @@ def _description(loaded: LoadedModel, index: Index) -> ModelDescription:
         seed=card.seed,
         columns=SchemaDescription(features=features, labels=list(labels)),
         allow_empty=loaded.model.allow_empty,
+        rules=rules and describe_rules(rules, labels),
         fingerprint=card.fingerprint,
         data=card.data,
         warnings=card.warnings,

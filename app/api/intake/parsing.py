@@ -1,5 +1,6 @@
 """From a payload to the request model that suits its encoding."""
 
+from pathlib import Path
 from typing import Any, TypeVar
 
 from app.api.intake.multipart import split_form
@@ -11,7 +12,9 @@ from app.limits import Limits
 from app.messages import show
 from app.validation import validate
 
-JSON_FIELDS = frozenset({"params", "feature_types", "known_labels"})
+JSON_FIELDS = frozenset(
+    {"params", "feature_types", "known_labels", "rules", "thresholds", "label_values"}
+)
 REPEATABLE_FIELDS = frozenset({"label_columns", "ignore_columns", "keep_columns", "algorithms"})
 
 Body = TypeVar("Body", bound=Rows)
@@ -28,7 +31,13 @@ def parse(payload: Payload, body: type[Body], form: type[Form], limits: Limits) 
     file, parts = split_form(payload, limits)
     filled = {name: [value for value in values if value] for name, values in parts.items()}
     fields = {name: _field(name, values, limits) for name, values in filled.items() if values}
-    return validate(form, {**fields, "file": file}, is_text=True)
+    return validate(form, {**fields, "file": required_file(file)}, is_text=True)
+
+
+def required_file(file: Path | None) -> Path:
+    if file is None:
+        raise InvalidRequestError("Send exactly one file, in the form field named file.")
+    return file
 
 
 def _field(name: str, values: list[bytes], limits: Limits) -> Any:

@@ -12,10 +12,10 @@ from app.api.access import may_manage
 from app.api.intake.bodies import receive, receive_fields
 from app.api.intake.payload import stream
 from app.api.openapi import request_body
-from app.api.parameters import Limit, ModelName, Page, TheService, prefilled
+from app.api.parameters import Limit, ModelName, Page, TheService
+from app.api.translation import import_file
 from app.errors import InvalidRequestError
 from app.names import NAME, ModelVersion, Reference, ReferenceText
-from app.services import demo
 from app.services.models import ModelDescription, ModelSummary, describe, list_models
 from app.validation import Strict
 
@@ -23,8 +23,8 @@ router = APIRouter(tags=["Models"], dependencies=[Depends(may_manage)], response
 
 
 _REFERS = "`name` (the latest version), `name@3` or `name@alias`."
-Ref = Annotated[ReferenceText, Path(description=_REFERS, openapi_examples=prefilled(demo.NAME))]
-AliasName = Annotated[str, Path(pattern=f"^{NAME}$", openapi_examples=prefilled("production"))]
+Ref = Annotated[ReferenceText, Path(description=_REFERS)]
+AliasName = Annotated[str, Path(pattern=f"^{NAME}$")]
 Cursor = Annotated[str | None, Query(description="A page's `next`.")]
 _BINARY = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 
@@ -56,7 +56,7 @@ def get_model(service: TheService, ref: Ref) -> ModelDescription:
 @router.delete("/models/{ref}", status_code=204)
 async def delete_model(
     service: TheService,
-    ref: Annotated[ReferenceText, Path(openapi_examples=prefilled(f"{demo.NAME}@1"))],
+    ref: ReferenceText,
     everything: Annotated[bool, Query(alias="all", description="Delete every version.")] = False,
 ) -> None:
     """Delete `name@3`, or `name` with `?all=true`. A version that has an alias is kept: 409."""
@@ -66,24 +66,22 @@ async def delete_model(
             f"Delete either one version, as in {reference.name}@1, or all of them, as in "
             f"{reference.name}?all=true."
         )
-    await service.change_models(models.delete, reference)
+    await service.change_store(models.delete, reference)
 
 
-@router.put(
-    "/models/{name}/aliases/{alias}", openapi_extra=request_body(AliasTarget, {"version": 1})
-)
+@router.put("/models/{name}/aliases/{alias}", openapi_extra=request_body(AliasTarget))
 async def set_alias(
     request: Request, service: TheService, name: ModelName, alias: AliasName
 ) -> Alias:
     """Point an alias at a version: promotion and rollback."""
     version = ModelVersion(name, (await receive_fields(request, service, AliasTarget)).version)
-    await service.change_models(service.workspace.store.models.set_alias, version, alias)
+    await service.change_store(service.workspace.store.models.set_alias, version, alias)
     return Alias(name=name, alias=alias, version=version.version)
 
 
 @router.delete("/models/{name}/aliases/{alias}", status_code=204)
 async def remove_alias(service: TheService, name: ModelName, alias: AliasName) -> None:
-    await service.change_models(service.workspace.store.models.remove_alias, name, alias)
+    await service.change_store(service.workspace.store.models.remove_alias, name, alias)
 
 
 @router.get("/models/{ref}/file", response_class=Response, responses={200: {"content": _BINARY}})
@@ -92,9 +90,11 @@ def export_model(service: TheService, ref: Ref) -> Response:
     models = service.workspace.store.models
     version = models.resolve(Reference.parse(ref))
     models.load(version)  # so that a damaged file is never taken for a backup
+    with models.reading(version) as path:
+        file = path.open("rb")  # which stays readable if the path was only a temporary copy
     disposition = f'attachment; filename="{version.name}-v{version.version}.safetensors"'
     return StreamingResponse(
-        stream(models.path(version).open("rb")),
+        stream(file),
         headers={"Content-Disposition": disposition},
         media_type="application/octet-stream",
     )
@@ -107,5 +107,10 @@ def export_model(service: TheService, ref: Ref) -> Response:
 )
 async def import_model(request: Request, service: TheService, name: ModelName) -> ModelDescription:
     """Add an exported file, sent as the body, as the name's next version."""
-    version = await service.import_model(name, await receive(request, service, is_file=True))
+    payload = await receive(request, service, is_file=True)
+    try:
+        version = await service.read(import_file, payload, name)
+    finally:
+        service.workspace.cache.forget_references()
+        await payload.discard()
     return await asyncio.to_thread(describe, service.workspace, str(version))

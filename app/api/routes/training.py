@@ -1,7 +1,6 @@
 """The routes that start jobs."""
 
 import time
-from collections.abc import Callable
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, Request, Response
@@ -9,32 +8,23 @@ from fastapi import APIRouter, Depends, Header, Request, Response
 from app.api import problems
 from app.api.access import may_manage
 from app.api.intake.bodies import receive
-from app.api.intake.payload import Payload
 from app.api.openapi import request_body
 from app.api.parameters import TheService, Wait
+from app.api.routes.models import Ref
+from app.api.translation import AUDIT, CALIBRATE, DRIFT, EVALUATE, TRAIN, JobRoute
+from app.api.waiting import wait_for_job
 from app.errors import JobCancelledError
-from app.services import demo
-from app.services.evaluation import EvaluateBody, EvaluateForm, order_evaluation
 from app.services.jobs import Job
-from app.services.tasks import Order
-from app.services.training import TrainBody, TrainForm, order_training
-from app.serving.workspace import Workspace
 
 router = APIRouter(tags=["Training"], dependencies=[Depends(may_manage)], responses=problems.USUAL)
 
 IdempotencyKey = Annotated[
     str | None,
-    Header(max_length=255, description="Makes a retry safe: it gets the first request's job."),
+    Header(max_length=255, description="Makes a retry safe: it has the first request's effect."),
 ]
 
-_EXAMPLE_ROWS = demo.photographs(16)
-_ANSWERS: dict[int | str, dict[str, Any]] = {
-    201: {"model": Job, "description": "The job succeeded within the wait."},
-    202: {"model": Job, "description": "The job is still going; `Location` is its address."},
-}
 
-
-class _Submission:
+class _Submitter:
     def __init__(
         self,
         request: Request,
@@ -45,11 +35,12 @@ class _Submission:
         self._request, self._service, self._wait = request, service, wait
         self._key = idempotency_key
 
-    async def answer(self, place_order: Callable[[Workspace, Payload], Order]) -> Response:
+    async def submit(self, route: JobRoute, from_path: str | None = None) -> Response:
         request, service = self._request, self._service
         payload = await receive(request, service)
         deadline = time.monotonic() + self._wait
-        job = await service.wait(await service.submit(place_order, payload, self._key), deadline)
+        job = await service.submit(payload, route, from_path, self._key)
+        job = await wait_for_job(request, job, deadline)
         if job.status == "failed":
             return problems.for_failed_job(request, job)
         if job.status == "cancelled":
@@ -59,23 +50,45 @@ class _Submission:
         return Response(job.model_dump_json(), status, location, "application/json")
 
 
-@router.post(
-    "/train",
-    status_code=201,
-    responses=_ANSWERS,
-    openapi_extra=request_body(TrainBody, {"name": demo.NAME, **_EXAMPLE_ROWS}, TrainForm),
-)
-async def train(submission: Annotated[_Submission, Depends()]) -> Response:
-    """Train a new version of a model, from JSON rows or a file."""
-    return await submission.answer(order_training)
+Submitter = Annotated[_Submitter, Depends()]
 
 
-@router.post(
-    "/evaluate",
-    status_code=201,
-    responses=_ANSWERS,
-    openapi_extra=request_body(EvaluateBody, {"model": demo.NAME, **_EXAMPLE_ROWS}, EvaluateForm),
-)
-async def evaluate(submission: Annotated[_Submission, Depends()]) -> Response:
+def _starts_job(route: JobRoute) -> dict[str, Any]:
+    return {
+        "status_code": 201,
+        "responses": {
+            201: {"model": Job, "description": "The job succeeded within the wait."},
+            202: {"model": Job, "description": "It is still going; `Location` is its address."},
+        },
+        "openapi_extra": request_body(route.body, form=route.form),
+    }
+
+
+@router.post("/train", **_starts_job(TRAIN))
+async def train(submitter: Submitter) -> Response:
+    """Train a new version of a model, from JSON rows, a file or a stored dataset."""
+    return await submitter.submit(TRAIN)
+
+
+@router.post("/evaluate", **_starts_job(EVALUATE))
+async def evaluate(submitter: Submitter) -> Response:
     """Score a stored `model` on labelled rows, or cross-validate and rank `algorithms`."""
-    return await submission.answer(order_evaluation)
+    return await submitter.submit(EVALUATE)
+
+
+@router.post("/audit", **_starts_job(AUDIT))
+async def audit(submitter: Submitter) -> Response:
+    """List the rows that are probably mislabelled, each with a suggested set."""
+    return await submitter.submit(AUDIT)
+
+
+@router.post("/drift", **_starts_job(DRIFT))
+async def drift(submitter: Submitter) -> Response:
+    """Compare rows with those that a `model` was trained on, by column and by predicted label."""
+    return await submitter.submit(DRIFT)
+
+
+@router.post("/models/{ref}/calibration", **_starts_job(CALIBRATE))
+async def calibrate(submitter: Submitter, ref: Ref) -> Response:
+    """Add a version whose confidence and guarantees rest on these fresh labelled rows."""
+    return await submitter.submit(CALIBRATE, ref)

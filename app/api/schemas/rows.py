@@ -2,19 +2,19 @@
 
 from dataclasses import fields
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field, WithJsonSchema
 
-from app.data import FileOptions, Purpose, read_file, read_rows
-from app.data.dataset import Dataset, Schema
-from app.limits import Limits
+from app.data import FileOptions
+from app.data.dataset import FeatureType
+from app.services.sources import InlineRows, UploadedFile
 from app.validation import Strict
 
-_CELL = {"type": ["number", "boolean", "string", "null"]}
+_CELL = {"type": ["number", "boolean", "string", "array", "null"]}
 _NAMES = {"type": "array", "items": {"type": "string"}}
 _FLAGS = {"type": "array", "items": {"enum": [0, 1, False, True, None]}}
-_TYPES = {"type": "object", "additionalProperties": {"enum": ["numeric", "categorical"]}}
+_TYPES = {"type": "object", "additionalProperties": {"enum": list(get_args(FeatureType))}}
 _FILE = WithJsonSchema({"type": "string", "format": "binary"})
 
 
@@ -22,7 +22,25 @@ def _rows_of(*shapes: dict[str, Any]) -> WithJsonSchema:
     return WithJsonSchema({"type": "array", "minItems": 1, "items": {"anyOf": list(shapes)}})
 
 
-class Rows(Strict):
+class _Dates(Strict):
+    date_order: Literal["DMY", "MDY", "YMD"] | None = None
+    """How to read dates such as 03/04/05."""
+
+
+class _Roles(Strict):
+    label_values: dict[str, Literal["on", "off", "unknown"]] | None = None
+    """What the cells of label columns mean, such as {"": "off", "-1": "unknown"}."""
+    id_column: str | None = None
+    """Rows with one id are one item. In a dataset, a later item replaces an earlier one."""
+    group_column: str | None = None
+    """Rows of one group never fall on both sides of a validation split."""
+    time_column: str | None = None
+    """Validation is on later rows than training."""
+    weight_column: str | None = None
+    """A row's weight in training."""
+
+
+class Rows(_Dates):
     # Typed for the schema alone: the readers check these as whole arrays, and name the cell.
     features: Annotated[
         Any,
@@ -38,38 +56,39 @@ class Rows(Strict):
     feature_names: Annotated[Any, WithJsonSchema(_NAMES)] = None
     """The names of the values in rows that are arrays."""
     feature_types: Annotated[Any, WithJsonSchema(_TYPES)] = None
-    """For categories that are coded as numbers."""
+    """The type of a feature, where its values would mislead."""
 
     @property
     def row_count(self) -> int:
         rows = self.features or self.sparse_features
         return len(rows) if isinstance(rows, list) else 0
 
-    def read(self, limits: Limits, purpose: Purpose, schema: Schema | None = None) -> Dataset:
-        given = {name: value for name, value in vars(self).items() if value is not None}
-        return read_rows(given, limits, purpose, schema)
+    def sent(self) -> InlineRows:
+        return InlineRows({name: value for name, value in vars(self).items() if value is not None})
 
 
-class LabelledRows(Rows):
+class LabelledRows(_Roles, Rows):
     labels: Annotated[Any, _rows_of(_NAMES, _FLAGS)] = None
-    """For each row, a list of names or a 0/1 vector. Integers are never indices."""
+    """For each row, a list of names, or a 0/1 vector in which null is unknown."""
     label_names: Annotated[Any, WithJsonSchema(_NAMES)] = None
     """The names of the places in 0/1 vectors."""
 
 
-class Upload(Strict):
+class _File(Strict):
     file: Annotated[Path, _FILE]
     """CSV, TSV, xlsx, Parquet, JSON Lines, ARFF or LIBSVM, told from the content."""
     label_columns: tuple[str, ...] = ()
-    """The columns that hold labels: any number of 0/1 columns, or one column of tags."""
+    """The columns that hold labels: 0/1 columns, or one of tags. `NR-*` is a pattern."""
     ignore_columns: tuple[str, ...] = ()
     """Columns that are neither features nor labels."""
     keep_columns: tuple[str, ...] = ()
-    """Columns to copy beside the predictions."""
-    feature_types: dict[str, Literal["numeric", "categorical"]] = Field(default_factory=dict)
+    """Columns to copy beside the predictions; `*` is all of them."""
+    feature_types: dict[str, FeatureType] = Field(default_factory=dict)
     """The type of a column, where its content would mislead."""
     labels_xml: Annotated[bytes | None, _FILE] = None
     """A Mulan file that names the label columns."""
+    header: bool | None = None
+    """False for a file without one. Its columns are then "0", "1", ..."""
     delimiter: str | None = None
     """The character between the cells of a CSV file, or "tab"."""
     decimal: str | None = None
@@ -81,8 +100,9 @@ class Upload(Strict):
     tag_separator: str | None = None
     """The text between the tags of one cell."""
 
-    def read(self, limits: Limits, purpose: Purpose, schema: Schema | None = None) -> Dataset:
-        options = {
-            f.name: getattr(self, f.name) for f in fields(FileOptions) if hasattr(self, f.name)
-        }
-        return read_file(self.file, FileOptions(**options), limits, purpose, schema)
+
+class Upload(_Roles, _Dates, _File):
+    def sent(self) -> UploadedFile:
+        options = {field.name: getattr(self, field.name) for field in fields(FileOptions)}
+        given = {name: value for name, value in options.items() if value is not None}
+        return UploadedFile(self.file, FileOptions(**given))

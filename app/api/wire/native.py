@@ -1,24 +1,33 @@
 """How a prediction is asked for and answered: the service's own JSON, which others vary."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Protocol
 
 import orjson
 
 from app.api.intake.parsing import parse
 from app.api.intake.payload import Payload
+from app.api.schemas.prediction import PredictBody, PredictForm
 from app.api.wire.serialization import predictions
 from app.limits import Limits
 from app.services.explanation import explanations
-from app.services.prediction import PredictBody, PredictForm, PredictRequest, Question
-from core.query.types import Answers
+from app.services.prediction import AnswerBlock, Question
+from app.serving.cache import LoadedModel
 
 
-class Block(NamedTuple):
-    """The answers for some consecutive rows."""
+class PredictRequest(Protocol):
+    """A decoded request, whose rows are not read until its model is known."""
 
-    rows: slice
-    answers: Answers
+    @property
+    def model(self) -> str: ...
+
+    @property
+    def explain(self) -> bool: ...
+
+    @property
+    def row_count(self) -> int: ...
+
+    def question(self, loaded: LoadedModel, limits: Limits) -> Question: ...
 
 
 class Codec:
@@ -28,24 +37,21 @@ class Codec:
         return parse(payload, PredictBody, PredictForm, limits)
 
     def headers(self, question: Question) -> dict[str, str] | None:
+        """Asked for once the answers have been encoded."""
         return None
 
-    def encode(self, question: Question, blocks: Iterable[Block]) -> Iterator[bytes]:
-        name, version = question.loaded.version
-        head = {
-            "model": {"name": name, "version": version},
-            "allow_empty": question.allow_empty,
-            "warnings": question.rows.warnings,
-        }
+    def encode(self, question: Question, blocks: Iterable[AnswerBlock]) -> Iterator[bytes]:
+        """The warnings come last, as some of them follow from the answers."""
+        head = {"model": question.loaded.version._asdict(), "allow_empty": question.allow_empty}
         yield orjson.dumps(head)[:-1] + b',"predictions":['
-        for rows, answers in blocks:
-            worded = predictions(answers, question.labels)
+        for rows, frame, answers in question.noting(blocks):
+            records = predictions(answers, question.labels)
             for column, values in question.rows.identifiers.items():
-                for prediction, value in zip(worded, values[rows], strict=True):
-                    prediction.setdefault("identifiers", {})[column] = value
+                for record, value in zip(records, values[rows], strict=True):
+                    record.setdefault("identifiers", {})[column] = value
             if question.explain:
-                reasons = explanations(question.loaded, question.rows.values[rows], answers.sets)
-                for prediction, explanation in zip(worded, reasons, strict=True):
-                    prediction["explanation"] = orjson.Fragment(explanation.model_dump_json())
-            yield (b"," if rows.start else b"") + orjson.dumps(worded)[1:-1]
-        yield b"]}"
+                reasons = explanations(question.loaded, frame, answers.sets)
+                for record, explanation in zip(records, reasons, strict=True):
+                    record["explanation"] = orjson.Fragment(explanation.model_dump_json())
+            yield (b"," if rows.start else b"") + orjson.dumps(records)[1:-1]
+        yield b'],"warnings":' + orjson.dumps(question.warnings()) + b"}"

@@ -1,6 +1,6 @@
 """Answers as plain values with named labels, built a column at a time for speed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import compress
 from typing import Any
 
@@ -9,15 +9,17 @@ import numpy as np
 from core.arrays import Bools
 from core.query.types import Answers
 
-Prediction = dict[str, Any]
+Record = dict[str, Any]
+
+_VALUE_FIELDS = ("log_joint", "confidence", "accepted", "unfamiliar")
 
 
-def predictions(answers: Answers, labels: Sequence[str]) -> list[Prediction]:
+def predictions(answers: Answers, labels: Sequence[str]) -> list[Record]:
     """NaN and infinity are left as they are, since orjson writes them as null."""
     sampled = ["probability", "log_probability"]
     if answers.alternatives is not None:
         sampled.append("alternatives")
-    rows: list[Prediction] = [
+    rows: list[Record] = [
         {
             "labels": names,
             "probability": probability,
@@ -34,16 +36,23 @@ def predictions(answers: Answers, labels: Sequence[str]) -> list[Prediction]:
             strict=True,
         )
     ]
-    for field, column in (("log_joint", answers.log_joint), ("confidence", answers.confidence)):
-        if column is not None:
-            for row, value in zip(rows, column.tolist(), strict=True):
-                row[field] = value
+    for field in _VALUE_FIELDS:
+        if (column := getattr(answers, field)) is not None:
+            _add(rows, field, column.tolist())
+    if answers.sure is not None and answers.possible is not None:
+        _add(rows, "sure", _names(answers.sure, labels))
+        _add(rows, "possible", _names(answers.possible, labels))
     _add_alternatives(rows, answers, labels)
     _add_marginals(rows, answers, labels)
     return rows
 
 
-def _add_alternatives(rows: list[Prediction], answers: Answers, labels: Sequence[str]) -> None:
+def _add(rows: list[Record], field: str, values: Iterable[object]) -> None:
+    for row, value in zip(rows, values, strict=True):
+        row[field] = value
+
+
+def _add_alternatives(rows: list[Record], answers: Answers, labels: Sequence[str]) -> None:
     if answers.alternatives is None or answers.alternative_log_probabilities is None:
         return
     found = answers.alternative_log_probabilities > -np.inf
@@ -61,14 +70,19 @@ def _add_alternatives(rows: list[Prediction], answers: Answers, labels: Sequence
         rows[owner]["alternatives"].append(alternative)
 
 
-def _add_marginals(rows: list[Prediction], answers: Answers, labels: Sequence[str]) -> None:
-    if answers.marginals is None or answers.marginals_estimated is None:
+def _add_marginals(rows: list[Record], answers: Answers, labels: Sequence[str]) -> None:
+    if answers.marginals_estimated is None:
         return
-    columns = answers.marginals.tolist(), answers.marginals_estimated.tolist()
-    for row, marginals, is_sampled in zip(rows, *columns, strict=True):
-        row["marginals"] = dict(zip(labels, marginals, strict=True))
-        if is_sampled:
-            row["estimated"] = [*row["estimated"], "marginals"]
+    if answers.marginals is not None:
+        named = (dict(zip(labels, row, strict=True)) for row in answers.marginals.tolist())
+        _add(rows, "marginals", named)
+    if answers.ranked is not None and answers.ranked_probabilities is not None:
+        columns = answers.ranked.tolist(), answers.ranked_probabilities.tolist()
+        for row, *ranks in zip(rows, *columns, strict=True):
+            pairs = zip(*ranks, strict=True)
+            row["ranked"] = [{"label": labels[label], "probability": p} for label, p in pairs]
+    for row in compress(rows, answers.marginals_estimated.tolist()):
+        row["estimated"] = [*row["estimated"], *(f for f in ("marginals", "ranked") if f in row)]
 
 
 def _names(sets: Bools, labels: Sequence[str]) -> list[list[str]]:

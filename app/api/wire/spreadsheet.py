@@ -2,24 +2,20 @@
 
 import csv
 import json
-import math
-import re
 from collections.abc import Iterable, Iterator
 from io import StringIO
 
 from app.api.intake.payload import Payload
-from app.api.wire.native import Block, Codec
-from app.api.wire.serialization import Prediction, predictions
+from app.api.wire.native import Codec, PredictRequest
+from app.api.wire.serialization import Record, predictions
+from app.cells import safe_cell
 from app.errors import InvalidRequestError
 from app.limits import Limits
 from app.messages import clip
-from app.services.prediction import PredictRequest, Question
+from app.services.prediction import AnswerBlock, Question
 
 _TAG_SEPARATOR = "|"
 _MOST_WARNINGS = 8
-# Also after a semicolon or line break, where a spreadsheet set to another locale starts a cell.
-_FORMULA_START = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[-=+@\uff0b\uff0d\uff1d\uff20])|^(?=[\t\r])")
-_NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
 
 
 class CsvCodec(Codec):
@@ -32,29 +28,29 @@ class CsvCodec(Codec):
         return request
 
     def headers(self, question: Question) -> dict[str, str]:
-        warnings = [clip(warning, 300) for warning in question.rows.warnings[:_MOST_WARNINGS]]
+        warnings = [clip(warning, 300) for warning in question.warnings()[-_MOST_WARNINGS:]]
         return {
             "Labelset-Model": str(question.loaded.version),
             "Labelset-Warnings": json.dumps(warnings),
         }
 
-    def encode(self, question: Question, blocks: Iterable[Block]) -> Iterator[bytes]:
+    def encode(self, question: Question, blocks: Iterable[AnswerBlock]) -> Iterator[bytes]:
         identifiers = question.rows.identifiers
         as_list = any(_TAG_SEPARATOR in label for label in question.labels)
-        for rows, answers in blocks:
-            worded = predictions(answers, question.labels)
-            records = [_record(prediction, question, as_list) for prediction in worded]
+        for rows, _, answers in question.noting(blocks):
+            plain = predictions(answers, question.labels)
+            records = [_record(prediction, question, as_list) for prediction in plain]
             kept = [values[rows] for values in identifiers.values()]
             lines = [[*ids, *record.values()] for record, *ids in zip(records, *kept, strict=True)]
             if not rows.start:
                 ours = [f"predicted_{name}" if name in identifiers else name for name in records[0]]
                 lines.insert(0, [*identifiers, *ours])
             text = StringIO()
-            csv.writer(text).writerows(map(_cell, line) for line in lines)
+            csv.writer(text).writerows(map(safe_cell, line) for line in lines)
             yield text.getvalue().encode()
 
 
-def _record(prediction: Prediction, question: Question, as_list: bool) -> dict[str, object]:
+def _record(prediction: Record, question: Question, as_list: bool) -> dict[str, object]:
     def tags(labels: list[str]) -> str:
         return json.dumps(labels, ensure_ascii=False) if as_list else _TAG_SEPARATOR.join(labels)
 
@@ -69,15 +65,12 @@ def _record(prediction: Prediction, question: Question, as_list: bool) -> dict[s
         record[f"alternative_{place}_probability"] = other and other["probability"]
     for label, marginal in prediction.get("marginals", {}).items():
         record[f"marginal_{label}"] = marginal
+    if "accepted" in prediction:
+        record["accepted"] = prediction["accepted"]
+        record["unfamiliar"] = prediction.get("unfamiliar")
+    if "sure" in prediction:
+        record["sure"], record["possible"] = tags(prediction["sure"]), tags(prediction["possible"])
+    for place, ranked in enumerate(prediction.get("ranked", ()), start=1):
+        record[f"ranked_{place}"] = ranked["label"]
+        record[f"ranked_{place}_probability"] = ranked["probability"]
     return record
-
-
-def _cell(value: object) -> object:
-    match value:
-        case bool():
-            return str(value).lower()
-        case float() if math.isnan(value):
-            return None
-        case str() if not _NUMBER.fullmatch(value):
-            return _FORMULA_START.sub(lambda start: f"{start[0]}'", value)
-    return value

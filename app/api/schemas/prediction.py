@@ -1,0 +1,83 @@
+"""The request for predictions, and a description of its reply, which is built from arrays."""
+
+import sys
+
+from pydantic import Field
+
+from app.api.schemas.rows import Rows, Upload
+from app.limits import Limits
+from app.names import ReferenceText
+from app.services.explanation import Explanation
+from app.services.prediction import PredictOptions, Question
+from app.services.results import ModelId
+from app.serving.cache import LoadedModel
+from app.validation import Documented, Strict
+
+
+class _Subject(Strict):
+    model: ReferenceText
+    """`name` (the latest version), `name@3` or `name@alias`."""
+
+
+class PredictBody(Rows, PredictOptions, _Subject):
+    def question(self, loaded: LoadedModel, limits: Limits) -> Question:
+        return Question.of(loaded, self.sent().read(limits, "predict", loaded.card.columns), self)
+
+
+class PredictForm(Upload, PredictOptions, _Subject):
+    @property
+    def row_count(self) -> int:
+        """Unknown until the file is read."""
+        return sys.maxsize
+
+    def question(self, loaded: LoadedModel, limits: Limits) -> Question:
+        return Question.of(loaded, self.sent().read(limits, "predict", loaded.card.columns), self)
+
+
+class LabelSet(Documented):
+    labels: list[str]
+    """Names, in the order of the training data."""
+    probability: float
+    """The joint probability of exactly this set, given the row and its known labels."""
+    log_probability: float | None
+    """null where the probability is 0."""
+
+
+class RankedLabel(Documented):
+    label: str
+    probability: float
+
+
+class Prediction(LabelSet):
+    exact: bool
+    """True only when the answer is proven optimal under the model."""
+    estimated: list[str]
+    """The fields of this answer that come from sampling."""
+    log_joint: float | None = None
+    """Generative models only: log P(x, y), with x as binarized."""
+    confidence: float | None = None
+    """Models with held-out scores: the calibrated chance that the set is entirely right."""
+    unfamiliar: bool | None = None
+    """Whether the row is unlike the training rows. Models of earlier releases cannot tell."""
+    accepted: bool | None = None
+    """With `accept`: whether the answer is among those for which the guarantee holds."""
+    sure: list[str] = Field(default_factory=list)
+    """With `coverage`: the true set holds all of these."""
+    possible: list[str] = Field(default_factory=list)
+    """With `coverage`: the true set holds nothing outside `sure` and these."""
+    alternatives: list[LabelSet] = Field(default_factory=list)
+    """The `top_k - 1` most probable other sets found, best first."""
+    marginals: dict[str, float] = Field(default_factory=dict)
+    ranked: list[RankedLabel] = Field(default_factory=list)
+    """The `top_labels` most probable single labels, best first."""
+    identifiers: dict[str, str] = Field(default_factory=dict)
+    """The row's text in the `keep_columns` of a file."""
+    explanation: Explanation | None = None
+    """With `explain`: why the answer has each of its labels."""
+
+
+class Predictions(Documented):
+    model: ModelId
+    allow_empty: bool
+    warnings: list[str]
+    predictions: list[Prediction]

@@ -1,0 +1,62 @@
+"""From payloads to calls of the services. These run in the pool, since parsing can take long."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from app.api.intake.multipart import split_form
+from app.api.intake.parsing import parse, required_file
+from app.api.intake.payload import Payload
+from app.api.schemas import jobs
+from app.api.schemas.rows import Rows, Upload
+from app.jobs.tasks import Submission
+from app.names import ModelVersion
+from app.services.importing import import_model
+from app.services.sources import Source
+from app.services.tasks.audit import prepare_audit
+from app.services.tasks.calibration import prepare_calibration
+from app.services.tasks.draft import JobDraft
+from app.services.tasks.drift import prepare_drift
+from app.services.tasks.evaluation import prepare_evaluation
+from app.services.tasks.training import prepare_training
+from app.serving.workspace import Workspace
+
+
+class JobRoute(NamedTuple):
+    body: type[Rows]
+    form: type[Upload]
+    prepare: Callable[[JobDraft, Source, Any], Submission]
+
+
+TRAIN = JobRoute(jobs.TrainBody, jobs.TrainForm, prepare_training)
+EVALUATE = JobRoute(jobs.EvaluateBody, jobs.EvaluateForm, prepare_evaluation)
+AUDIT = JobRoute(jobs.AuditBody, jobs.AuditForm, prepare_audit)
+DRIFT = JobRoute(jobs.DriftBody, jobs.DriftForm, prepare_drift)
+CALIBRATE = JobRoute(jobs.CalibrationBody, jobs.CalibrationForm, prepare_calibration)
+
+
+def staged_folder(payload: Payload) -> Path:
+    return payload.folder / "spool"
+
+
+def prepare_job(
+    workspace: Workspace,
+    payload: Payload,
+    route: JobRoute,
+    from_path: str | None,
+    earlier: Mapping[str, str],
+) -> Submission:
+    """`from_path` stands for the options of a route whose only one is in its path."""
+    request = parse(payload, route.body, route.form, workspace.settings)
+    draft = JobDraft(workspace, staged_folder(payload), earlier)
+    return route.prepare(draft, request.sent(), from_path or request)
+
+
+def import_file(workspace: Workspace, payload: Payload, name: str) -> ModelVersion:
+    path = payload.content
+    if payload.boundary is not None:
+        path = required_file(split_form(payload, workspace.settings)[0])
+    elif isinstance(path, bytes):
+        path = payload.path("upload")
+        path.write_bytes(payload.read())
+    return import_model(workspace, name, path)

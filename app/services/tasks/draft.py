@@ -1,0 +1,57 @@
+"""A job in the making: resolving its references, reading its rows and staging them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from app.data import Purpose
+from app.data.dataset import Dataset, Schema
+from app.data.summary import DataSummary
+from app.jobs.tasks import Submission
+from app.services.sources import Source
+from app.services.tasks.base import StagedData, TaskSpec
+from app.services.tasks.spooled_rows import NO_EXTRA, SpooledRows
+from app.serving.cache import LoadedModel
+from app.serving.workspace import Workspace
+from app.store.archive import write_archive
+from core.state import State
+
+
+class JobDraft:
+    def __init__(self, workspace: Workspace, folder: Path, earlier: Mapping[str, str]) -> None:
+        """`folder` becomes the job's spool.
+
+        `earlier` is what a first attempt's references meant. A retry must mean the same by them,
+        even if there are newer versions by now, or it would count as another request.
+        """
+        self.workspace, self.settings = workspace, workspace.settings
+        self.folder, self._earlier = folder, earlier
+        self._resolved: dict[str, str] = {}
+
+    def model(self, reference: str) -> LoadedModel:
+        key = f"model {reference}"
+        loaded = self.workspace.cache.current(self._earlier.get(key, reference))
+        self._resolved[key] = str(loaded.version)
+        return loaded
+
+    def read(self, source: Source, purpose: Purpose, schema: Schema | None = None) -> Dataset:
+        return source.read(self.settings, purpose, schema)
+
+    def submission(
+        self, task: TaskSpec, dataset: Dataset, memory: int = 0, extra: State = NO_EXTRA
+    ) -> Submission:
+        """Stage the rows, and say what the queue needs to know."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        state = SpooledRows.of(dataset, extra).to_state()
+        staged = StagedData(
+            data=DataSummary.of(dataset),
+            fingerprint=write_archive(self.folder / "examples.safetensors", "examples", state),
+            warnings=list(dataset.warnings),
+            memory=memory,
+            resolved=self._resolved,
+        )
+        return Submission(
+            request={"task": task.model_dump(mode="json"), **staged.model_dump(mode="json")},
+            digest=task.model_dump_json(exclude_none=True) + staged.fingerprint,
+            trains=task.subject if task.adds_version else None,
+            is_split=task.plan.parts > 1,
+        )
