@@ -93,8 +93,9 @@ def worker(
     """Run one worker, for deployments that keep them apart from the API."""
     settings = _prepare(store=store, database_url=database_url)
     from app.jobs.worker import Worker
+    from app.services.tasks import open_task
 
-    Worker(settings).serve(supervised)
+    Worker(settings, open_task).serve(supervised)
 
 
 def _prepare(**options: Any) -> "Settings":

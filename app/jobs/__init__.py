@@ -1,1 +1,1 @@
-"""Training and evaluation as durable jobs: queued by the API, run by workers, kept by DBOS."""
+"""Durable jobs: queued by the API, run by workers, kept by DBOS. What they do is handed in."""

@@ -1,141 +1,171 @@
-"""One attempt at a job. It may be killed at any line, and then the next attempt finishes it."""
+"""One attempt at a job, or at some of its parts. If it is killed, the next attempt finishes it."""
 
-import logging
 import threading
 import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import NamedTuple, TypeVar
 
-import numpy as np
+import orjson
 from joblib import cpu_count, parallel_config
 
-from app.errors import DatabaseUnavailableError, JobCancelledError, OutOfMemoryError
+from app.errors import DatabaseUnavailableError, JobCancelledError
 from app.failures import explain
-from app.jobs.queue import JobQueue
+from app.jobs.crashes import CrashCount
+from app.jobs.full_disk import read_outcome
+from app.jobs.monitor import SpoolMonitor
+from app.jobs.queue import JOBS_LOCK, JobQueue
+from app.jobs.records import CHILD_PROGRESS, Outcome, Progress
+from app.jobs.spool import Spool
+from app.jobs.tasks import Json, Plan, Task, TaskFactory
 from app.names import ModelVersion
-from app.services.evaluation import compare, score
-from app.services.jobs import Failure, ModelId, Outcome, Progress
-from app.services.tasks import Comparison, Order, Scoring, Training
-from app.services.training import fit
 from app.serving.workspace import Workspace
-from core.monitor import Monitor
+from app.settings import Settings
+from app.store.blobs import StoreUnavailableError
+from app.store.model_file import ModelFile
+from core.parallel import in_parallel
 from core.state import State
 
-# Checkpoints are skipped as needed to keep their cost below this share of the work.
-_CHECKPOINT_SHARE = 0.1
+Result = TypeVar("Result")
 
-log = logging.getLogger(__name__)
+# In the spool from before a model is published, for an attempt that finds it published.
+_OUTPUT = "output.json"
 
 
-class Run(Monitor):
-    def __init__(self, job_id: str, order: Order, workspace: Workspace, queue: JobQueue) -> None:
-        self.job_id = job_id
-        self.latest: Progress | None = None
+class Assignment(NamedTuple):
+    job_id: str
+    parts: list[int] | None = None
+    """None is whichever parts are left, and then the job's last step."""
+    is_child: bool = False
+
+
+def side_by_side(plan: Plan, settings: Settings) -> int:
+    """How many fits this worker has the cores and the memory for."""
+    cores: int = settings.cores or cpu_count()
+    return max(1, min(cores, settings.max_memory_bytes // max(1, plan.memory)))
+
+
+class Run:
+    def __init__(
+        self, assignment: Assignment, workspace: Workspace, queue: JobQueue, open_task: TaskFactory
+    ) -> None:
+        self.job_id, self.parts, self._is_child = assignment
         self.cancelled = threading.Event()
-        self._order, self._workspace, self._queue = order, workspace, queue
-        self._spool = workspace.store.spool(job_id)
-        self._resumed: State | None = None
-        self._next_checkpoint = 0.0
-        self._counting = threading.Lock()
-        self._is_counted = False
+        self._workspace, self._queue, self._open_task = workspace, queue, open_task
+        self._spool = queue.spool(self.job_id)
+        self._crashes = CrashCount(self._spool.part(self.parts[0]) if self.parts else self._spool)
+        self._monitor = self._new_monitor(self._spool)
+        self._part_monitors: dict[int, SpoolMonitor] = {}
+        self._finished_parts: set[int] = set()
+        self._plan: Plan | None = None
 
     def execute(self) -> Outcome:
         try:
-            with self._spool.lock():
-                outcome = self._resume()
+            output = self._patiently(self._resume)
         except Exception as error:
-            # Cancelling removes the spool, over which a run may trip before it is told.
-            cause = (
-                explain(error) if self._spool.folder.exists() else JobCancelledError(self.job_id)
-            )
-            failure = Failure(code=cause.code, detail=str(cause))
-            return Outcome(progress=self.latest or Progress(), error=failure)
-        total = max(self.latest.total, 1) if self.latest else 1
-        outcome.progress = Progress(done=total, total=total)
-        return outcome
+            return Outcome.failed(explain(self._cause(error)))
+        total = max(self._progress().total, 1)
+        return Outcome(progress=Progress(done=total, total=total), **output)
+
+    def report(self) -> Json:
+        """The job's attributes that tell of this attempt's progress."""
+        progress = self._progress()
+        if self._plan is None or (self._is_child and self.parts is None):
+            return {}
+        if self.parts is None:
+            return {"progress": dict(progress)}
+        own = f"{CHILD_PROGRESS}{self.parts[0]}"
+        return {"progress": {"done": 0, "total": progress.total}, own: progress.done}
 
     def excuse(self) -> None:
         """The worker is stopping in good order, so this attempt is not a crash."""
-        self._counting.acquire()  # for good, so that the job's thread cannot count it again
-        if self._is_counted:
-            with suppress(OSError):
-                self._spool.write_starts(self._spool.read_starts() - 1)
+        self._crashes.excuse()
 
-    def progress(self, done: int, total: int) -> None:
+    def _resume(self) -> Json:
+        job, models = self._queue.get(self.job_id), self._workspace.store.models
+        if job.trains and (version := models.published_by(job.trains, job.id)):
+            return {**orjson.loads(self._spool.read(_OUTPUT) or "{}"), "model": version._asdict()}
+        if outcome := read_outcome(self._spool):
+            return outcome.model_dump(exclude={"progress"})
+        self._crashes.begin(self._workspace.settings.max_job_crashes)
+        task = self._open_task(self._workspace, job.request, self._spool)
+        self._plan = plan = task.plan
+        with parallel_config(n_jobs=side_by_side(plan, self._workspace.settings)):
+            parts = self._run_parts(task, self.parts or range(plan.parts))
+            if self.parts:
+                return {}
+            output, model = task.finish(parts, self._monitor)
+        if model is None:
+            return output
+        name = job.trains
+        assert name is not None
+        version = self._patiently(lambda: self._publish(name, model, output))
+        return {**output, "model": version._asdict()}
+
+    def _run_parts(self, task: Task, parts: Sequence[int]) -> list[State]:
+        failures: dict[int, Exception] = {}
+
+        # An error is held back, so that no thread outlives the attempt.
+        def run(part: int) -> State | None:
+            try:
+                return None if failures else self._run_part(task, part)
+            except Exception as error:
+                failures[part] = error
+                return None
+
+        results = [result for result in in_parallel(run, parts) if result is not None]
+        if failures:
+            raise failures[min(failures)]
+        return results
+
+    def _run_part(self, task: Task, part: int) -> State:
+        self._check_cancelled()
+        spool = self._spool.part(part)
+        if (result := spool.load("part")) is None:
+            self._part_monitors[part] = monitor = self._new_monitor(spool)
+            result = task.run_part(part, monitor)
+            self._patiently(lambda: spool.save("part", result))
+            self._crashes.forgive()
+        self._finished_parts.add(part)
+        return result
+
+    def _publish(self, name: str, model: ModelFile, output: Json) -> ModelVersion:
+        store = self._workspace.store
+        if output:
+            self._spool.write(_OUTPUT, orjson.dumps(output))
+        with store.scratch_file() as file:
+            model.write(file)
+            with store.lock(JOBS_LOCK):
+                if self._queue.ended([self.job_id]):
+                    raise JobCancelledError(self.job_id)
+                return store.models.publish(name, file, model.card.algorithm, self.job_id)
+
+    def _progress(self) -> Progress:
+        if self._plan is None or not self._plan.parts:
+            return self._monitor.latest
+        steps, finished = self._plan.steps, self._finished_parts.copy()
+        begun = [m.latest for part, m in self._part_monitors.copy().items() if part not in finished]
+        done = sum(min(steps * p.done // max(p.total, 1), steps - 1) for p in begun)
+        return Progress(done=done + steps * len(finished), total=steps * self._plan.parts)
+
+    def _new_monitor(self, spool: Spool) -> SpoolMonitor:
+        return SpoolMonitor(spool, self._check_cancelled, self._crashes.forgive)
+
+    def _check_cancelled(self) -> None:
         if self.cancelled.is_set():
             raise JobCancelledError(self.job_id)
-        self.latest = Progress(done=done, total=total)
 
-    def save(self, checkpoint: State) -> None:
-        start, resumed, self._resumed = time.monotonic(), self._resumed, None
-        # Offering again what it resumed from is no progress, and must not forgive its crashes.
-        if start < self._next_checkpoint or (resumed and _is_same(resumed, checkpoint)):
-            return
-        self._spool.write_checkpoint(checkpoint)
-        if self._spool.read_starts() > 1:
-            self._count_starts(1)
-        self._next_checkpoint = start + (time.monotonic() - start) / _CHECKPOINT_SHARE
-
-    def load(self) -> State | None:
-        self._resumed = checkpoint = self._spool.read_checkpoint()
-        if checkpoint is not None:
-            log.info("job resumed from its checkpoint", extra={"fields": {"job": self.job_id}})
-        return checkpoint
-
-    def _resume(self) -> Outcome:
-        task, models = self._order.task, self._workspace.store.models
-        if isinstance(task, Training) and (version := models.published_by(task.name, self.job_id)):
-            return Outcome(model=_identify(version))
-        crashes = self._spool.read_starts()
-        if crashes >= self._workspace.settings.max_job_crashes:
-            raise OutOfMemoryError(
-                f"The job's worker died {crashes} times without making progress, most likely "
-                "because it ran out of memory. Use less data or a lighter algorithm, or give "
-                "the workers more memory."
-            )
-        self._count_starts(crashes + 1)
-        with parallel_config(n_jobs=self._width()):
-            return self._work()
-
-    def _work(self) -> Outcome:
-        schema, examples = self._spool.read_examples()
-        match task := self._order.task:
-            case Training():
-                fit(task, self._order, schema, examples, self).write(self._spool.model)
-                return Outcome(model=_identify(self._publish(task)))
-            case Scoring():
-                model = self._workspace.store.models.load(task.model).model
-                result = score(task, model, schema, examples)
-                return Outcome(model=_identify(task.model), result=result)
-            case Comparison():
-                return Outcome(result=compare(task, schema, examples, self))
-
-    def _publish(self, task: Training) -> ModelVersion:
+    def _patiently(self, action: Callable[[], Result]) -> Result:
+        """Wait out an outage of the database or the bucket."""
         while True:
-            try:
-                version = self._queue.publish(self.job_id, task)
-            except DatabaseUnavailableError:
-                time.sleep(1)
-                continue
-            if version is None:
-                raise JobCancelledError(self.job_id)
-            return version
+            with suppress(DatabaseUnavailableError, StoreUnavailableError):
+                return action()
+            time.sleep(1)
+            self._check_cancelled()
 
-    def _width(self) -> int:
-        settings = self._workspace.settings
-        cores: int = settings.cores or cpu_count()
-        return max(1, min(cores, settings.max_memory_bytes // max(1, self._order.memory)))
-
-    def _count_starts(self, count: int) -> None:
-        with self._counting:
-            self._spool.write_starts(count)
-            self._is_counted = True
-
-
-def _is_same(one: State, other: State) -> bool:
-    return one.document == other.document and all(
-        np.array_equal(array, other.arrays[name]) for name, array in one.arrays.items()
-    )
-
-
-def _identify(version: ModelVersion) -> ModelId:
-    return ModelId(name=version.name, version=version.version)
+    def _cause(self, error: Exception) -> Exception:
+        """Cancelling removes the spool, over which a run may trip before it is told."""
+        with suppress(DatabaseUnavailableError):
+            if self._queue.ended([self.job_id]):
+                return JobCancelledError(self.job_id)
+        return error

@@ -8,50 +8,53 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime
 from itertools import count
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer
-from filelock import FileLock
 
-from app.errors import DatabaseUnavailableError
-from app.jobs.database import APPLICATION_VERSION, WORKFLOW
+from app.errors import UnavailableError
+from app.jobs.database import APPLICATION_VERSION, SPLIT_JOB
 from app.jobs.queue import JobQueue
-from app.jobs.run import Run
+from app.jobs.run import Assignment, Run, side_by_side
+from app.jobs.slot import Slot
+from app.jobs.tasks import Json, TaskFactory
+from app.jobs.upkeep import Upkeep
+from app.jobs.workflows import register_workflows
 from app.processes import give_way, when_parent_exits
-from app.services.tasks import Order
 from app.serving.workspace import Workspace
 from app.settings import Settings
+from app.store.database_errors import DatabaseFullError
 from app.store.scratch import sweep_scratch
 
-_POLL_SECONDS = 0.2
+_ID_PREFIX = "worker-"
 _REAP_SECONDS = 2.0
 _MOST_STALLS = 2
 _SWEEP_SECONDS = 30.0
-_CANCEL_GRACE_SECONDS = 2.0
+_EXIT_SECONDS = 2.0
 
 log = logging.getLogger(__name__)
 
 
 class Worker:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, open_task: TaskFactory) -> None:
+        self._settings, self._open_task = settings, open_task
         self._workspace = Workspace.open(settings)
+        self._locks = self._workspace.store.locks
         self._queue = JobQueue(settings, self._workspace.store)
-        self._run: Run | None = None
-        # DBOS starts the next job as soon as one is cancelled, even if that is still running.
-        self._turn = threading.Lock()
+        self._upkeep = Upkeep(self._queue, self._workspace.store)
+        self._slot: Slot | None = None
         self._stalls = 0
-        self._id, self._id_lock = self._claim_id()
 
     def serve(self, supervised: bool) -> NoReturn:
-        give_way(self._workspace.settings.low_priority)
+        give_way(self._settings.low_priority)
         for stop in (signal.SIGINT, signal.SIGTERM):
             signal.signal(stop, lambda *_: threading.Thread(target=self._exit).start())
         if supervised:
             when_parent_exits(self._exit)
-        while not _attempt(self._queue.register):
-            time.sleep(_REAP_SECONDS)
+        for step in (self._queue.check, self._claim_id, self._register):
+            while not _attempt(step):
+                time.sleep(_REAP_SECONDS)
         if not _attempt(self._launch):
             time.sleep(_REAP_SECONDS)
             self._restart("DBOS could not start")
@@ -59,15 +62,21 @@ class Worker:
         threading.Thread(target=_repeat, args=(self._sweep, _SWEEP_SECONDS), daemon=True).start()
         _repeat(self._reap, _REAP_SECONDS)
 
-    def _claim_id(self) -> tuple[str, FileLock]:
+    def _claim_id(self) -> None:
         """An id is in use exactly while its lock is held, which is how others tell we live."""
-        claims = ((f"worker-{number}") for number in count())
-        return next((id_, lock) for id_ in claims if (lock := self._workspace.store.try_lock(id_)))
+        ids = (f"{_ID_PREFIX}{number}" for number in count())
+        claims = ((id_, lock) for id_ in ids if (lock := self._locks.try_lock(id_)))
+        self._id, self._id_lock = next(claims)
+        self._slot = Slot(self._id, self._upkeep, self._restart)
+
+    def _register(self) -> None:
+        self._end_jobs_without_room()
+        self._upkeep.register_queues()
 
     def _launch(self) -> None:
         config = DBOSConfig(
             name="labelset",
-            system_database_url=self._queue.url,
+            system_database_url=self._queue.database.url,
             serializer=DBOSPortableJSONSerializer(),
             application_version=APPLICATION_VERSION,
             executor_id=self._id,
@@ -76,73 +85,70 @@ class Worker:
             db_engine_kwargs={"hide_parameters": True},
         )
         DBOS(config=config)
-
-        # One resumable step, so that no release is tied to an earlier one's sequence of steps.
-        @DBOS.step(name="labelset.run")
-        def step(job_id: str, order: dict[str, Any]) -> dict[str, Any]:
-            return self._execute(job_id, Order.model_validate(order))
-
-        # DBOS would count clean restarts as attempts too, so crashes are counted in the spool.
-        @DBOS.workflow(name=WORKFLOW, max_recovery_attempts=None)
-        def workflow(order: dict[str, Any]) -> dict[str, Any]:
-            job_id = str(DBOS.workflow_id)
-            outcome = step(job_id, order)
-            self._workspace.store.spool(job_id).remove()
-            return outcome
-
+        register_workflows(self._queue, self._execute, self._divide)
         DBOS.launch()
 
-    def _execute(self, job_id: str, order: Order) -> dict[str, Any]:
-        with self._turn:
-            self._run = run = Run(job_id, order, self._workspace, self._queue)
-            self._stalls = 0
-            ended = threading.Event()
-            threading.Thread(target=self._watch, args=(run, ended), daemon=True).start()
-            log.info("job started", extra={"fields": {"job": job_id, "worker": self._id}})
-            try:
-                outcome = run.execute()
-            finally:
-                self._run = None
-                ended.set()
-            # A run that was cancelled as it began may have written to its spool after the removal.
-            _attempt(self._queue.sweep_spool)
-        outcome.finished_at = datetime.now(UTC)
-        code = outcome.error and outcome.error.code
-        log.info("job ended", extra={"fields": {"job": job_id, "error": code}})
-        _attempt(lambda: self._queue.trim_history(room=1))
+    def _divide(self, job_id: str, request: Json) -> list[list[int]]:
+        """A child has a part for each core, unless that would leave other workers without."""
+        plan = self._open_task(self._workspace, request, self._queue.spool(job_id)).plan
+        workers = 1
+        with suppress(UnavailableError):
+            workers = max(1, self._locks.count_held(_ID_PREFIX))
+        size = max(1, min(side_by_side(plan, self._settings), plan.parts // workers))
+        parts = list(range(plan.parts))
+        return [parts[start : start + size] for start in range(0, plan.parts, size)]
+
+    def _execute(self, assignment: Assignment) -> Json:
+        assert self._slot is not None
+        run = Run(assignment, self._workspace, self._queue, self._open_task)
+        self._stalls = 0
+        outcome = self._slot.execute(str(DBOS.workflow_id), run)
+        if outcome.error or not run.parts:
+            # A run that was cancelled may have written to its spool after the removal.
+            _attempt(self._upkeep.sweep_spool)
+            _attempt(lambda: self._upkeep.trim_history(self._settings.max_job_history - 1))
+        self._slot.wake_queue()
         return outcome.model_dump(mode="json")
 
-    def _watch(self, run: Run, ended: threading.Event) -> None:
-        """Carry progress to the database and cancellation back, so that the fit never waits."""
-        reported = None
-        while not ended.wait(_POLL_SECONDS):
-            with suppress(DatabaseUnavailableError):
-                if not self._queue.is_active(run.job_id):
-                    run.cancelled.set()
-                    if not ended.wait(_CANCEL_GRACE_SECONDS):
-                        self._restart("a cancelled job would not stop")
-                elif (latest := run.latest) and latest != reported:
-                    self._queue.report(run.job_id, latest)
-                    reported = latest
-
     def _reap(self) -> None:
-        busy = self._queue.busy_workers()
+        if not self._id_lock.is_locked:
+            # The database has restarted. The other workers get a round to take their ids back too.
+            self._id_lock = self._locks.try_lock(self._id) or self._restart("its id was taken")
+            return
+        running = self._upkeep.running()
+        if self._is_idle():
+            self._end_jobs_without_room()
         # A full disk or an outage can leave DBOS unable to record a job's end, or slow to retry.
-        self._stalls = self._stalls + 1 if self._id in busy and self._run is None else 0
+        is_owed = any(w.executor_id == self._id and w.name != SPLIT_JOB for w in running)
+        self._stalls = self._stalls + 1 if is_owed and self._is_idle() else 0
         if self._stalls > _MOST_STALLS:
             self._restart("the end of a job went unrecorded")
-        for owner in busy - {self._id}:
-            if lock := self._workspace.store.try_lock(owner):
+        for owner in {w.executor_id for w in running if w.executor_id} - {self._id}:
+            if lock := self._locks.try_lock(owner):
                 try:
                     log.warning("taking over from a dead worker", extra={"fields": {"from": owner}})
                     DBOS.recover_workflows([owner])
                 finally:
                     lock.release()
 
+    def _end_jobs_without_room(self) -> None:
+        if self._slot is None or not self._queue.database.is_sqlite:
+            return
+        for workflow in self._upkeep.running():
+            if workflow.executor_id == self._id:
+                job_id = workflow.parent_workflow_id or workflow.workflow_id
+                try:
+                    self._upkeep.report(job_id, {"probed": time.time()})
+                except DatabaseFullError:
+                    self._upkeep.end_without_database(job_id, self._slot.last_outcome.get(job_id))
+
+    def _is_idle(self) -> bool:
+        return self._slot is None or self._slot.run is None
+
     def _sweep(self) -> None:
         sweep_scratch(self._workspace.store.scratch)
-        self._queue.sweep_spool()
-        self._queue.trim_history()
+        self._upkeep.sweep_spool()
+        self._upkeep.trim_history(self._settings.max_job_history)
 
     def _restart(self, reason: str) -> NoReturn:
         """Replace the process, which alone can interrupt numpy, and needs no supervisor."""
@@ -151,15 +157,17 @@ class Worker:
 
     def _exit(self) -> NoReturn:
         """Leave at once: whoever comes next resumes the job."""
-        if (run := self._run) is not None:
-            run.excuse()
+        if self._slot is not None and (run := self._slot.run) is not None:
+            excusing = threading.Thread(target=run.excuse)
+            excusing.start()
+            excusing.join(_EXIT_SECONDS)  # the bucket may be silent
         os._exit(0)
 
 
 def _attempt(chore: Callable[[], None]) -> bool:
     try:
         chore()
-    except DatabaseUnavailableError:
+    except UnavailableError:  # which has been logged
         return False
     except Exception:
         log.exception("a worker's chore failed")
