@@ -20,7 +20,8 @@ def test_a_plain_answer_has_the_fields_of_the_contract(service):
     reply = service.predict("plain", [ROW])
     (prediction,) = reply.pop("predictions")
     assert reply == {"model": {"name": "plain", "version": 1}, "allow_empty": True, "warnings": []}
-    assert prediction.keys() == {"labels", "probability", "log_probability", "exact", "estimated"}
+    released = {"labels", "probability", "log_probability", "exact", "estimated"}
+    assert prediction.keys() == {*released, "unfamiliar"}
     assert (prediction["exact"], prediction["estimated"]) == (True, [])
 
 
