@@ -53,8 +53,6 @@ def create_application(service: Service) -> FastAPI:
         exception_handlers={HTTPException: _no_such_route, RequestValidationError: _bad_parameter},
     )
     app.state.service, app.state.dispatcher, app.state.metrics = service, dispatcher, metrics
-    if hasattr(service, "predictor"):
-        service.predictor.dispatcher = dispatcher
     app.state.access = Access(settings)
     app.state.body_budget = BodyBudget()
     app.state.job_watcher = JobWatcher(service)

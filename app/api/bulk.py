@@ -6,22 +6,17 @@ from itertools import chain
 from typing import NamedTuple
 
 from app.api.intake.payload import MOST_IN_MEMORY, Content, Payload, append
-from app.api.wire.native import Block, Codec
+from app.api.wire.native import Codec
 from app.errors import LimitExceededError
 from app.limits import MIB, Limits
 from app.services.prediction import Question
 from app.serving.workspace import Workspace
 from app.settings import Settings
-from core.arrays import blocks
-from core.errors import ImpossibleQueryError
 
 # Work counts as quick if, going by its first rows, it takes no longer than this.
 _QUICK_SECONDS = 0.25
 _SAMPLE_ROWS = 4
 _QUICK_FILE_BYTES = 4 * MIB
-_VALUES_PER_BLOCK = 1 << 19
-_LEAST_BYTES_PER_SET = 40
-_LEAST_BYTES_PER_MARGINAL = 8
 
 
 class Reply(NamedTuple):
@@ -49,10 +44,7 @@ def predict_if_quick(workspace: Workspace, payload: Payload, codec: Codec) -> Re
     rows, sample = len(question.rows), slice(0, _SAMPLE_ROWS)
     if rows > _SAMPLE_ROWS:
         start = time.thread_time()
-        answers = question.loaded.model.answer(
-            question.rows.values[sample], question.query_for(sample)
-        )
-        list(codec.encode(question, [Block(sample, answers)]))
+        list(codec.encode(question, [question.answer(sample, settings)]))
         if (time.thread_time() - start) * rows / _SAMPLE_ROWS > _QUICK_SECONDS:
             return None
     return _reply(question, payload, codec, settings)
@@ -60,30 +52,13 @@ def predict_if_quick(workspace: Workspace, payload: Payload, codec: Codec) -> Re
 
 def _read(workspace: Workspace, payload: Payload, codec: Codec, limits: Limits) -> Question:
     request = codec.decode(payload, limits)
-    return Question.of(request, workspace.cache.current(request.model), limits)
+    return request.question(workspace.cache.current(request.model), limits)
 
 
 def _reply(question: Question, payload: Payload, codec: Codec, settings: Settings) -> Reply:
-    settings.check("max_answer_bytes", _least_bytes(question), "or more bytes of predictions")
     start = time.thread_time()
-    content = _collect(codec.encode(question, _answer(question)), payload, settings)
+    content = _collect(codec.encode(question, question.answer_in_blocks(settings)), payload, settings)
     return Reply(content, codec.headers(question), len(question.rows), time.thread_time() - start)
-
-
-def _least_bytes(question: Question) -> int:
-    query, n_labels = question.query, len(question.labels)
-    per_row = min(query.top_k, 2**n_labels) * _LEAST_BYTES_PER_SET
-    return len(question.rows) * (per_row + query.marginals * n_labels * _LEAST_BYTES_PER_MARGINAL)
-
-
-def _answer(question: Question) -> Iterator[Block]:
-    width = question.query.top_k * (len(question.labels) + 16)
-    for rows in blocks(len(question.rows), width, _VALUES_PER_BLOCK):
-        values, query = question.rows.values[rows], question.query_for(rows)
-        try:
-            yield Block(rows, question.loaded.model.answer(values, query))
-        except ImpossibleQueryError as error:
-            raise ImpossibleQueryError(rows.start + error.row) from None
 
 
 def _collect(chunks: Iterable[bytes], payload: Payload, settings: Settings) -> Content:

@@ -14,14 +14,13 @@ from app.api import bulk
 from app.api.intake.bodies import receive
 from app.api.intake.payload import Payload, stream
 from app.api.waiting import while_connected
-from app.api.wire.native import Block, Codec
+from app.api.wire.native import Codec
 from app.names import ModelVersion
-from app.services.prediction import Question
+from app.services.prediction import AnswerBlock
 from app.serving.batcher import Batcher, batch_key, workload
 from app.serving.cache import LoadedModel
 from app.serving.pool import ProcessPool
 from app.serving.workspace import Workspace
-from core.frame import Frame
 from core.query.types import Query
 
 _MOST_INLINE_ROWS = 256
@@ -68,8 +67,8 @@ class Dispatcher:
         if asked.explain or asked.row_count > _MOST_INLINE_ROWS:
             return await self._offload(request, payload, codec)
         loaded = await self.model(asked.model)
-        question = Question.of(asked, loaded, self._settings)
-        frame, query = Frame(question.rows.values), question.query
+        question = asked.question(loaded, self._settings)
+        frame, query = question.rows.frame, question.query
         batcher, rows = self._batcher(loaded, query), workload(frame)
         if not batcher.affords(rows) and batch_key(query) == _PLAIN:
             await batcher.rehearse(loaded.model, frame[:1], query)  # spares the pool a first load
@@ -77,7 +76,8 @@ class Dispatcher:
             reply = await self._offload(request, payload, codec)
             batcher.record(rows, reply.seconds)
             return reply
-        block = Block(slice(0, len(frame)), await batcher.answer(loaded.model, frame, query))
+        answers = await batcher.answer(loaded.model, frame, query)
+        block = AnswerBlock(slice(0, len(frame)), frame, answers)
         content = b"".join(codec.encode(question, [block]))
         return bulk.Reply(content, codec.headers(question), len(frame))
 

@@ -78,7 +78,7 @@ def serve(
 
         service = Service(settings)
         if settings.demo:
-            train_demo(service.workspace, service.scratch.reserve())
+            train_demo(service.workspace)
         command = python_command("app.api.server")
         others = stack.enter_context(Supervisor("an API process", command, settings.processes - 1))
         greeting = _greeting(settings, listener, PREDICTION if settings.demo else None)

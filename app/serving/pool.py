@@ -123,10 +123,3 @@ class _Process:
                 raise ConnectionResetError
             unfilled = unfilled[count:]
         return data
-
-
-class HelperPool(ProcessPool):
-    """The former name, until the runtime has moved."""
-
-    async def warm_up(self) -> None:
-        self.start()

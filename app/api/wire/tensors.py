@@ -10,12 +10,13 @@ import orjson
 from pydantic import ConfigDict, Field, NonNegativeInt, WithJsonSchema
 
 from app.api.intake.payload import Payload
-from app.api.wire.native import Block, Codec
+from app.api.schemas.prediction import PredictBody
+from app.api.wire.native import Codec
 from app.data import parse_json
 from app.errors import InvalidRequestError
 from app.limits import Limits
 from app.messages import show
-from app.services.prediction import PredictBody, Question
+from app.services.prediction import AnswerBlock, Question
 from app.serving.cache import LoadedModel
 from app.validation import Strict, validate
 from core.query.types import Answers, Objective
@@ -126,8 +127,9 @@ class TensorCodec(Codec):
             **_rows(request.inputs),
         )
 
-    def encode(self, question: Question, blocks: Iterable[Block]) -> Iterator[bytes]:
-        answers = Answers.gather([(np.arange(r.start, r.stop), part) for r, part in blocks])
+    def encode(self, question: Question, blocks: Iterable[AnswerBlock]) -> Iterator[bytes]:
+        parts = [(np.arange(r.start, r.stop), part) for r, _, part in question.noting(blocks)]
+        answers = Answers.gather(parts)
         data = {
             "labels": answers.sets,
             "label_names": np.array(question.labels, object),
@@ -147,8 +149,8 @@ class TensorCodec(Codec):
         reply: dict[str, Any] = {"model_name": name, "model_version": str(version)}
         if self._id is not None:
             reply["id"] = self._id
-        if question.rows.warnings:
-            reply["parameters"] = {"warnings": " ".join(question.rows.warnings)}
+        if warnings := question.warnings():
+            reply["parameters"] = {"warnings": " ".join(warnings)}
         yield orjson.dumps({**reply, "outputs": outputs})
 
 
