@@ -32,9 +32,7 @@ async def overview(service: TheService, cursor: Cursor = None) -> HTMLResponse:
     """Models, with links to their reports, and the latest jobs."""
     jobs = None
     with suppress(DatabaseUnavailableError):
-        jobs, _ = await service.ask(
-            service.queue.page, _LATEST_JOBS, None, seconds=_DATABASE_SECONDS
-        )
+        jobs, _ = await service.list_jobs(_LATEST_JOBS, seconds=_DATABASE_SECONDS)
     catalog = service.workspace.store.models
     models, rest = await asyncio.to_thread(list_models, catalog, _MODELS_PER_PAGE, cursor)
     return _respond(await asyncio.to_thread(views.overview, models, rest, jobs))
@@ -48,7 +46,7 @@ def docs() -> HTMLResponse:
 @router.get("/jobs/{id}/report", dependencies=_KEYED)
 async def job_report(service: TheService, id: str) -> HTMLResponse:
     """A job's progress, and then its scores, ranking, comparison, suspect rows or drift."""
-    job = await service.ask(service.queue.get, id)
+    job = await service.get_job(id)
     return _respond(await asyncio.to_thread(views.job_report, job))
 
 
