@@ -33,9 +33,7 @@ Predicts the most probable set of labels for each row, with its joint probabilit
 """
 
 
-def request_body(
-    body: type[BaseModel], example: object = None, form: type[Upload] | None = None
-) -> Document:
+def request_body(body: type[BaseModel], form: type[Upload] | None = None) -> Document:
     """An `openapi_extra`, which `complete` finishes."""
     content: Document = {"application/json": {"schema": _reference(body)}}
     if form is not None:

@@ -14,7 +14,6 @@ from app.cli.options import (
     AsJson,
     DatasetName,
     Fitting,
-    LabelledReading,
     Objective,
     OptionalFile,
     Output,
@@ -45,7 +44,7 @@ def evaluate(
     objective: Objective = None,
     fitting: Fitting,
     as_json: AsJson = False,
-    reading: LabelledReading,
+    reading: Reading,
     address: Address,
 ) -> None:
     """Score a model on labelled rows, or find which algorithm suits them best."""
@@ -75,7 +74,7 @@ def compare(
     ] = None,
     objective: Objective = None,
     as_json: AsJson = False,
-    reading: LabelledReading,
+    reading: Reading,
     address: Address,
 ) -> None:
     """Score two models on the same rows, with a 95% interval for each difference."""
@@ -100,7 +99,7 @@ def audit(
     params: Params = None,
     fitting: Fitting,
     as_json: AsJson = False,
-    reading: LabelledReading,
+    reading: Reading,
     address: Address,
 ) -> None:
     """Find the rows that are probably mislabelled, and suggest their labels."""

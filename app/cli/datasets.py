@@ -8,7 +8,7 @@ from typer import Argument, Context, Option, Typer
 from app.cli import tables
 from app.cli.command import add_verbs, as_verb
 from app.cli.console import fail, note, print_json, warn
-from app.cli.options import Address, AsJson, DataFile, LabelledReading
+from app.cli.options import Address, AsJson, DataFile, Reading
 
 Name = Annotated[str, Argument(help="The dataset's name.")]
 Revision = Annotated[str, Argument(help="name, or name@revision")]
@@ -35,7 +35,7 @@ def add(
     file: DataFile,
     *,
     as_json: AsJson = False,
-    reading: LabelledReading,
+    reading: Reading,
     address: Address,
 ) -> None:
     """Add a file's rows, making the dataset if need be. A row with a known id replaces the old."""

@@ -119,6 +119,16 @@ class Reading:
     sheet: Annotated[str | None, _reading("The workbook's sheet.", "NAME")] = None
     tag_separator: Annotated[str | None, _reading("Between the tags of a cell.", "TEXT")] = None
 
+    label_values: Annotated[
+        _Texts, _reading("What a label cell means: on, off or unknown. Or JSON.", "CELL=MEANING")
+    ] = None
+    id_column: Annotated[str | None, _reading("Rows with one id are one item.", "COLUMN")] = None
+    group_column: Annotated[
+        str | None, _reading("Validation keeps each group's rows together.", "COLUMN")
+    ] = None
+    time_column: Annotated[str | None, _reading("Validate on later rows.", "COLUMN")] = None
+    weight_column: Annotated[str | None, _reading("Each row's weight.", "COLUMN")] = None
+
     numeric: Annotated[_Texts, _typed("numeric", "Read as numbers.")] = None
     categorical: Annotated[_Texts, _typed("categorical", "Read as categories.")] = None
     text: Annotated[_Texts, _typed("text", "Read as prose.")] = None
@@ -144,6 +154,11 @@ class Reading:
             "encoding": self.encoding,
             "sheet": self.sheet,
             "tag_separator": self.tag_separator,
+            "label_values": mapping("--label-values", self.label_values, "-1=unknown"),
+            "id_column": self.id_column,
+            "group_column": self.group_column,
+            "time_column": self.time_column,
+            "weight_column": self.weight_column,
         }
 
     def _types(self) -> dict[str, str] | None:
@@ -158,28 +173,6 @@ class Reading:
         pairs = [(name, kind) for kind, names in columns.items() for name in listed(names)]
         pairs += (mapping("--feature-types", self.feature_types, "zone=categorical") or {}).items()
         return without_conflicts("The command", pairs)
-
-
-@dataclass
-class LabelledReading(Reading):
-    label_values: Annotated[
-        _Texts, _reading("What a label cell means: on, off or unknown. Or JSON.", "CELL=MEANING")
-    ] = None
-    id_column: Annotated[str | None, _reading("Rows with one id are one item.", "COLUMN")] = None
-    group_column: Annotated[
-        str | None, _reading("Validation keeps each group's rows together.", "COLUMN")
-    ] = None
-    time_column: Annotated[str | None, _reading("Validate on later rows.", "COLUMN")] = None
-    weight_column: Annotated[str | None, _reading("Each row's weight.", "COLUMN")] = None
-
-    def fields(self, file: Path | None) -> Any:
-        return super().fields(file) | {
-            "label_values": mapping("--label-values", self.label_values, "-1=unknown"),
-            "id_column": self.id_column,
-            "group_column": self.group_column,
-            "time_column": self.time_column,
-            "weight_column": self.weight_column,
-        }
 
 
 def rows_from(file: Path | None, dataset: str | None, reading: Reading) -> Any:

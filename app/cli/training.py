@@ -13,9 +13,9 @@ from app.cli.options import (
     AsJson,
     DatasetName,
     Fitting,
-    LabelledReading,
     OptionalFile,
     Params,
+    Reading,
     rows_from,
 )
 from app.cli.values import mapping, name_for
@@ -32,7 +32,7 @@ def train(
     params: Params = None,
     fitting: Fitting,
     as_json: AsJson = False,
-    reading: LabelledReading,
+    reading: Reading,
     address: Address,
 ) -> None:
     """Train a model on a file or a dataset."""
@@ -54,7 +54,7 @@ def calibrate(
     dataset: DatasetName = None,
     model: Annotated[str, Option(help=REFERENCE)],
     as_json: AsJson = False,
-    reading: LabelledReading,
+    reading: Reading,
     address: Address,
 ) -> None:
     """Add a version whose confidence and guarantees rest on fresh labelled rows."""

@@ -29,17 +29,17 @@ class RowFields(TypedDict, total=False):
     encoding: str | None
     sheet: str | None
     tag_separator: str | None
+    label_values: Mapping[str, str] | None
+    id_column: str | None
+    group_column: str | None
+    time_column: str | None
+    weight_column: str | None
     dataset: str | None
 
 
 class LabelledFields(RowFields, total=False):
     labels: Data
     label_names: Sequence[str] | None
-    label_values: Mapping[str, str] | None
-    id_column: str | None
-    group_column: str | None
-    time_column: str | None
-    weight_column: str | None
 
 
 class RuleFields(TypedDict, total=False):
