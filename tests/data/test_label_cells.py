@@ -203,7 +203,7 @@ def test_spaces_between_bare_or_prefixed_tags_are_named(spell):
         (["Tags: [a, b]", "Tags: [b, c]"], ["pieces of a cell"]),
         (["[0 1 ... 1 0]", "[1 1 ... 0 0]"], ["Row 1", "cut short"]),
         (["[0, 1, 1]", "[0, 1, 1]", "[1, 0]"], ["Row 3", "vector of 3"]),
-        (["[1, 0, -1]", "[0, 1, 1]"], ["Row 1", "label_values"]),
+        (["[1, 0, -1]", "[0, 1, 0]"], ["Row 1", "label_values"]),
         (["[0.2, 0.9]", "[0.7, 0.1]"], ["Row 1", "label_values"]),
         (["[0, 2, 0]", "[1, 0, 0]"], ["Row 1", "'2'", "label_values"]),
         (['{"a": 0.7, "b": 0.1}', '{"a": 1, "b": 0}'], ["Row 1", "label_values"]),

@@ -174,7 +174,8 @@ def test_null_in_a_json_vector_is_unknown():
     assert (states(dataset), dataset.rows_left_out) == (["1?", "?1"], 2)
     assert states(send([[1, -1], [-1, 1]])) == ["10", "01"]
     assert states(send([[1, -1], [0, 1]], label_values={"-1": "unknown"})) == ["1?", "01"]
-    assert "label_values" in refusal([[1, -1], [0, 1]], reader=send)
+    assert "label_values" in refusal([[1, -1], [0, 0]], reader=send)
+    assert warned(send([[1, -1], [0, 1]]), "-1 is read as off", "label_values")
 
 
 def test_many_labels_stay_sparse():

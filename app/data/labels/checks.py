@@ -105,11 +105,10 @@ def _joined(new: Sequence[str], names: Collection[str], is_single: bool) -> tupl
     """
     found = Counter(mark.strip() or mark for name in new for mark in set(_MARKS.findall(name)))
     marks = [f" {mark} " if mark.isalpha() else mark for mark, _ in found.most_common(_MOST_MARKS)]
-    splits = [(mark, {name: _parts(name, mark) for name in new if mark in name}) for mark in marks]
+    splits = [(mark, {name: _parts(name, mark) for name in new if mark in name}) for mark in [*marks, " "]]
     for mark, parts in splits:
         for name, own in parts.items():
-            # A mark may lead each tag, as in "#beach #night".
-            if len(own) > 1 and all(part in names or mark + part in names for part in own):
+            if len(own) > 1 and all(part in names for part in own):
                 return name, mark
     for mark, parts in splits if is_single else ():
         uses = Counter(part for own in parts.values() for part in set(own))

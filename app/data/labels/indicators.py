@@ -133,11 +133,8 @@ def _settle_signs(columns: Sequence[_Column], context: Context) -> None:
     any_off = any(Mark.OFF in column.held for column in columns)
     for column in columns:
         is_signed = column.held == {Mark.ON, Mark.MINUS_ONE} or not any_off
-        if is_signed and {Mark.MINUS_ONE, Mark.BLANK} <= column.held:
-            context.warn(
-                "In the label columns, -1 is read as off and an empty cell as unknown. "
-                "If they mean otherwise, set label_values."
-            )
+        if is_signed and Mark.MINUS_ONE in column.held and (any_off or Mark.BLANK in column.held):
+            context.warn("Among the labels, -1 is read as off. If it is unknown, set label_values.")
         column.settle(Mark.MINUS_ONE, Mark.OFF if is_signed else None)
         column.settle(Mark.CROSS, None if Mark.ON in column.held else Mark.ON)
 
