@@ -64,7 +64,7 @@ class Model(Stored, kind="model"):
     ) -> "Model":
         """`examples` are not encoded. `unseen` is read in order, as far as the budget allows."""
         n_labels, conditions = examples.n_labels, Conditions(examples.has_empty_set, rules, seed)
-        judge = Judge(examples, n_labels, conditions, Budget.of(n_labels))
+        judge = Judge(examples, n_labels, conditions, Budget.of(examples, rules))
         return cls(
             predictor,
             examples.n_features,
@@ -84,7 +84,7 @@ class Model(Stored, kind="model"):
         Labels of `examples` beyond the model's are ones that it lacks, and so gets wrong.
         """
         examples = fresh_rows(self.completed(examples), self.profile)
-        frame, budget = examples.frame, Budget.of(self.n_labels, _FRESH_BUDGET)
+        frame, budget = examples.frame, Budget.of(examples, self.rules, _FRESH_BUDGET)
         unseen = Unseen(np.arange(len(frame)), lambda rows: list(self.posteriors(frame[rows])))
         judge = Judge(examples, self.n_labels, self.conditions, budget)
         record = judge.record([unseen], self.held_out.thresholds if self.held_out else None)

@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from core.calibration.unseen import Unseen
-from core.query.conditional import table_size
+from core.examples import Examples
+from core.query.conditional import MOST_ENUMERATED, table_size
+from core.query.rules import Rules
 
+_WORK = 1 << 26
 _BLOCK_CELLS, _MOST_BLOCK_ROWS = 1 << 22, 256
 
 
@@ -22,11 +25,18 @@ class Budget(NamedTuple):
     """For the best sets by F1 and Jaccard."""
 
     @classmethod
-    def of(cls, n_labels: int, scale: int = 1) -> "Budget":
-        table = min(table_size(n_labels), 1 << min(n_labels, 30)) * n_labels
-        marginals = min(max((1 << 26) // table, 30), 4_000)
-        searches = min(max((1 << 21) // n_labels, 200), 20_000)
-        counts = (1 << 26) // n_labels, searches, marginals, marginals // 4
+    def of(cls, examples: Examples, rules: Rules | None, scale: int = 1) -> "Budget":
+        n_labels = examples.n_labels
+        per_set = n_labels * (1 + n_labels / 100)  # Long chains cost by the square.
+        searches = _within(_WORK / (100 * per_set), 200, 20_000)
+        if n_labels <= MOST_ENUMERATED:
+            marginals = 4_000
+        else:
+            marginals = _within(_WORK / (table_size(n_labels) * per_set), 30, 1_200)
+            # Rules and unknown labels are summed over by sampling, as marginals are.
+            if examples.known is not None or (rules is not None and not rules.is_simple):
+                searches = min(searches, 2 * marginals)
+        counts = _WORK // n_labels, max(searches, marginals), marginals, marginals // 5
         return cls(*(scale * count for count in counts))
 
 
@@ -52,3 +62,7 @@ def visits(unseen: Sequence[Unseen], n_labels: int, most_rows: int) -> list[list
             own.append(Visit(slice(start, None, step), done))
             done += len(range(start, len(source.rows), step))
     return planned
+
+
+def _within(count: float, fewest: int, most: int) -> int:
+    return min(max(int(count), fewest), most)

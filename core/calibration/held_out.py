@@ -62,27 +62,3 @@ class HeldOut(Stored, kind="held_out"):
 
     def check(self, n_features: int, n_labels: int) -> None:
         require(len(self.bin_rows) and self.bin_rows.min() > 0, "rows in every held-out bin")
-
-
-# BRIDGE: until every caller uses Model.build.
-from collections import namedtuple  # noqa: E402
-
-Outcome = namedtuple("Outcome", "truth predicted log_probability log_probability_of_truth")
-
-
-def _of(outcomes):
-    from core.arrays import to_sparse
-    from core.calibration.judging import _bins, _Claims
-    from core.metrics import Tally
-
-    *columns, of_truths = zip(*outcomes, strict=True)
-    truth, predicted, claimed = map(np.concatenate, columns)
-    rows, correct = np.arange(len(truth)), (truth == predicted).all(axis=1)
-    tally = Tally(to_sparse(truth), None)
-    tally.add(rows, predicted, None if of_truths[0] is None else np.concatenate(of_truths))
-    calibration = Calibration.fit(claimed, correct)
-    bins = _bins(calibration, _Claims(rows, claimed, correct))
-    return HeldOut(tally.scores(), tally.counts(), calibration, *bins)
-
-
-HeldOut.of = staticmethod(_of)

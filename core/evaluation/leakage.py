@@ -12,6 +12,8 @@ from core.frame import Frame
 
 _MOST_ROWS, _MOST_CELLS = 50_000, 1 << 22
 _FEWEST_CASES = 25
+# Among many more flags, such as words, some settle a label by right.
+_MOST_FLAGS = 256
 _LEAST_REPEATED = 0.2
 _MOST_ROWS_PER_ENTITY = 50
 # How much of the way from chance to certainty rows with one value must go in having one set.
@@ -48,10 +50,11 @@ def leaks(examples: Examples) -> list[Leak]:
         same_set = sets[order[repeats]] == sets[order[repeats + 1]]
         agreement = (same_set.mean() - chance) / (1 - chance)
         is_fine = distinct >= max(_FEWEST_CASES, len(cells) / _MOST_ROWS_PER_ENTITY)
+        is_flag = distinct == 2 and examples.n_features <= _MOST_FLAGS
         if is_fine and distinct > len(sizes) and agreement >= _ENTITY_AGREEMENT:
             is_name = feature in examples.categorical or feature in examples.typed
             entities.append((distinct, is_name, -feature))
-        elif agreement >= _LEAK_AGREEMENT or (distinct == 2 and _copies_a_label(cells, examples)):
+        elif agreement >= _LEAK_AGREEMENT or (is_flag and _copies_a_label(cells, examples)):
             found.append(Leak(feature, "labels"))
     return [Leak(-max(entities)[2], "entity"), *found] if entities else found
 
