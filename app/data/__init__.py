@@ -1,12 +1,22 @@
-"""Rows as users bring them, read into one `Dataset`."""
+"""Rows as users bring them, read into one `Dataset`.
 
+Tables are imported late, so that a process that only predicts from JSON never loads Arrow.
+"""
+
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+from app.data.body.options import body_options
+from app.data.body.prediction import dense_frame
+from app.data.body.rows import Rows
 from app.data.context import Context, FileOptions, Purpose
 from app.data.dataset import Dataset, Schema
-from app.data.formats.json_rows import read_rows
-from app.data.formats.json_text import parse_json
+from app.data.json.text import parse_json
+from app.errors import InvalidDataError
 from app.limits import Limits
+from app.messages import show
+from core.frame import Frame
 
 __all__ = ["FileOptions", "Purpose", "parse_json", "read_file", "read_rows"]
 
@@ -19,7 +29,33 @@ def read_file(
     schema: Schema | None = None,
 ) -> Dataset:
     """Read a file of any supported format. Except in training, `schema` is the model's."""
-    # Imported late, so that a process that serves only JSON never loads pyarrow.
-    from app.data.formats.detection import read_any
+    from app.data.assembly import assemble, table_labels
+    from app.data.formats.detection import file_table
 
-    return read_any(path, Context(options, limits, purpose, schema))
+    context = Context(options, limits, purpose, schema)
+    table = file_table(path, context)
+    return assemble(table, None if purpose == "predict" else table_labels(table, context), context)
+
+
+def read_rows(
+    body: Mapping[str, Any], limits: Limits, purpose: Purpose, schema: Schema | None = None
+) -> Dataset:
+    """Read a body from `parse_json`. Except in training, `schema` is the model's."""
+    if not isinstance(body, dict | Mapping):  # dict first, as it is the quicker test
+        raise InvalidDataError(f"The body is {show(body)}. Send an object with features.")
+    rows, context = Rows.of(body, limits), Context(body_options(body), limits, purpose, schema)
+    if purpose == "predict" and schema and (schema.is_plain or not rows.are_sparse):
+        frame = (
+            Frame(rows.sparse(context)[1])
+            if rows.are_sparse
+            else dense_frame(rows, schema, context)
+        )
+        return Dataset(schema, frame, None, "json", tuple(context.warnings))
+
+    from app.data.assembly import assemble
+    from app.data.body.table import body_table
+    from app.data.labels.reading import from_body
+
+    table = body_table(rows, context)
+    labels = None if purpose == "predict" else from_body(body, table, context)
+    return assemble(table, labels, context)

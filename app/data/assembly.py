@@ -1,91 +1,88 @@
 """The last step of every reader: a table and its labels become a dataset."""
 
-from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
-from app.data.context import Context
-from app.data.dataset import Dataset, Schema
-from app.data.diagnostics import training_warnings
-from app.data.features import feature_matrix, infer_features, match_features
-from app.data.labels.base import Labels, align
-from app.data.table import Table
-from app.errors import InvalidDataError
-from app.messages import count, listing
-from core.frame import Frame
-
-NO_ROWS = "The data has no rows. Send at least one."
+from app.data.columns import roles
+from app.data.columns.diagnostics import feature_warnings
+from app.data.columns.frame import build_frame
+from app.data.columns.reader import ColumnReader
+from app.data.columns.selection import select_features
+from app.data.context import Context, FileOptions
+from app.data.dataset import Dataset, LeftOut, Roles, Schema
+from app.data.labels.base import Labels
+from app.data.labels.reading import from_numbered, from_table
+from app.data.table import LABELS, UNKNOWN_LABELS, Table, is_list
 
 
-def assemble(
-    table: Table, labels: Labels | None, context: Context, label_columns: Collection[str] = ()
-) -> Dataset:
-    if not len(table):
-        raise InvalidDataError(NO_ROWS)
-    kept = np.ones(len(table), dtype=np.bool_) if labels is None else _known_rows(labels, context)
+def table_labels(table: Table, context: Context) -> Labels:
+    if table.tags:
+        return from_numbered(*table.tags, context)
+    if _holds_lists(table, UNKNOWN_LABELS) and _holds_lists(table, LABELS):
+        return listed_labels(table, context)
+    return from_table(table, context)
 
-    if context.schema is None:
-        selection = infer_features(table, label_columns, kept, context)
-        label_names = labels.names if labels else ()
-    else:
-        selection = match_features(table, context.schema, kept, context)
-        labels = labels and align(labels, context.schema, context)
-        label_names = labels.names if labels else context.schema.labels
 
-    schema = Schema(tuple(selection.features), label_names)
-    identifiers = {name: _copy(table, name, kept) for name in context.options.keep_columns}
-    values = feature_matrix(table, selection, kept, context)
-    on = labels.on.compress(kept, axis=0) if labels else None
-    if context.purpose == "train" and on is not None:
-        context.warnings.extend(training_warnings(schema, values, on))
+def listed_labels(table: Table, context: Context) -> Labels:
+    """The labels as a dataset keeps them."""
+    columns = tuple(name for name in (LABELS, UNKNOWN_LABELS) if name in table.positions)
+    on, *unknown = (table.objects(table.positions[name]) or [] for name in columns)
+    return replace(from_numbered(on, (), context, *unknown), columns=columns)
+
+
+def assemble(table: Table, labels: Labels | None, context: Context) -> Dataset:
+    """`labels` is None for rows to predict."""
+    options, schema = context.options, context.schema
+    reader = ColumnReader(table, np.arange(len(table)) if labels is None else labels.rows, context)
+    left_out: list[LeftOut] = []
+    if schema is None:
+        assert labels is not None
+        features, left_out = select_features(reader, labels.columns)
+        schema = Schema(tuple(features), labels.names, _roles(options, labels))
+    elif labels is not None:
+        schema = replace(schema, labels=labels.names)
+
+    frame = build_frame(reader, schema)
+    copies = {name: reader.strings(table.positions[name]) for name in options.keep_columns}
+    if labels is None:
+        warnings = tuple(context.warnings)
+        return Dataset(schema, frame, None, table.format, warnings, identifiers=copies)
+
+    if context.purpose == "train":
+        context.warnings.extend(feature_warnings(schema, frame.values))
     return Dataset(
         schema,
-        Frame(values),
-        on,
+        frame,
+        labels.on,
         table.format,
+        columns_left_out=tuple(left_out),
+        rows_left_out=labels.left_out,
+        identifiers=copies,
+        known=labels.known,
+        weights=roles.read_weights(reader),
+        groups=roles.read_groups(reader),
+        times=roles.read_times(reader),
+        ids=reader.strings(table.positions[options.id_column]) if options.id_column else None,
+        source_rows=labels.rows,
         warnings=tuple(context.warnings),
-        columns_left_out=tuple(selection.left_out),
-        rows_left_out=int(np.count_nonzero(~kept)),
-        identifiers=identifiers,
     )
 
 
-def assemble_matched(
-    values: NDArray[np.float32] | csr_array, schema: Schema, labels: Labels | None, context: Context
-) -> Dataset:
-    """The same for JSON rows that already stand in the columns of the model."""
-    if labels is None:
-        return Dataset(schema, Frame(values), None, "json", tuple(context.warnings))
-    kept = np.flatnonzero(_known_rows(labels, context))
-    labels = align(labels, schema, context)
-    return Dataset(
-        Schema(schema.features, labels.names),
-        Frame(values[kept]),
-        labels.on[kept],
-        "json",
-        warnings=tuple(context.warnings),
-        rows_left_out=len(labels.on) - len(kept),
+def _roles(options: FileOptions, labels: Labels) -> Roles | None:
+    are_tags = len(labels.columns) > 1 and set(labels.columns).isdisjoint([*labels.names, LABELS])
+    roles = Roles(
+        options.id_column,
+        options.group_column,
+        options.time_column,
+        options.weight_column,
+        dict(options.label_values),
+        options.tag_separator,
+        labels.columns if are_tags else (),
     )
+    return None if roles == Roles() else roles
 
 
-def _known_rows(labels: Labels, context: Context) -> NDArray[np.bool_]:
-    if not labels.known.any():
-        raise InvalidDataError(
-            "No row has all of its labels known. Such data can be predicted; "
-            f"to {context.purpose}, fill in the labels."
-        )
-    if not labels.names and context.schema is None:
-        raise InvalidDataError("No row has any label, so there is nothing to learn. Add labels.")
-    if unknown := (np.flatnonzero(~labels.known) + 1).tolist():
-        context.warn(
-            f"Left out {count(len(unknown), 'row')} with an unknown label: row {listing(unknown)}."
-        )
-    return labels.known
-
-
-def _copy(table: Table, name: str, kept: NDArray[np.bool_]) -> list[str]:
-    column = table.text(table.positions[name])
-    words = [*column.words, ""]
-    return [words[code] for code in column.codes[kept].tolist()]
+def _holds_lists(table: Table, name: str) -> bool:
+    column = table.arrays.get(table.positions.get(name, -1))
+    return column is not None and is_list(column.type)

@@ -1,14 +1,18 @@
 """What a reader is asked for, and within which bounds."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal, get_args
 
+from app.data.cells.dates import ORDERS
 from app.data.dataset import FeatureType, Schema
+from app.errors import InvalidDataError
 from app.limits import Limits
+from app.messages import listing, show
 
 Purpose = Literal["train", "evaluate", "predict"]
 
+ROLES = ("id_column", "group_column", "time_column", "weight_column")
 NO_ROWS = "The data has no rows. Send at least one."
 
 
@@ -49,14 +53,27 @@ class FileOptions:
     weight_column: str | None = None
     """A row's weight in training."""
 
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, "", ".", ","):
+            raise InvalidDataError(f'decimal cannot be {show(self.decimal)}. Use "." or ",".')
+        if self.date_order and self.date_order not in ORDERS:
+            raise InvalidDataError(
+                f"date_order cannot be {show(self.date_order)}. Use one of {listing(ORDERS)}."
+            )
+        for name, kind in self.feature_types.items():
+            if kind not in get_args(FeatureType):
+                raise InvalidDataError(
+                    f"feature_types gives {show(kind)} for {show(name)}. "
+                    f"Use one of {', '.join(get_args(FeatureType))}."
+                )
+
     @property
     def role_columns(self) -> dict[str, str]:
         """The id, group, time and weight columns that are given, by the name of their option."""
-        roles = ("id_column", "group_column", "time_column", "weight_column")
-        return {role: name for role in roles if (name := getattr(self, role))}
+        return {role: name for role in ROLES if (name := getattr(self, role))}
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Context:
     """One reading: its request, and the warnings gathered on the way."""
 
@@ -65,22 +82,29 @@ class Context:
     purpose: Purpose
     schema: Schema | None
     warnings: list[str] = field(default_factory=list)
+    is_part: bool = False
+    """Whether these rows will join others, which may show a column of numbers to be codes."""
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:  # a file may be gone through twice
             self.warnings.append(message)
 
-    def with_options(self, options: FileOptions) -> "Context":
-        return replace(self, options=options)
+    def settle(self, **options: Any) -> None:
+        """Fill in options that the source or the model decides."""
+        self.options = replace(self.options, **options)
 
-    def required_type(self, name: str) -> FeatureType | None:
-        """The type that the model, or else the user, prescribes for a column."""
-        if self.schema is None:
-            return self.options.feature_types.get(name)
-        position = self.schema.positions.get(name)
-        if position is None:
-            return None
-        return self.schema.features[position].type
+    def adopt_trained_roles(self, names: Collection[str]) -> None:
+        """Rows to evaluate have their labels read as in training, unless the request says how."""
+        options, roles = self.options, self.schema and self.schema.roles
+        if roles and self.purpose == "evaluate":
+            self.settle(
+                label_values=options.label_values or roles.label_values,
+                tag_separator=options.tag_separator or roles.tag_separator,
+            )
+            if not options.label_columns and all(name in names for name in roles.tag_columns):
+                self.settle(label_columns=roles.tag_columns)
+            if not options.id_column and roles.id_column in names:
+                self.settle(id_column=roles.id_column)
 
 
 def check_dense(limits: Limits, rows: int, columns: int) -> None:
@@ -91,11 +115,6 @@ def check_dense(limits: Limits, rows: int, columns: int) -> None:
 def check_sparse(limits: Limits, rows: int, stored: int) -> None:
     limits.check("max_rows", rows, "rows")
     limits.check("max_memory_bytes", stored * 8, "bytes of feature values")
-
-
-def check_words(limits: Limits, words: int, letters: int) -> None:
-    # Python spends about this much on a string and its entries in dictionaries.
-    limits.check("max_memory_bytes", 200 * words + letters, "bytes of distinct texts")
 
 
 def check_labels(limits: Limits, rows: int, labels: int) -> None:

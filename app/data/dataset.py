@@ -1,5 +1,6 @@
 """The one form that rows take, whatever they were read from."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Literal
@@ -7,6 +8,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 from scipy.sparse import csr_array
 
+from app.errors import InvalidDataError
+from app.messages import count, listing, suggestion
 from core.arrays import Bools, Floats, Ints, Matrix
 from core.examples import Examples
 from core.frame import Frame
@@ -29,6 +32,8 @@ class Reading:
     """Between the items of lists that are written without brackets."""
     size: int | None = None
     """Of a vector."""
+    has_strays: bool = False
+    """Whether training met words among the dates. They are then gaps, and otherwise faults."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +61,9 @@ class Roles:
     time_column: str | None = None
     weight_column: str | None = None
     label_values: dict[str, str] = field(default_factory=dict)
+    tag_separator: str | None = None
+    tag_columns: tuple[str, ...] = ()
+    """Only if there were several; a single one is found by its tags."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +71,10 @@ class Schema:
     features: tuple[Feature, ...]
     labels: tuple[str, ...]
     roles: Annotated[Roles | None, _OMIT_NONE] = None
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [feature.name for feature in self.features]
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -76,6 +88,21 @@ class Schema:
     def typed(self) -> dict[int, Reading]:
         """The features that a frame holds apart from its matrix, by position."""
         return {i: feature.reading for i, feature in enumerate(self.features) if feature.reading}
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether every feature is a plain number."""
+        return not self.categorical and not self.typed
+
+    def require_features(self, names: Collection[str], source: str, hint: str = "") -> None:
+        present = set(names)
+        if missing := [name for name in self.names if name not in present]:
+            others = (name for name in names if name not in self.positions)
+            raise InvalidDataError(
+                f"{source} lacks {count(len(missing), 'feature')} of the model: "
+                f"{listing(missing)}. Features are matched by name."
+                f"{suggestion(missing[0], others) or hint}"
+            )
 
 
 @dataclass(frozen=True)

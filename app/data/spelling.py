@@ -23,12 +23,13 @@ _ESCAPED = {"n": "\n", "r": "\r", "t": "\t"}
 
 _SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
 _GROUPERS = _SPACES + "'\N{RIGHT SINGLE QUOTATION MARK}"
-_CURRENCIES = "$€£¥₹"
-_ORNAMENTS = re.compile(f"[{_SPACES}]?[{_CURRENCIES}][{_SPACES}]?")
+CURRENCIES = "$€£¥₹"
+_ORNAMENTS = re.compile(f"[{_SPACES}]?[{CURRENCIES}][{_SPACES}]?")
 _INFINITY = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE | re.ASCII)
 _PLAIN = re.compile(r"-?[0-9]++(?:\.[0-9]*+)?")
 # Soft hyphen, zero-width space, direction marks, word joiner and byte-order mark.
-_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
+_INVISIBLE = "\u00ad\u200b\u200e\u200f\u2060\ufeff"
+_LOOKALIKES = str.maketrans(_SPACES, " " * len(_SPACES), _INVISIBLE)
 _WHOLE = re.compile(r"(-?[0-9]+)\.0+")
 
 
@@ -96,13 +97,15 @@ def as_text(value: object) -> str:
 
 def normal_form(name: str) -> str:
     """One spelling for names that look the same: composed accents, and single plain spaces."""
-    if not name.isascii():
-        name = unicodedata.normalize("NFC", _INVISIBLE.sub("", name))
-    return " ".join(name.split())
+    return " ".join(_composed(name).split())
 
 
 def category_name(text: str) -> str:
     """One name for a category that formats spell differently: 3 and 3.0, true and TRUE."""
     if whole := _WHOLE.fullmatch(text):
         return whole[1]
-    return text.lower() if text in ("True", "TRUE", "False", "FALSE") else text
+    return text.lower() if text in ("True", "TRUE", "False", "FALSE") else _composed(text)
+
+
+def _composed(text: str) -> str:
+    return text if text.isascii() else unicodedata.normalize("NFC", text.translate(_LOOKALIKES))

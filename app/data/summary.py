@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 from scipy.sparse import csr_array
 
 from app.data.dataset import Dataset, FeatureType, LeftOut
@@ -30,13 +30,14 @@ class DataSummary(BaseModel):
     """The mean number of labels in a row."""
     label_density: float
     distinct_label_sets: int
-    unknown_label_cells: int = 0
+    unknown_label_cells: int = Field(default=0, exclude_if=lambda cells: not cells)
+    """Given only if there are any."""
 
     @classmethod
     def of(cls, dataset: Dataset) -> "DataSummary":
-        assert dataset.labels is not None
+        """Rows without labels count as having none."""
         schema, labels, known = dataset.schema, dataset.labels, dataset.known
-        cardinality = float(labels.sum()) / len(dataset)
+        cardinality = 0.0 if labels is None else float(labels.sum()) / len(dataset)
         return cls(
             format=dataset.format,
             sparse=dataset.is_sparse,
@@ -46,10 +47,10 @@ class DataSummary(BaseModel):
             categorical_features=len(schema.categorical),
             feature_types={f.name: f.type for f in schema.features[:_MOST_LISTED]},
             columns_left_out=list(dataset.columns_left_out[:_MOST_LISTED]),
-            labels=list(schema.labels),
+            labels=[] if labels is None else list(schema.labels),
             label_cardinality=cardinality,
             label_density=cardinality / len(schema.labels),
-            distinct_label_sets=_distinct_rows(labels),
+            distinct_label_sets=0 if labels is None else _distinct_rows(labels),
             unknown_label_cells=0 if known is None else known.size - int(known.sum()),
         )
 

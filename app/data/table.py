@@ -1,38 +1,37 @@
-"""The cells of a source, before anything is known to be a feature or a label."""
+"""The typed columns of a source, before any is known to be a feature or a label."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 from scipy.sparse import csc_array
 
 from app.data.spelling import as_text
-from app.errors import InvalidDataError, LimitExceededError
-from app.messages import cell_error, show
+from app.errors import InvalidDataError
+from app.messages import cell_error
+from core.arrays import Bools, Floats
 
-TextKind = Literal["loose", "category", "flag", "nested"]
-"""What the format says of a text column. Of "loose" text, as in CSV, it says nothing."""
+TextKind = Literal["loose", "string", "category", "flag"]
+"""What the format says of a text. A "loose" one, as in CSV, may be a number or a gap. So may a
+"string", as in Parquet, but its NA is a word. A "category" is only ever itself."""
 
-MOST_WORDS = 1 << 24  # float32 counts no further
+JSON = pa.json_(pa.large_string())
+"""The type of a column of objects, or of lists that have no one type."""
 
+ROW_WEIGHT = "{weight}"
+"""The column that holds the weights which an ARFF file gives its rows."""
 
-@dataclass(frozen=True)
-class Vocabulary:
-    """The distinct texts of a column, whose cells are positions in `words`."""
+# The columns in which datasets keep what formats and layouts differ in.
+LABELS, UNKNOWN_LABELS, SPARSE_FEATURES = "labels", "unknown_labels", "sparse_features"
 
-    words: Sequence[str]
-    kind: TextKind
-
-    def __post_init__(self) -> None:
-        if len(self.words) > MOST_WORDS:
-            raise LimitExceededError(
-                f"A column holds more than {MOST_WORDS:,} different texts, such as "
-                f"{show(self.words[-1])}. Name it in ignore_columns."
-            )
+_KINDS: dict[bytes, TextKind] = {b"string": "string", b"category": "category", b"flag": "flag"}
+_UNITS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class TextColumn:
 
     @property
     def is_loose(self) -> bool:
-        return self.kind == "loose"
+        return self.kind in ("loose", "string")
 
     @cached_property
     def counts(self) -> dict[str, int]:
@@ -59,10 +58,10 @@ class TextColumn:
                 counts[word] = counts.get(word, 0) + rows
         return counts
 
-    def translate(self, meanings: Mapping[str, float]) -> NDArray[np.float32]:
+    def translate(self, meanings: Mapping[str, float]) -> Floats:
         """Each row's number; NaN where its word has none."""
         lookup = [meanings.get(word, np.nan) for word in self.words]
-        return np.array([*lookup, np.nan], dtype=np.float32)[self.codes]
+        return np.array([*lookup, np.nan])[self.codes]
 
     def error(self, words: Sequence[str], problem: str) -> InvalidDataError:
         """Blame the first row that holds one of `words`."""
@@ -74,49 +73,116 @@ class TextColumn:
 class Table:
     format: str
     names: Sequence[str]
-    cells: NDArray[np.float32] | csc_array
-    """Numbers or, in a column with a vocabulary, positions in it. NaN is missing."""
-    vocabularies: Mapping[int, Vocabulary] = field(default_factory=dict)
+    arrow: pa.Table
+    """The columns by name, less those in `sparse`. One that nothing needs holds nulls."""
+    sparse: csc_array | None = None
+    """Numbers, with a place for every name."""
     decimal: str | None = None
     """The decimal mark that the source as a whole appears to use."""
+    tags: tuple[list[list[str] | None], list[str]] | None = None
+    """The labels of each row and their order, if the format keeps them apart from its columns."""
 
     def __len__(self) -> int:
-        return int(self.cells.shape[0])
+        return int(self.arrow.num_rows if self.sparse is None else self.sparse.shape[0])
 
     @cached_property
     def positions(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(self.names)}
 
+    @cached_property
+    def arrays(self) -> dict[int, pa.ChunkedArray]:
+        """The columns of `arrow`, by position."""
+        places = map(self.positions.__getitem__, self.arrow.column_names)
+        return dict(zip(places, self.arrow.columns, strict=True))
+
     def is_numeric(self, position: int) -> bool:
-        return position not in self.vocabularies
+        return position not in self.arrays or is_number(self.arrays[position].type)
+
+    def is_nested(self, position: int) -> bool:
+        return position in self.arrays and is_nested(self.arrays[position].type)
+
+    def is_duration(self, position: int) -> bool:
+        return position in self.arrays and pa.types.is_duration(self.arrays[position].type)
+
+    def numbers(self, position: int) -> Floats:
+        """A numeric column, or one of durations in seconds. NaN is missing."""
+        column, units = self._column(position), 1.0
+        if pa.types.is_duration(column.type):
+            column, units = column.cast(pa.int64()), _UNITS_PER_SECOND[column.type.unit]
+        return np.asarray(column.cast(pa.float64(), safe=False).to_numpy() / units)
 
     def objects(self, position: int) -> list[Any] | None:
         """The cells of a column of lists or objects; None for any other column."""
-        if self.is_numeric(position) or (column := self.text(position)).kind != "nested":
-            return None
-        cells = [*(orjson.loads(word.replace("{...}", "{}")) for word in column.words), None]
-        return [cells[code] for code in column.codes.tolist()]
+        return python_cells(self.arrays[position]) if self.is_nested(position) else None
 
-    def numbers(self, position: int) -> NDArray[np.float32]:
-        if isinstance(self.cells, np.ndarray):
-            return self.cells[:, position]
-        stored = slice(*self.cells.indptr[position : position + 2])
-        column = np.zeros(len(self), dtype=np.float32)
-        column[self.cells.indices[stored]] = self.cells.data[stored]
-        return column
-
-    def text(self, position: int, kept: NDArray[np.bool_] | None = None) -> TextColumn:
+    def text(self, position: int, kept: Bools | None = None) -> TextColumn:
         """Any column as text. Rows outside `kept` count as missing, so row numbers hold."""
-        cells = np.ascontiguousarray(self.numbers(position))
-        present = ~np.isnan(cells) if kept is None else ~np.isnan(cells) & kept
-        if vocabulary := self.vocabularies.get(position):
-            codes = np.where(present, cells, -1).astype(np.intp)
-        else:
-            codes = np.full(len(self), -1, dtype=np.intp)
-            distinct, codes[present] = np.unique(cells[present], return_inverse=True)
-            # By way of str, so that float32's 0.1 is not named 0.10000000149.
-            vocabulary = Vocabulary([as_text(float(str(x))) for x in distinct], "loose")
-        words = vocabulary.words
-        if vocabulary.kind == "loose":
+        name, column = self.names[position], self._column(position)
+        if is_nested(column.type):
+            column = as_json(column).cast(pa.large_string())
+        elif pa.types.is_null(column.type):
+            column = column.cast(pa.large_string())
+        elif pa.types.is_floating(column.type):
+            column = pc.if_else(pc.is_nan(column), None, column)
+        coded = column.dictionary_encode().combine_chunks()
+        words = coded.dictionary.cast(pa.large_string()).to_numpy(zero_copy_only=False).tolist()
+        kind = "loose" if self.is_numeric(position) else text_kind(self.arrow.field(name))
+        if pa.types.is_floating(column.type):
+            words = [as_text(float(word)) for word in words]  # Arrow writes 1e+10 for a long id
+        elif kind in ("loose", "string"):
             words = [word.strip() for word in words]
-        return TextColumn(self.names[position], words, vocabulary.kind, codes)
+        codes = np.asarray(coded.indices.fill_null(-1), np.intp)
+        return TextColumn(name, words, kind, codes if kept is None else np.where(kept, codes, -1))
+
+    def _column(self, position: int) -> pa.ChunkedArray:
+        if position in self.arrays:
+            return self.arrays[position]
+        assert self.sparse is not None
+        stored = slice(*self.sparse.indptr[position : position + 2])
+        column = np.zeros(len(self), self.sparse.dtype)
+        column[self.sparse.indices[stored]] = self.sparse.data[stored]
+        return pa.chunked_array([column])
+
+
+def arrow_table(columns: Mapping[str, Any], kinds: Mapping[str, TextKind]) -> pa.Table:
+    """The kinds are kept with the fields, so that they last through a Parquet file."""
+    fields = [
+        pa.field(name, column.type, metadata={"kind": kinds.get(name, "loose")})
+        for name, column in columns.items()
+    ]
+    return pa.table(list(columns.values()), pa.schema(fields))
+
+
+def text_kind(field: pa.Field) -> TextKind:
+    return _KINDS.get((field.metadata or {}).get(b"kind", b""), "loose")
+
+
+def is_number(kind: pa.DataType) -> bool:
+    types = pa.types
+    return bool(
+        types.is_floating(kind) or types.is_integer(kind) or kind in (pa.bool_(), pa.null())
+    )
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and not (
+        pa.types.is_map(kind)
+    )
+
+
+def is_nested(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_nested(kind) or kind == JSON)
+
+
+def python_cells(column: pa.Array | pa.ChunkedArray) -> list[Any]:
+    cells: list[Any] = column.to_pylist(maps_as_pydicts="lossy")
+    return [cell and orjson.loads(cell) for cell in cells] if column.type == JSON else cells
+
+
+def json_array(cells: Sequence[object]) -> pa.Array:
+    texts = [None if cell is None else orjson.dumps(cell, default=str) for cell in cells]
+    return pa.ExtensionArray.from_storage(JSON, pa.array(texts, pa.large_string()))
+
+
+def as_json(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    return column if column.type == JSON else pa.chunked_array([json_array(python_cells(column))])

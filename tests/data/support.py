@@ -35,21 +35,28 @@ def dense(dataset):
 
 
 def columns(dataset):
-    """Each feature's cells as numbers or category names, with None where they are missing."""
+    """Each feature's cells as plain values, with None for a missing number, category or vector."""
 
-    def cell(value, categories):
-        if np.isnan(value):
+    def cell(value, categories=None):
+        if isinstance(value, str | tuple):
+            return value
+        if np.isnan(value).all():
             return None
+        if isinstance(value, np.ndarray):
+            return list(map(cell, value))
         return float(str(value)) if categories is None else categories[int(value)]
 
+    typed = {p: next(iter(vars(column).values())) for p, column in dataset.frame.typed.items()}
+    pairs = enumerate(zip(dataset.schema.features, dense(dataset).T, strict=True))
     return {
-        feature.name: [cell(value, feature.categories) for value in values]
-        for feature, values in zip(dataset.schema.features, dense(dataset).T, strict=True)
+        feature.name: [cell(value, feature.categories) for value in typed.get(position, values)]
+        for position, (feature, values) in pairs
     }
 
 
 def label_sets(dataset):
-    return [{dataset.schema.labels[i] for i in np.flatnonzero(row)} for row in dataset.labels]
+    labels = dataset.examples().labels
+    return [{dataset.schema.labels[i] for i in np.flatnonzero(row)} for row in labels]
 
 
 def warned(dataset, *fragments):

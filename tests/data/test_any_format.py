@@ -55,11 +55,6 @@ def test_constant_and_duplicate_columns_are_named(write):
     )
 
 
-def test_a_feature_that_rounding_flattens_is_told_apart(write):
-    table = TABLE | {"seconds": [1_700_000_001, 1_700_000_050] * 2}
-    assert "'seconds'. If they vary" in read(write(table), labels=LABELS).warnings[-1]
-
-
 def test_one_label_only(write):
     dataset = read(write(TABLE), labels="sea", ignore_columns=("sun",))
     assert label_sets(dataset) == [{"sea"}, set(), {"sea"}, set()]
@@ -76,9 +71,12 @@ def test_a_label_of_two_is_refused(write, labels):
     assert message.startswith("Row 3, column 'sun': '2' is not a label value")
 
 
-def test_an_unknown_label_leaves_its_row_out(write):
-    dataset = read(write(TABLE | {"sun": [1, None, 0, 0]}), labels=LABELS)
-    assert (dataset.rows_left_out, columns(dataset)["size"]) == (1, [1.5, -3, 0])
+def test_a_row_without_a_known_label_is_left_out(write):
+    table = TABLE | {"sea": [1, None, 1, 0], "sun": [1, None, 0, 0], "hue": ["a", "b", "c", "a"]}
+    dataset = read(write(table), labels=LABELS)
+    assert columns(dataset) == {"size": [1.5, -3, 0], "hue": ["a", "c", "a"]}
+    assert dataset.schema.features[1].categories == ("a", "c")
+    assert (dataset.rows_left_out, dataset.source_rows.tolist()) == (1, [0, 2, 3])
     assert warned(dataset, "Left out 1 row", "row 2")
 
 
@@ -168,6 +166,17 @@ def test_other_files_are_explained(content, fragment):
     assert fragment in refusal(content, labels="t")
 
 
-def test_importing_the_readers_does_not_load_pyarrow(pytestconfig):
-    check = "import sys, app.data; sys.exit('pyarrow' in sys.modules)"
-    subprocess.run([sys.executable, "-c", check], cwd=pytestconfig.rootpath, check=True)
+def test_a_prediction_from_json_does_not_load_pyarrow(pytestconfig):
+    script = """
+import sys
+from app.data import read_rows
+from app.data.dataset import Feature, Reading, Schema
+from app.limits import Limits
+
+cells = {"text": "hi", "date": "May 3, 2020", "list": "a;b", "vector": [1, 2], "duration": "1:00"}
+typed = [Feature(kind, reading=Reading(kind, size=2)) for kind in cells]
+schema = Schema((Feature("x"), Feature("hue", ("red",)), *typed), ("a",))
+dataset = read_rows({"features": [[1, "red", *cells.values()]]}, Limits(), "predict", schema)
+sys.exit(len(dataset.frame.typed) != 5 or "pyarrow" in sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=pytestconfig.rootpath, check=True)

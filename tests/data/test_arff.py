@@ -1,6 +1,7 @@
 import pytest
 from scipy.sparse import csr_array
 
+from app.data.dataset import Feature, Schema
 from tests.data.support import columns, label_sets, read, refusal
 
 
@@ -90,21 +91,46 @@ def test_values_go_by_text_and_the_first_is_the_omitted_one():
     assert (columns(dataset), label_sets(dataset)) == ({"f": [1, 0]}, [{"a"}, set()])
 
 
-def test_strings_and_dates_are_categories():
-    attributes = ("a {0,1}", "s string", 'd date "yyyy-MM-dd"')
-    dataset = read(arff("1,'x y',2020-01-01\n0,NA,?", attributes=attributes))
-    assert columns(dataset) == {"s": ["x y", "NA"], "d": ["2020-01-01", None]}
+@pytest.mark.parametrize(
+    ("pattern", "cell"),
+    [
+        ("", "1970-01-02T01:00:00"),
+        ('"MM/dd/yyyy HH"', "'01/02/1970 01'"),
+        ("\"yyyyMMdd'T'HHmmssZ\"", "19700102T030000+0200"),
+    ],
+)
+def test_dates_follow_their_pattern_and_strings_are_never_gaps(pattern, cell):
+    content = arff(
+        f"1,'x y',{cell}\n0,NA,?", attributes=("a {0,1}", "s string", f"d date {pattern}")
+    )
+    assert columns(read(content)) == {"s": ["x y", "NA"], "d": [90_000, None]}
+    older = Schema((Feature("d", (cell.strip("'"),)),), ("a",))
+    assert columns(read(content, "predict", older)) == {"d": [cell.strip("'"), None]}
+
+
+@pytest.mark.parametrize("rows", ["1 2 'v w'\n0, 3 u", "{0 1 1 2 2 'v w'}\n{1 3}"])
+def test_spaces_separate_values(rows):
+    dataset = read(arff(rows, attributes=("a {0 1}", "x real", "c {u 'v w'}")))
+    assert columns(dataset) == {"x": [2, 3], "c": ["v w", "u"]}
+
+
+@pytest.mark.parametrize(
+    "rows", ["1,2,u,{3}\n{1 3} {0.5}\n0,1,v", "{0 1, 1 2}, {3}\n0,3,u {.5}\n{1 1}"]
+)
+def test_rows_have_their_weights(rows):
+    dataset = read(arff(rows))
+    assert (columns(dataset)["x"], dataset.weights.tolist()) == ([2, 3, 1], [3, 0.5, 1])
+    assert list(columns(dataset)) == ["x", "c"]
 
 
 def test_a_weight_of_one_changes_nothing():
-    assert columns(read(arff("1,2,u,{1}\n{1 3}, {1.0}")))["x"] == [2, 3]
+    assert read(arff("1,2,u,{1}\n{1 3}, {1.0}")).weights is None
 
 
 @pytest.mark.parametrize(
     ("content", "fragment"),
     [
-        (arff("1,2,u,{3}"), "Line 6: '{3}' is a row weight"),
-        (arff("{1 2} {0.5}"), "is a row weight"),
+        (arff("1,2,u,{-3}"), "Line 6: '{-3}' is not a row weight"),
         (arff("1,2,u\n1,two,u"), "Row 2, column 'x': 'two'"),
         (arff("1,,u"), "Row 1, column 'x': ''"),
         (arff("1,2,u\n1,2,w"), "Row 2, column 'c': 'w' is not among"),

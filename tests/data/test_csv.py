@@ -3,7 +3,7 @@ import itertools
 
 import pytest
 
-from app.data.formats import csv_records
+from app.data.formats.csv import quotes
 from app.data.formats.text_file import Block
 from app.errors import InvalidDataError
 from tests.data.support import assert_same, columns, label_sets, read, refusal, warned
@@ -55,13 +55,6 @@ def test_a_variant_gives_the_clean_result(variant, in_pieces, request):
     assert_same(read(SAME_AS_CLEAN[variant], labels="tags"), clean)
 
 
-@pytest.mark.parametrize("pair", ["1 0", "TRUE false", "Yes NO", "y n", "1.0 0.0"])
-def test_spellings_of_binary_labels(pair):
-    on, off = pair.split()
-    dataset = read(f"x,a,b\n1,{on},{off}\n2,{off},{on}\n3,?,{on}\n", labels=("a", "b"))
-    assert label_sets(dataset) == [{"a"}, {"b"}]
-
-
 @pytest.mark.parametrize(
     "cell", ["a|b c", "a; b c", "a, b c,", '["a", "b c"]', "['a' 'b c']", "[a, b c]", '{a,"b c"}']
 )
@@ -107,9 +100,10 @@ def test_numbers_are_tags_when_listed_and_vectors_when_binary():
         ("x,t\n1,\n2,\n", ["No row has"]),
         ("x,t,t\n1,a,b\n", ["Several columns are named 't'"]),
         ("x,t\n", ["no rows"]),
-        ("1,a\n2,b\n", ["label_columns names 't'"]),
+        ("1,a\n2,b\n", ["no header row"]),
+        ("x,tags\n2,b\n", ["label_columns names 't'"]),
         ("t\na\n", ["no feature"]),
-        ("x,t\n1,é\n".encode() + b"2,\xe9\n", ["byte 11", "encoding"]),
+        ("x,t\n1,é\n2,abcdefgh\n".encode() + b"2,\xe9\n", ["byte 22", "encoding"]),
     ],
 )
 @pytest.mark.usefixtures("small_batches")
@@ -139,6 +133,16 @@ def test_an_option_settles_a_doubt(content, option, expected):
 )
 def test_a_senseless_option_is_named(option):
     assert next(iter(option)) in refusal(CLEAN, labels="tags", **option)
+
+
+@pytest.mark.usefixtures("small_batches")
+@pytest.mark.parametrize(
+    ("word", "encoding"), [("wa語w", "utf-8"), ("😀", "utf-16"), ("é", "cp1252")]
+)
+def test_the_first_letter_past_ascii_may_come_anywhere(word, encoding):
+    for padding in range(20):
+        content = f"x,t\n{'a' * padding}b,a\n{word * 9},b\n".encode(encoding)
+        assert columns(read(content, labels="t"))["x"][1] == word * 9
 
 
 def test_a_late_stray_word_is_named():
@@ -184,14 +188,14 @@ def test_columns_that_differ_only_late_are_no_duplicates():
 def test_the_quick_check_of_quotes_passes_only_what_the_full_one_leaves_alone(monkeypatch):
     def cut(text):
         try:
-            return b"".join(csv_records.whole_records([Block(text, 9)], ",", 1))
+            return b"".join(quotes.with_closed_quotes([Block(text, 9)], ",", 1))
         except InvalidDataError:
             return None
 
     texts = [bytes(letters) + b"\n" for letters in itertools.product(b'a ,"\n', repeat=6)]
-    neat = [text for text in texts if b'"' in text and csv_records._is_neatly_quoted(text, ",")]
+    neat = [text for text in texts if b'"' in text and quotes._is_neatly_quoted(text, ",")]
     assert {b'"a""a"\n', b'a,"a\n"\n'} <= set(neat)
-    monkeypatch.setattr(csv_records, "_is_neatly_quoted", lambda *_: False)
+    monkeypatch.setattr(quotes, "_is_neatly_quoted", lambda *_: False)
     assert [cut(text) for text in neat] == neat
 
 

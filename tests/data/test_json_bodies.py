@@ -1,9 +1,12 @@
 import json
 
+import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
+from app.data import read_rows
 from app.errors import LimitExceededError
+from app.limits import Limits
 from tests.data.support import columns, label_sets, read_body, refusal, warned
 
 BODY = {
@@ -24,7 +27,7 @@ def test_arrays_with_names():
 
 
 def test_positions_name_what_has_no_name():
-    dataset = send({"features": [[1, 2], [3, 4], [5, 6]], "labels": [[0, 1], [1, 0], [None, 1]]})
+    dataset = send({"features": [[1, 2], [3, 4], [5, 6]], "labels": [[0, 1], [1, 0], None]})
     assert columns(dataset) == {"0": [1, 3], "1": [2, 4]}
     assert (label_sets(dataset), dataset.rows_left_out) == ([{"1"}, {"0"}], 1)
 
@@ -74,6 +77,17 @@ def test_a_number_that_is_not_finite_is_placed(number):
 def test_deep_nesting_is_refused(key):
     raw = f'{{"labels": [["a"]], "{key}": {"[" * 40}{"]" * 40}}}'.encode()
     assert "MAX_NESTING" in refusal(raw, reader=read_body, error=LimitExceededError)
+
+
+def test_rows_to_predict_may_be_a_matrix():
+    def predict(matrix, **fields):
+        return read_rows({"features": np.array(matrix)} | fields, Limits(), "predict", schema)
+
+    schema = send({"features": [[1, 2], [3, 4]], "labels": [["a"], ["b"]]}).schema
+    assert columns(predict([[1, np.nan]])) == {"0": [1], "1": [None]}
+    assert columns(predict([[1, 2, 3]], feature_names=["z", "1", "0"])) == {"0": [3], "1": [2]}
+    assert "has 1 value instead of 2" in refusal([[1]], reader=predict)
+    assert "Row 2, column '1'" in refusal([[1, 2], [3, 1e39]], reader=predict)
 
 
 def test_a_body_must_be_an_object():

@@ -4,13 +4,14 @@ import tracemalloc
 
 import pytest
 
+from app.data import parse_json
 from app.data.formats import text_file
 from app.errors import LimitExceededError
 from app.limits import MIB, Limits
 from tests.data.support import read, refusal
-from tests.data.writers import as_parquet, as_shared_xlsx, as_xlsx, workbook
+from tests.data.writers import as_parquet, as_shared_xlsx, as_xlsx, unzipped, workbook, zipped
 
-TABLE = {"x": [*range(20)], "y": [1, 2] * 10, "t": ["a|b", "c"] * 10}
+TABLE = {"x": [3, 4] * 10, "y": [1, 2] * 10, "t": ["a|b", "c"] * 10}
 
 
 def exceeded(content, labels="t", **limits):
@@ -61,6 +62,27 @@ def test_an_endless_line_is_refused(monkeypatch):
 def test_a_far_corner_of_a_sheet_is_refused_before_it_is_allocated():
     rows = [["x", "t"], *[[]] * 20_000, {"XFD": 1}]
     assert "MAX_MEMORY_BYTES" in exceeded(workbook(data=rows))
+
+
+def test_a_stray_cell_far_below_a_table_is_named():
+    parts, sheet = (
+        unzipped(workbook(data=[["x", "t"], [1, "a"], {"T": 1}])),
+        "xl/worksheets/sheet1.xml",
+    )
+    parts[sheet] = parts[sheet].replace(b'r="3"', b'r="1048576"').replace(b'"T3"', b'"T1048576"')
+    assert "'T1048576'" in exceeded(zipped(parts))
+
+
+@pytest.mark.parametrize("row", ["[1]", '{"a,\\"[": [1, 2]}', "null"])
+def test_too_many_rows_of_json_are_refused_before_they_are_parsed(row):
+    def body(count):
+        rows = ",".join([row] * count)
+        return f'{{"labels": [{rows}], "features": [{rows}]}}'.encode()
+
+    limits = Limits(max_rows=120_000)
+    assert len(parse_json(body(120_000), limits)["features"]) == 120_000
+    with pytest.raises(LimitExceededError, match="MAX_ROWS"):
+        parse_json(body(120_001), limits)
 
 
 def test_one_long_text_in_many_cells_is_counted_each_time():

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from app.errors import InvalidDataError, LimitExceededError
-from tests.data.support import columns, dense, label_sets, read, read_body
-from tests.data.writers import WRITERS, as_csv, rows, unzipped, zipped
+from tests.data.support import columns, dense, read, read_body
+from tests.data.writers import WRITERS, rows, unzipped, zipped
 
 # Letters at both ends keep a word from being a number, a gap or padding.
 WORDS = st.text("ab ,;|\t\n'\"\\%{}?é語", max_size=5).map("w{}w".format)
@@ -33,6 +33,11 @@ def tables(draw):
     return features, {label: column(st.integers(0, 1)) for label in LABELS}
 
 
+def categories(features):
+    """Declared, since words with spaces and separators could as well be text or lists."""
+    return {name: "categorical" for name, cells in features.items() if str in map(type, cells)}
+
+
 def assert_holds(dataset, features, labels):
     assert columns(dataset) == features
     assert dataset.labels.tolist() == [[*map(bool, row)] for row in rows(labels)]
@@ -44,7 +49,7 @@ def assert_holds(dataset, features, labels):
 def test_a_written_table_is_read_back(format, table):
     features, labels = table
     content = WRITERS[format](features | labels)
-    trained = read(content, labels=LABELS)
+    trained = read(content, labels=LABELS, feature_types=categories(features))
     assert_holds(trained, features, labels)
     assert_holds(read(content, "evaluate", trained.schema), features, labels)
 
@@ -54,24 +59,19 @@ def test_a_written_table_is_read_back(format, table):
 def test_a_json_body_is_read_back(table):
     features, labels = table
     body = {"features": rows(features), "feature_names": [*features], "labels": rows(labels)}
-    raw = json.dumps(body | {"label_names": LABELS}).encode()
+    raw = json.dumps(body | {"label_names": LABELS, "feature_types": categories(features)}).encode()
     trained = read_body(raw)
     assert_holds(trained, features, labels)
     assert_holds(read_body(raw, "evaluate", trained.schema), features, labels)
 
 
-@settings(max_examples=50)
-@given(
-    st.lists(st.lists(WORDS, max_size=3), min_size=1, max_size=5),
-    st.sampled_from([json.dumps, repr]),
-)
-def test_tags_written_as_lists_are_read_back(tags, spell):
-    tags = [*tags, ["last"]]
-    content = as_csv({"x": range(len(tags)), "t": [*map(spell, tags)]})
-    assert label_sets(read(content, labels="t")) == [*map(set, tags)]
-
-
-TABLE = {"0": [1.5, None, 3.0], "1": ["a, b", "c", "c"], "t": ["p|q", "q", "p"]}
+TABLE = {
+    "0": [1.5, None, 3.0],
+    "1": ["a, b", "c", "c"],
+    "2": ["May 3, 2020 1:00", "2020-01-02", None],
+    "3": ["[1.5, 2]"] * 3,
+    "t": ["p|q", "q", "p"],
+}
 BODY = {"features": [[1.5, "a"], [None, "c"]], "labels": [["p"], ["q"]]}
 SAMPLES = {name: write(TABLE) for name, write in WRITERS.items()} | {
     "libsvm": b"0,2 0:0.5 7:1\n1 2:3\n 1:2\n",

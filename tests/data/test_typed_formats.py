@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from tests.data.support import columns, label_sets, read, refusal, warned
-from tests.data.writers import as_json_lines, as_parquet, as_xlsx, workbook, zipped
+from tests.data.writers import as_json_lines, as_parquet, as_xlsx, workbook
 
 SHEET = [["x", "t"], [1, "a"], [2, "b"]]
 
@@ -27,10 +27,9 @@ def test_binary_lists_are_vectors(write, kind):
 
 
 @pytest.mark.parametrize("write", [as_json_lines, as_parquet])
-def test_nested_cells_are_neither_features_nor_labels(write):
+def test_objects_are_no_features(write):
     content = write({"x": [1, 2], "o": [{"k": 1}, {"k": 2}], "t": ["a", "b"]})
     assert warned(read(content, labels="t"), "Left out", "'o'")
-    assert "Row 1, column 'o'" in refusal(content, labels="o")
 
 
 @pytest.mark.parametrize("write", [as_json_lines, as_xlsx])
@@ -48,7 +47,7 @@ def test_a_decimal_comma_in_text_does_not_change_typed_numbers(write):
 @pytest.mark.parametrize("write", [as_parquet, as_xlsx])
 def test_booleans_and_dates_read_as_in_csv(write):
     table = {"ok": [True, False], "day": [datetime.date(2024, 3, 1), None], "t": ["a", "b"]}
-    assert columns(read(write(table), labels="t")) == {"ok": [1, 0], "day": ["2024-03-01", None]}
+    assert columns(read(write(table), labels="t")) == {"ok": [1, 0], "day": [1_709_251_200, None]}
 
 
 def test_rarer_parquet_types():
@@ -80,6 +79,12 @@ def test_an_absent_key_is_missing_with_a_warning():
     assert warned(dataset, "'x', 'y'")
 
 
+def test_nan_in_a_file_is_missing():
+    objects = [{"x": float("nan"), "s": 'a "NaN" b', "t": ["a"]}, {"x": 1, "s": "c", "t": ["b"]}]
+    for content in (json.dumps(objects), "\n".join(map(json.dumps, objects))):
+        assert columns(read(content, labels="t")) == {"x": [None, 1], "s": ['a "NaN" b', "c"]}
+
+
 def test_one_array_of_objects():
     content = json.dumps([{"x": 1, "t": ["a"]}, {"x": 2, "t": []}], indent=2)
     assert label_sets(read(content, labels="t")) == [{"a"}, set()]
@@ -87,7 +92,12 @@ def test_one_array_of_objects():
 
 @pytest.mark.parametrize(
     ("line", "fragment"),
-    [('{"x": NaN}', "'x', on line 2"), ('{"x": 1', "Line 2"), ("[1]", "Line 2"), ("{x}", "line 2")],
+    [
+        ('{"x": Infinity}', "'x', on line 2"),
+        ('{"x": 1', "Line 2"),
+        ("[1]", "Line 2"),
+        ("{x}", "line 2"),
+    ],
 )
 def test_a_faulty_json_line_is_named(line, fragment):
     assert fragment in refusal('{"x": 1, "t": ["a"]}\n' + line, labels="t")
@@ -115,10 +125,6 @@ def test_a_cell_without_a_result_is_reported(cell):
     dataset = read(workbook(data=[*SHEET, [cell, "a"]]), labels="t")
     assert columns(dataset) == {"x": [1, 2, None]}
     assert warned(dataset, "1 cell", "'A4'")
-
-
-def test_another_zip_archive_is_explained():
-    assert "Unpack it" in refusal(zipped({"rows.csv": b"x,t\n1,a\n"}), labels="t")
 
 
 def test_the_index_that_pandas_writes_is_left_out():

@@ -3,7 +3,11 @@
 from collections.abc import Sequence
 from itertools import zip_longest
 
+import pyarrow.compute as pc
+
+from app.data.columns.plan import declared_type
 from app.data.context import Context
+from app.data.formats.batches import is_string
 from app.data.spelling import evident_decimal, is_ambiguous
 from app.data.table import Table
 from app.messages import cell_error
@@ -28,7 +32,7 @@ def find_decimal(
     columns = {
         name: [cell.strip() if isinstance(cell, str) else "" for cell in cells]
         for name, cells in zip(names, zip_longest(*sample), strict=False)
-        if name not in not_numbers and (context.required_type(name) or unstated) == "numeric"
+        if name not in not_numbers and (declared_type(name, context) or unstated) == "numeric"
     }
     decimal = evident_decimal({cell for cells in columns.values() for cell in cells})
     if decimal is None and doubt_points:
@@ -43,7 +47,9 @@ def find_decimal(
 def shows_decimal_commas(table: Table, sample: Sequence[Sequence[str]], context: Context) -> bool:
     """Whether rows further down settle on a comma what the first rows left open."""
     witnesses = [""] * len(table.names)
-    for position, vocabulary in table.vocabularies.items():
-        with_commas = (word for word in vocabulary.words if "," in word)
-        witnesses[position] = next((w for w in with_commas if not is_ambiguous(w.strip())), "")
+    for position, column in table.arrays.items():
+        if is_string(column.type):
+            numbers = column.filter(pc.match_substring_regex(column, r"^\W*[0-9.]*,[0-9]+\W*$"))
+            texts = numbers.unique()[:SAMPLE_CELLS].to_pylist()
+            witnesses[position] = next((t for t in texts if not is_ambiguous(t.strip())), "")
     return any(witnesses) and find_decimal(table.names, [witnesses, *sample], context) == ","

@@ -6,21 +6,21 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from app.data.assembly import NO_ROWS
-from app.data.columns import Batch, build_table
-from app.data.context import Context, check_dense, check_width
-from app.data.dataset import Dataset
+from app.data.columns.plan import settle_columns
+from app.data.context import NO_ROWS, Context, check_dense, check_width
 from app.data.formats import python_values
+from app.data.formats.batches import Batch, build_table
 from app.data.formats.decimal_mark import SAMPLE_CELLS, find_decimal
-from app.data.formats.json_text import check_nesting, parse_unchecked
+from app.data.formats.header import column_names
 from app.data.formats.text_file import TextFile
-from app.data.header import column_names
-from app.data.tabular import check_columns, to_dataset
+from app.data.json.text import check_nesting, check_rows, parse_unchecked
+from app.data.table import Table
 from app.errors import InvalidDataError
 from app.messages import line_error, listing, show
 
 # A comment or a fence above the rows is then refused as such, and not taken for a CSV title.
 _JSON = re.compile(r'(?:\s++|(?:#|//|```).*+)*+(?:\{\s*+["}]|\[\s*+[\[\]{])')
+_STRING_OR_NAN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(NaN)')
 _ONE_OBJECT_A_LINE = 'Write each row on one line, as an object such as {"size": 3, "tags": ["a"]}.'
 
 
@@ -28,10 +28,10 @@ def is_json(head: str) -> bool:
     return _JSON.match(head) is not None
 
 
-def read_json_lines(file: TextFile, context: Context) -> Dataset:
+def read_json_lines(file: TextFile, context: Context) -> Table:
     keys = _survey(file, context)
     names = column_names(keys, context)
-    check_columns(names, context)
+    settle_columns(names, context)
 
     def rows() -> Iterator[list[object]]:
         return (list(map(row.get, keys)) for row in _objects(file, context))
@@ -40,7 +40,7 @@ def read_json_lines(file: TextFile, context: Context) -> Dataset:
         return python_values.batches(rows(), len(keys), decimal)
 
     decimal = find_decimal(names, list(islice(rows(), 1 + SAMPLE_CELLS // len(keys))), context)
-    return to_dataset(build_table("jsonl", names, batches, context, decimal), context)
+    return build_table("jsonl", names, batches, context, "string", decimal)
 
 
 def _survey(file: TextFile, context: Context) -> list[str]:
@@ -68,7 +68,7 @@ def _objects(file: TextFile, context: Context) -> Iterator[dict[str, Any]]:
         if line := line.strip().removesuffix(","):
             if not (line.startswith("{") and line.endswith("}")):
                 raise line_error(number, line, f"is not a whole object. {_ONE_OBJECT_A_LINE}")
-            yield parse_unchecked(line.encode(), context.limits, number)
+            yield parse_unchecked(_without_nan(line.encode()), context.limits, number)
 
 
 def _array_items(file: TextFile, context: Context) -> Iterator[dict[str, Any]]:
@@ -76,7 +76,16 @@ def _array_items(file: TextFile, context: Context) -> Iterator[dict[str, Any]]:
     for block, _ in file.blocks():
         text += block
         context.limits.check("max_body_bytes", len(text), "or more bytes in one JSON array")
-    for row, item in enumerate(parse_unchecked(bytes(text), context.limits), start=1):
+    raw = _without_nan(bytes(text))
+    check_rows(raw, context.limits, depth=1)
+    for row, item in enumerate(parse_unchecked(raw, context.limits), start=1):
         if not isinstance(item, dict):
             raise InvalidDataError(f"Row {row:,} is {show(item)}. {_ONE_OBJECT_A_LINE}")
         yield item
+
+
+def _without_nan(raw: bytes) -> bytes:
+    """Python writes a missing number as NaN, which JSON lacks."""
+    if b"NaN" not in raw:
+        return raw
+    return _STRING_OR_NAN.sub(lambda found: b"null" if found[1] else found[0], raw)

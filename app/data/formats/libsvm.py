@@ -10,15 +10,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from app.data.assembly import NO_ROWS, assemble
-from app.data.columns import plain_numbers
-from app.data.context import Context, check_labels, check_sparse
-from app.data.dataset import Dataset
+from app.data.columns.plan import check_named
+from app.data.context import NO_ROWS, Context, check_sparse
+from app.data.formats.batches import plain_numbers
 from app.data.formats.sparse import sparse_matrix
 from app.data.formats.text_file import TextFile
-from app.data.labels.base import Labels, from_tags
 from app.data.table import Table
-from app.data.tabular import check_named
 from app.errors import InvalidDataError
 from app.messages import OUT_OF_RANGE, count, line_error, listing
 
@@ -44,7 +41,7 @@ def is_libsvm(head: str) -> bool:
     return _ROUGHLY_A_ROW.match(telling) is not None
 
 
-def read_libsvm(file: TextFile, context: Context) -> Dataset:
+def read_libsvm(file: TextFile, context: Context) -> Table:
     options = context.options
     if options.label_columns and context.purpose != "predict":
         raise InvalidDataError("Each row of a LIBSVM file lists its labels. Omit label_columns.")
@@ -68,10 +65,10 @@ def read_libsvm(file: TextFile, context: Context) -> Dataset:
     columns, matrix = sparse_matrix(
         names, rows.ends, np.searchsorted(features, indices), rows.values(), context
     )
-    table = Table("xmc" if counts else "libsvm", list(columns), matrix.tocsc())
-    check_named(table.names, context)
-    labels = None if context.purpose == "predict" else _labels(rows, counts, context)
-    return assemble(table, labels, context)
+    check_named(list(columns), context, "the file")
+    tags = None if context.purpose == "predict" else _tags(rows, counts)
+    format = "xmc" if counts else "libsvm"
+    return Table(format, list(columns), pa.table({}), matrix.tocsc(), tags=tags)
 
 
 def _read_counts(file: TextFile, context: Context) -> _Counts | None:
@@ -82,7 +79,7 @@ def _read_counts(file: TextFile, context: Context) -> _Counts | None:
     counts = _Counts(*map(int, found.groups()))
     context.limits.check("max_rows", counts.rows, "rows")
     context.limits.check("max_features", counts.features, "features")
-    check_labels(context.limits, counts.rows, counts.labels)
+    context.limits.check("max_labels", counts.labels, "labels")
     return counts
 
 
@@ -169,9 +166,9 @@ def _numbering(used: NDArray[np.int64], declared: int | None, noun: str) -> NDAr
     return np.arange(first, first + declared, dtype=np.int64)
 
 
-def _labels(rows: _Rows, counts: _Counts | None, context: Context) -> Labels:
+def _tags(rows: _Rows, counts: _Counts | None) -> tuple[list[list[str] | None], list[str]]:
     used = np.array(sorted({int(tag) for tags in rows.tags for tag in tags or ()}), dtype=np.int64)
     if not len(used):
-        return from_tags([None] * len(rows.tags), context.limits)
+        return [None] * len(rows.tags), []
     order = _numbering(used, counts and counts.labels, "label")
-    return from_tags(rows.tags, context.limits, order=map(str, order.tolist()))
+    return rows.tags, list(map(str, order.tolist()))

@@ -2,19 +2,18 @@
 
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
-import numpy as np
-import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from app.data.columns import NESTED, Batch, build_table
+from app.data.columns.plan import settle_columns
 from app.data.context import Context, check_dense, check_width
-from app.data.dataset import Dataset
-from app.data.header import column_names
-from app.data.tabular import check_columns, to_dataset
+from app.data.formats.batches import Batch, build_table
+from app.data.formats.header import column_names
+from app.data.formats.source import Source
+from app.data.formats.sparse_maps import from_maps, holds_maps
+from app.data.table import JSON, Table, is_list, is_number
 from app.errors import InvalidDataError
 from app.limits import Limits
 from app.messages import cause
@@ -25,22 +24,28 @@ FEWEST_BATCH_ROWS = 256
 _UNPACKED = "or more bytes once unpacked"
 
 
-def read_parquet(path: Path, context: Context) -> Dataset:
-    try:
-        metadata = pq.read_metadata(path)
-        dictionaries = _survey(metadata, context.limits)
-        with pq.ParquetFile(path, metadata=metadata, read_dictionary=dictionaries) as file:
-            names = column_names(file.schema_arrow.names, context)
-            check_columns(names, context)
-            check_dense(context.limits, metadata.num_rows, len(names))
-            batches = partial(_batches, file, context.limits)
-            decimal = context.options.decimal
-            table = build_table("parquet", names, batches, context, decimal, metadata.num_rows)
-    except (pa.ArrowException, OSError, UnicodeError) as error:
-        raise InvalidDataError(
-            f"The Parquet file is damaged or cut short ({cause(error)}). Export it again."
-        ) from None
-    return to_dataset(table, context)
+def read_parquet(source: Source, context: Context) -> Table:
+    with source.open() as stream:
+        try:
+            metadata = pq.read_metadata(stream)
+            dictionaries = _survey(metadata, context.limits)
+            with pq.ParquetFile(stream, metadata=metadata, read_dictionary=dictionaries) as file:
+                names = column_names(file.schema_arrow.names, context)
+                is_sparse = holds_maps(file.schema_arrow)
+                if not is_sparse:
+                    settle_columns(names, context)
+                check_dense(context.limits, metadata.num_rows, len(names))
+                batches = partial(_batches, file, context.limits)
+                decimal = context.options.decimal
+                table = build_table("parquet", names, batches, context, "string", decimal)
+        except (pa.ArrowException, OSError, UnicodeError) as error:
+            raise InvalidDataError(
+                f"The Parquet file is damaged or cut short ({cause(error)}). Export it again."
+            ) from None
+    if is_sparse:  # only now are all of the names known
+        table = from_maps(table, context)
+        settle_columns(table.names, context)
+    return table
 
 
 def _survey(metadata: pq.FileMetaData, limits: Limits) -> list[int]:
@@ -72,38 +77,35 @@ def _batches(file: pq.ParquetFile, limits: Limits) -> Iterator[Batch]:
             batch.validate(full=True)
             size += sum(map(_unpacked_bytes, batch.columns))
             limits.check("max_decompressed_bytes", size, _UNPACKED)
-            yield _batch(batch)
-
-
-def _batch(batch: pa.RecordBatch) -> Batch:
-    return Batch(batch.num_rows, lambda position: _simplified(batch.column(position)))
+            yield list(map(_simplified, batch.columns))
 
 
 def _unpacked_bytes(column: pa.Array) -> int:
-    if _is_list(column.type):
+    if is_list(column.type):
         return _unpacked_bytes(column.flatten())
+    if pa.types.is_map(column.type):
+        return _unpacked_bytes(column.values)
+    if pa.types.is_struct(column.type):
+        return sum(map(_unpacked_bytes, column.flatten()))
     if pa.types.is_dictionary(column.type) and _is_bytes(column.type.value_type):
         return int(pc.sum(pc.binary_length(column.dictionary).take(column.indices)).as_py() or 0)
     return int(column.nbytes)
 
 
 def _simplified(column: pa.Array) -> pa.Array:
+    """Fewer types for the rest to know: bytes become text, and decimals floats."""
     if isinstance(column, pa.ExtensionArray):
-        column = column.storage
+        is_json = column.type.extension_name == JSON.extension_name
+        column = column.storage.cast(pa.large_string()).cast(JSON) if is_json else column.storage
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     kind = column.type
-    if pa.types.is_integer(kind) or pa.types.is_boolean(kind) or kind == pa.float32():
-        return column
-    if pa.types.is_floating(kind) or pa.types.is_null(kind):
-        return column.cast(pa.float64())
     if pa.types.is_decimal(kind):
         return column.cast(pa.string()).cast(pa.float64())
-    if _is_list(kind) and _may_be_labels(column.flatten()):
-        lists = column.to_pylist()
-        return pa.array([None if row is None else orjson.dumps(row) for row in lists], NESTED)
-    if pa.types.is_nested(kind):
-        return pa.repeat(pa.scalar(b"{...}", NESTED), len(column))
+    if kind == pa.float16():
+        return column.cast(pa.float32())
+    if is_number(kind) or pa.types.is_temporal(kind) or pa.types.is_nested(kind) or kind == JSON:
+        return column
     try:
         return column.cast(pa.large_string())
     except pa.ArrowInvalid:
@@ -112,20 +114,6 @@ def _simplified(column: pa.Array) -> pa.Array:
         return pa.array([cell.hex() if cell else None for cell in column.to_pylist()], pa.string())
 
 
-def _is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
-
-
 def _is_bytes(kind: pa.DataType) -> bool:
     plain = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
     return kind in plain or isinstance(kind, pa.FixedSizeBinaryType)
-
-
-def _may_be_labels(items: pa.Array) -> bool:
-    kind = items.type
-    if pa.types.is_floating(kind):
-        return bool(np.isin(items.drop_null().to_numpy(), (0, 1)).all())
-    if pa.types.is_dictionary(kind):
-        kind = kind.value_type
-    others = (pa.string(), pa.large_string(), pa.string_view(), pa.bool_(), pa.null())
-    return kind in others or pa.types.is_integer(kind)

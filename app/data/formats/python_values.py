@@ -1,44 +1,41 @@
-"""Cells that arrive as Python values, from a workbook or JSON, become Arrow columns."""
+"""Cells that arrive as Python values, from a workbook or JSON, become Arrow arrays."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from contextlib import suppress
+from itertools import chain, islice
 from types import NoneType
 
-import orjson
 import pyarrow as pa
 
-from app.data.columns import NESTED, Batch, number_text
-from app.data.spelling import as_text
+from app.data.formats.batches import Batch, cell_text
+from app.data.table import json_array
 
 BATCH_CELLS = 1 << 18
 FEWEST_BATCH_ROWS = 100
+MOST_BATCH_ROWS = 2_000
+"""A cell may be a long vector."""
+
+_NUMBERS = {int, float}
 
 
 def batches(rows: Iterable[Sequence[object]], width: int, decimal: str | None) -> Iterator[Batch]:
     remaining = iter(rows)
-    size = max(FEWEST_BATCH_ROWS, BATCH_CELLS // max(1, width))
+    size = min(max(FEWEST_BATCH_ROWS, BATCH_CELLS // max(1, width)), MOST_BATCH_ROWS)
     while batch := list(islice(remaining, size)):
-        yield _batch(batch, decimal)
+        yield [to_array(cells, decimal) for cells in zip(*batch, strict=True)]
 
 
-def _batch(rows: list[Sequence[object]], decimal: str | None) -> Batch:
-    columns = list(zip(*rows, strict=True))
-    return Batch(len(rows), lambda position: _column(columns[position], decimal))
-
-
-def _column(cells: Sequence[object], decimal: str | None) -> pa.Array:
-    types = set(map(type, cells)) - {NoneType}
+def to_array(cells: Sequence[object], decimal: str | None = None) -> pa.Array:
+    types = _types(cells)
+    lists = (cell for cell in cells if isinstance(cell, list))
+    values = _types(chain.from_iterable(lists)) if types == {list} else types
+    if values <= _NUMBERS or values in ({bool}, {str}):
+        with suppress(OverflowError, pa.ArrowInvalid):  # as text, long integers keep their digits
+            return pa.array(cells)
     if types & {list, dict}:
-        return pa.array([None if cell is None else orjson.dumps(cell) for cell in cells], NESTED)
-    if types <= {int, float} or types == {bool}:
-        try:
-            return pa.array(cells, pa.float64() if float in types or not types else None)
-        except (OverflowError, pa.ArrowInvalid):
-            pass  # integers too long for the type: as text they keep their digits
-    return pa.array([_text(cell, decimal) for cell in cells], pa.large_string())
+        return json_array(cells)
+    return pa.array([cell_text(cell, decimal) for cell in cells], pa.large_string())
 
 
-def _text(cell: object, decimal: str | None) -> str | None:
-    if isinstance(cell, float):
-        return number_text(cell, decimal)
-    return None if cell is None else as_text(cell)
+def _types(cells: Iterable[object]) -> set[type]:
+    return set(map(type, cells)) - {NoneType}

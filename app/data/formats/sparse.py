@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
 from app.data.context import Context
+from app.errors import InvalidDataError
 from app.messages import listing
 
 
@@ -16,8 +17,12 @@ def sparse_matrix(
     columns: ArrayLike,
     values: ArrayLike,
     context: Context,
+    others: Collection[str] = (),
 ) -> tuple[Collection[str], csr_array]:
-    """The matrix and the names of its columns, which are the model's if there is one."""
+    """The matrix and the names of its columns, which are the model's if there is one.
+
+    `others` are the columns that the source holds apart from these rows.
+    """
     starts = np.concatenate([[0], np.asarray(row_ends, dtype=np.int64)])
     indices = np.asarray(columns, dtype=np.int32)
     data = np.asarray(values, dtype=np.float32)
@@ -25,7 +30,13 @@ def sparse_matrix(
     if context.schema is None:
         context.limits.check("max_features", len(names), "features")
     else:
-        positions = context.schema.positions
+        positions, features = context.schema.positions, context.schema.features
+        typed = (features[p].name for p in context.schema.typed if features[p].type != "numeric")
+        if lacking := [name for name in typed if name not in others]:
+            raise InvalidDataError(
+                f"Sparse rows hold only numbers, but the model also needs {listing(lacking)}. "
+                "Send rows with every column."
+            )
         if unknown := [name for name in names if name not in positions]:
             context.warn(f"Features not met in training are ignored: {listing(unknown)}.")
         indices = np.array([positions.get(name, -1) for name in names], dtype=np.int32)[indices]

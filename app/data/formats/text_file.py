@@ -1,28 +1,33 @@
-"""A text file, perhaps compressed, as a bounded stream of UTF-8 lines."""
+"""A text file in any encoding, as a bounded stream of UTF-8 lines."""
 
-import bz2
-import gzip
-import zlib
-from collections.abc import Callable, Iterator
+import codecs
+from collections.abc import Iterable, Iterator
 from functools import cached_property
-from io import BufferedIOBase
-from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
+from charset_normalizer import from_bytes
 
 from app.data.context import Context
-from app.data.formats.decoding import to_utf8
+from app.data.formats.source import Source
 from app.errors import InvalidDataError, LimitExceededError
 from app.limits import MIB
-from app.messages import cause
+from app.messages import show
 
-BLOCK_BYTES = 4 * MIB
+BLOCK_BYTES = 2 * MIB
 HEAD_BYTES = MIB // 4
 HEAD_LINES = 5
 LONGEST_LINE = 64 * MIB
 LINES_PER_ROW = 10
 """Room for comments, blank lines and cells of several lines."""
+
+_ENCODINGS = ["utf_8", "cp1252"]
+_ENCODINGS_WITH_NULS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_NOT_FOR_FILES = {"idna", "punycode", "raw-unicode-escape", "undefined", "unicode-escape"}
+_NOT_TEXT = (
+    "The file is not text in a known encoding. Send CSV, TSV, xlsx, Parquet, JSON Lines, ARFF or "
+    "LIBSVM, and save text as UTF-8 or set encoding. Only text may be gzipped or bzipped."
+)
 
 
 class Block(NamedTuple):
@@ -32,15 +37,15 @@ class Block(NamedTuple):
 
 
 class TextFile:
-    def __init__(self, path: Path, context: Context) -> None:
-        self._path = path
+    def __init__(self, source: Source, context: Context) -> None:
+        self._source = source
         self._context = context
-        self.stored_bytes = path.stat().st_size
-        self._decompress = _decompressor(path)
-        if self._decompress:
-            # A dry run refuses a bomb before any memory is spent on its rows.
-            for _ in self.blocks():
-                pass
+        # This first pass also refuses a bomb, before any memory is spent on its rows.
+        sample = b""
+        for chunk in self._chunks():
+            if not sample or (sample.isascii() and not chunk.isascii()):
+                sample = chunk
+        self._encoding = _encoding(sample, context)
 
     @cached_property
     def head(self) -> str:
@@ -57,15 +62,13 @@ class TextFile:
         limits = self._context.limits
         most_lines = LINES_PER_ROW * limits.max_rows + limits.max_features + limits.max_labels
         lines = 0
-        for block in _whole_lines(to_utf8(self._chunks(), self._context)):
+        for block in _whole_lines(_as_utf8(self._chunks(), self._encoding)):
             if b"\0" in block:
-                raise InvalidDataError(
-                    "The file holds NUL bytes, so it is not text. Send CSV, TSV, xlsx, "
-                    "Parquet, JSON Lines, ARFF or LIBSVM; only text formats may be compressed."
-                )
+                raise InvalidDataError(_NOT_TEXT)
             if b"\r" in block:
-                block = _with_line_feeds(block)
-            lines += _count_lines(block)
+                block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            # Several times faster than bytes.count.
+            lines += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
             if lines > most_lines:
                 limits.check("max_rows", lines, "or more lines")
             yield Block(block, lines)
@@ -77,43 +80,64 @@ class TextFile:
 
     def _chunks(self) -> Iterator[bytes]:
         limits = self._context.limits
-        with self._decompress(self._path) if self._decompress else self._path.open("rb") as stream:
-            try:
-                while chunk := stream.read(_block_bytes(stream.tell())):
-                    limits.check("max_decompressed_bytes", stream.tell(), "or more bytes of text")
-                    yield chunk
-            except (OSError, EOFError, zlib.error) as error:
-                raise InvalidDataError(
-                    f"The file is damaged or cut short ({cause(error)}). Send it again."
-                ) from None
+        with self._source.open_decompressed() as stream:
+            while chunk := stream.read(BLOCK_BYTES):
+                chunk += _rest_of_character(chunk, stream)
+                limits.check("max_decompressed_bytes", stream.tell(), "or more bytes of text")
+                yield chunk
 
 
-def _block_bytes(read_so_far: int) -> int:
-    """Large blocks are quicker, but would be most of the memory that a short file needs."""
-    return min(MIB + read_so_far // 8, BLOCK_BYTES)
+def _rest_of_character(chunk: bytes, stream: IO[bytes]) -> bytes:
+    """A chunk that ends on two ASCII bytes splits no character, and so can serve as a sample."""
+    rest = bytearray()
+    while not (rest or chunk)[-2:].isascii() and len(rest) < MIB and (more := stream.read(4)):
+        rest += more
+    return bytes(rest)
 
 
-def _with_line_feeds(block: bytes) -> bytes:
-    letters = np.frombuffer(block, np.uint8)
-    after_returns = letters.take(np.flatnonzero(letters == ord("\r")) + 1, mode="clip")
-    if (after_returns == ord("\n")).all():
-        return block.replace(b"\r", b"")  # several times faster than a search for two bytes
-    return block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+def _encoding(sample: bytes, context: Context) -> str:
+    # Tables are not prose, so nothing is ruled out for looking messy.
+    candidates = _ENCODINGS_WITH_NULS if b"\0" in sample else _ENCODINGS
+    matches = from_bytes(sample, cp_isolation=candidates, threshold=10, preemptive_behaviour=False)
+    # Nearly any bytes are Windows-1252, and it can outscore UTF-8 that mixes scripts.
+    match = min(matches, key=lambda match: match.encoding == "cp1252", default=None)
+    if context.options.encoding and not (match and match.bom):
+        return _given_encoding(context.options.encoding)
+    if match is None:
+        raise InvalidDataError(_NOT_TEXT)
+    if match.encoding == "cp1252":
+        context.warn(
+            "The file is not UTF-8, and was read as Windows-1252. "
+            "If names look wrong, set encoding."
+        )
+    return "utf-8-sig" if match.encoding == "utf_8" else codecs.lookup(match.encoding).name
 
 
-def _count_lines(block: bytes) -> int:
-    # Several times faster than bytes.count.
-    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+def _given_encoding(name: str) -> str:
+    try:
+        encoding = codecs.lookup(name).name
+        if encoding not in _NOT_FOR_FILES:
+            "a".encode(encoding)  # refuses codecs that are not for text, such as zlib
+            return encoding
+    except (LookupError, ValueError):
+        pass
+    raise InvalidDataError(f'The encoding {show(name)} is not known. Use a name such as "cp1251".')
 
 
-def _decompressor(path: Path) -> Callable[[Path], BufferedIOBase] | None:
-    with path.open("rb") as stream:
-        start = stream.read(10)
-    if start.startswith(b"\x1f\x8b"):
-        return gzip.GzipFile
-    if start.startswith(b"BZh") and start[4:] in (b"1AY&SY", b"\x17rE8P\x90"):
-        return bz2.BZ2File
-    return None
+def _as_utf8(chunks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
+    decoder, offset = codecs.getincrementaldecoder(encoding)(), 0
+    try:
+        for chunk in chunks:
+            offset += len(chunk)
+            yield decoder.decode(chunk).encode()
+        yield decoder.decode(b"", final=True).encode()
+    except UnicodeError as error:
+        if isinstance(error, UnicodeDecodeError):
+            offset -= len(error.object) - error.start
+        raise InvalidDataError(
+            f"The file is not {encoding.removesuffix('-sig')} text at byte {offset:,}. "
+            "Save it as UTF-8, or name its encoding with the option encoding."
+        ) from None
 
 
 def _whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:

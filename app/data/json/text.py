@@ -5,20 +5,23 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import orjson
 
 from app.errors import InvalidDataError
-from app.limits import Limits
+from app.limits import MIB, Limits
 from app.messages import clip, show
 
 # Walking these would cost more than parsing them. `read_rows` visits each of their values anyway.
 _BULK_KEYS = frozenset({"features", "sparse_features", "labels"})
 
 _STRUCTURE = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]')
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{},"'))
 _NOT_FINITE = re.compile(r"[-+]?(?:NaN|Infinity)|-?[0-9][0-9.eE+-]*")
 
 
 def parse_json(raw: bytes, limits: Limits) -> Any:
+    check_rows(raw, limits, depth=2)
     document = parse_unchecked(raw, limits)
     if type(document) is not dict:
         check_nesting(document, limits)
@@ -36,6 +39,27 @@ def parse_unchecked(raw: bytes, limits: Limits, first_line: int = 1) -> Any:
         return orjson.loads(raw)
     except orjson.JSONDecodeError as error:
         raise InvalidDataError(_explain(raw, error, limits, first_line)) from None
+
+
+def check_rows(raw: bytes, limits: Limits, depth: int) -> None:
+    """Refuse too many rows, which lie inside `depth` arrays or objects, before they are parsed.
+
+    As Python's lists they would take over thirty times the size of their text.
+    """
+    if len(raw) < 2 * limits.max_rows or raw.count(b",") < limits.max_rows:
+        return
+    marks = raw.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    in_string, level, commas = False, 0, 0
+    for start in range(0, len(marks), MIB):
+        block = np.frombuffer(marks[start : start + MIB], np.uint8)
+        is_quoted = np.logical_xor.accumulate(block == ord('"')) ^ in_string
+        opens, closes = (np.isin(block, list(pair)) & ~is_quoted for pair in (b"[{", b"]}"))
+        levels = level + np.cumsum(opens.view(np.int8) - closes.view(np.int8))
+        seen = commas + np.cumsum((block == ord(",")) & ~is_quoted & (levels == depth))
+        # The count starts again after each array.
+        seen -= np.maximum.accumulate(np.where(levels < depth, seen, 0))
+        limits.check("max_rows", int(seen.max()) + 1, "or more rows")
+        in_string, level, commas = bool(is_quoted[-1]), int(levels[-1]), int(seen[-1])
 
 
 def check_nesting(value: object, limits: Limits, depth: int = 0) -> None:

@@ -3,9 +3,8 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any, get_args
+from typing import Any
 
-from app.data.dataset import FeatureType
 from app.data.json.text import check_nesting
 from app.data.spelling import FLAGS, FLOAT32_OVERFLOW, as_text
 from app.errors import InvalidDataError
@@ -30,15 +29,6 @@ def names(body: Mapping[str, Any], key: str) -> list[str] | None:
         repeated = [name for name, times in Counter(given).items() if times > 1]
         raise InvalidDataError(f"{key} repeats {listing(repeated)}. Give each name once.")
     return given
-
-
-def check_feature_types(types: Mapping[str, object]) -> None:
-    for name, kind in types.items():
-        if kind not in get_args(FeatureType):
-            raise InvalidDataError(
-                f'feature_types gives {show(kind)} for {show(name)}. Use "numeric" or '
-                '"categorical".'
-            )
 
 
 def number(value: object, row: int, name: str, limits: Limits) -> float:

@@ -9,39 +9,34 @@ import zipfile
 from array import array
 from collections import Counter
 from functools import lru_cache
-from pathlib import Path
 from typing import IO
 from xml.parsers import expat
 
 from app.data.context import Context, check_width
-from app.data.header import DEEPEST_HEADER
-from app.errors import InvalidDataError
+from app.data.formats.header import DEEPEST_HEADER
+from app.errors import InvalidDataError, LimitExceededError
 from app.messages import count, show
 
 BYTES_PER_CELL = 100
 """What a cell takes in calamine and then in Python."""
+MOST_BLANK_CELLS = 1_000_000
+"""In rows and columns that hold nothing at all."""
 
 _REFERENCE = re.compile(r"([A-Za-z]{1,7})([0-9]{1,10})")
 
 
-def survey(path: Path, context: Context) -> None:
-    with zipfile.ZipFile(path) as archive:
-        members = archive.infolist()
-        if not any(member.filename.lower().endswith("workbook.xml") for member in members):
-            raise InvalidDataError(
-                "The file is a zip archive but no xlsx workbook. Unpack it, or save it as xlsx."
-            )
-        size = sum(member.file_size for member in members)
-        context.limits.check("max_decompressed_bytes", size, "bytes once unpacked")
-        scan = _Scan(context)
-        for member in members:
-            # Any part may be declared a sheet, whatever its name.
-            with archive.open(member) as part:
-                try:
-                    scan.read(part)
-                except expat.ExpatError:
-                    if scan.is_xml or member.filename.lower().endswith(".xml"):
-                        raise
+def survey(archive: zipfile.ZipFile, context: Context) -> None:
+    size = sum(member.file_size for member in archive.infolist())
+    context.limits.check("max_decompressed_bytes", size, "bytes once unpacked")
+    scan = _Scan(context)
+    for member in archive.infolist():
+        # Any part may be declared a sheet, whatever its name.
+        with archive.open(member) as part:
+            try:
+                scan.read(part)
+            except expat.ExpatError:
+                if scan.is_xml or member.filename.lower().endswith(".xml"):
+                    raise
     scan.finish()
 
 
@@ -56,6 +51,9 @@ class _Scan:
     def read(self, part: IO[bytes]) -> None:
         self.is_xml = False
         self._row = self._column = self._height = self._width = 0
+        self._filled_rows: set[int] = set()
+        self._filled_columns: set[int] = set()
+        self._outermost = ""
         self._cell: dict[str, str] = {}
         self._text: list[str] = []
         self._has_formula = False
@@ -68,6 +66,13 @@ class _Scan:
         while chunk := part.read(1 << 20):
             parser.Parse(chunk)
         parser.Parse(b"", True)
+        filled = len(self._filled_rows) * len(self._filled_columns)
+        if self._height * self._width - filled > max(MOST_BLANK_CELLS, filled):
+            raise LimitExceededError(
+                f"A sheet has a stray cell, such as {show(self._outermost)}, far outside its "
+                "table, and the blank area would fill the memory. Delete the cell, or save the "
+                "table as CSV."
+            )
 
     def finish(self) -> None:
         sizes = self._string_sizes
@@ -121,8 +126,13 @@ class _Scan:
         elif kind == "e" or (self._has_formula and not value and kind != "str"):
             self._faults += 1
             self._first_fault = self._first_fault or self._cell.get("r", "")
-        counts = value or kind not in (None, "n")  # cells that only carry a style take no room
-        if counts and (self._row > self._height or self._column > self._width):
+        if not value and kind in (None, "n"):
+            return  # a cell that only carries a style takes no room
+        self._filled_rows.add(self._row)
+        self._filled_columns.add(self._column)
+        if self._row > self._height or self._column > self._width:
+            if self._row > self._height + 1 or self._column > self._width + 1:
+                self._outermost = self._cell.get("r", "")
             self._height, self._width = max(self._height, self._row), max(self._width, self._column)
             self._context.limits.check("max_rows", self._height - DEEPEST_HEADER, "or more rows")
             check_width(self._context.limits, self._width)

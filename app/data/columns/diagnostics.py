@@ -1,52 +1,30 @@
-"""Warnings about training data that is valid, yet probably not what was meant."""
+"""Warnings about features that are valid, yet probably not what was meant."""
 
 from collections.abc import Iterator
 from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
 from app.data.dataset import Schema
 from app.messages import MOST_NAMED, and_more, listing, show
-from core.arrays import to_dense
+from core.arrays import Matrix, Singles
 
 BLOCK_CELLS = 1 << 16
 TELLING_ROWS = 1_000
 """Columns that vary and differ in the first rows need no further look."""
 
-_LARGEST_EXACT_INTEGER = 1 << 24
 
-
-def training_warnings(
-    schema: Schema, values: NDArray[np.float32] | csr_array, labels: NDArray[np.bool_]
-) -> Iterator[str]:
-    fingerprints, constant = _fingerprints(labels)
-    always, never = constant & labels[0], constant & ~labels[0]
-    if always.any():
-        yield f"Labels that are always on: {listing(list(compress(schema.labels, always)))}."
-    if never.any():
-        yield f"Labels that are never on: {listing(list(compress(schema.labels, never)))}."
-    if twins := _duplicates(schema.labels, fingerprints, ~constant):
-        yield f"Duplicate labels: {twins}."
-
-    names = tuple(schema.positions)
+def feature_warnings(schema: Schema, values: Matrix) -> Iterator[str]:
     fingerprints, constant = _fingerprints(values)
-    if constant.any():
-        yield f"Constant features: {listing(list(compress(names, constant)))}."
-        first = to_dense(values[:1])[0]
-        if (rounded := constant & (np.abs(first) >= _LARGEST_EXACT_INTEGER)).any():
-            yield (
-                "Numbers are kept to about seven digits, so these may only seem constant: "
-                f"{listing(list(compress(names, rounded)))}. If they vary, subtract an offset."
-            )
-    if twins := _duplicates(names, fingerprints, ~constant):
+    in_matrix = np.isin(np.arange(len(constant)), list(schema.typed), invert=True)
+    if names := list(compress(schema.names, constant & in_matrix)):
+        yield f"Constant features: {listing(names)}."
+    if twins := _duplicates(schema.names, fingerprints, ~constant):
         yield f"Duplicate features: {twins}."
 
 
-def _fingerprints(
-    matrix: NDArray[np.float32] | NDArray[np.bool_] | csr_array,
-) -> tuple[NDArray[np.uint64], NDArray[np.bool_]]:
+def _fingerprints(matrix: Matrix) -> tuple[NDArray[np.uint64], NDArray[np.bool_]]:
     """A 64-bit hash of each column, from one pass in row order, and whether it is constant.
 
     The hash is a randomly weighted sum, so a constant column's follows from its first cell.
@@ -72,14 +50,14 @@ def _fingerprints(
     return sums, sums == first_row * weights.sum()
 
 
-def _bits(values: NDArray[np.float32] | NDArray[np.bool_]) -> NDArray[np.uint64]:
+def _bits(values: Singles) -> NDArray[np.uint64]:
     bits = np.add(values, 0, dtype=np.float32).view(np.uint32)  # the sum turns -0 into 0
     # Round numbers end in many zero bits, which would weaken the hash.
     return (bits ^ (bits >> 23)).astype(np.uint64)
 
 
 def _duplicates(
-    names: tuple[str, ...], fingerprints: NDArray[np.uint64], eligible: NDArray[np.bool_]
+    names: list[str], fingerprints: NDArray[np.uint64], eligible: NDArray[np.bool_]
 ) -> str:
     first: dict[int, str] = {}
     pairs = [

@@ -7,10 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
-from app.data.assembly import NO_ROWS
-from app.data.context import Context
+from app.data.context import NO_ROWS, Context
+from app.data.formats.header import Header, find_header
 from app.data.formats.text_file import LONGEST_LINE
-from app.data.header import Header, find_header
 from app.errors import InvalidDataError
 from app.messages import show
 
@@ -27,7 +26,7 @@ class Dialect:
     header_lines: int
     """The lines up to the end of the header."""
     cells: list[str]
-    """Those of the header."""
+    """Those of the header, or else of the first row."""
     sample: list[list[str]]
 
     @property
@@ -74,4 +73,6 @@ def _try(head: str, delimiter: str, context: Context) -> Dialect | None:
     if not rows:
         return None
     header = find_header(rows, context)
+    if not context.options.header:
+        return Dialect(delimiter, header, 0, rows[0], rows)
     return Dialect(delimiter, header, ends[header.row], rows[header.row], rows[header.row + 1 :])

@@ -14,18 +14,19 @@ from app.messages import line_error, listing
 # A quote mark inside a bare word, as in o'clock, opens nothing.
 _BEFORE_COMMENT = re.compile(rf"""(?:[^%"']++|(?<![^\s,{{]){QUOTED}|(?<=[^\s,{{])["'])*+""")
 _CELL = re.compile(rf"""(?:^|,)((?:[^,"']++|(?<![^\s,]){QUOTED}|["'])*+)""")
+_WORD = re.compile(rf"{QUOTED}|[^\s,]+")
 _DECLARATION = re.compile(r"@([a-z]+)\s*(.*)", re.IGNORECASE)
-_ATTRIBUTE = re.compile(rf"({QUOTED}|[^\s{{]++)\s*+(?:\{{(.*)\}}|([a-zA-Z]+)\b.*)")
+_ATTRIBUTE = re.compile(rf"({QUOTED}|[^\s{{]++)\s*+(?:\{{(.*)\}}|([a-zA-Z]+)\b(.*))")
 _LABEL_COUNT = re.compile(r"(?<![^\s:])-C\s*(-?[0-9]{1,9})(?![0-9])")
 _FILTER_HISTORY = re.compile(r"[wm]eka\.filters\.")
 
-Kind = Literal["numeric", "nominal", "string"]
+Kind = Literal["numeric", "nominal", "string", "date"]
 _KINDS: dict[str, Kind] = {
     "numeric": "numeric",
     "real": "numeric",
     "integer": "numeric",
     "string": "string",
-    "date": "string",
+    "date": "date",
 }
 
 
@@ -34,6 +35,8 @@ class Attribute:
     name: str
     kind: Kind
     values: tuple[str, ...] = ()
+    pattern: str = ""
+    """Of a date, as Java writes it."""
 
     @property
     def is_flag(self) -> bool:
@@ -57,6 +60,11 @@ def without_comments(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, st
 def split_cells(text: str) -> list[str]:
     """Split at the commas outside quotes, leaving quotes and spaces on the cells."""
     return _CELL.findall(" " + text) if "'" in text or '"' in text else text.split(",")
+
+
+def split_words(text: str) -> list[str]:
+    """Split at spaces as well as at commas, as Weka does."""
+    return _WORD.findall(text)
 
 
 def read_header(lines: Iterator[tuple[int, str]], context: Context) -> tuple[str, list[Attribute]]:
@@ -114,11 +122,13 @@ def meka_labels(relation: str, attributes: Sequence[Attribute]) -> tuple[str, ..
 def _attribute(number: int, text: str) -> Attribute:
     parts = _ATTRIBUTE.fullmatch(text)
     if parts and parts[2] is not None:
-        values = (unquote(cell.strip()) for cell in split_cells(parts[2]) if cell.strip())
+        cells = split_cells(parts[2])
+        cells = split_words(parts[2]) if len(cells) == 1 else cells
+        values = (unquote(cell.strip()) for cell in cells if cell.strip())
         if distinct := tuple(dict.fromkeys(values)):
             return Attribute(unquote(parts[1]), "nominal", distinct)
     elif parts and parts[3].lower() in _KINDS:
-        return Attribute(unquote(parts[1]), _KINDS[parts[3].lower()])
+        return Attribute(unquote(parts[1]), _KINDS[parts[3].lower()], (), unquote(parts[4].strip()))
     problem = (
         "is not an attribute that can be read. Write a name, in quotes if it has spaces, then "
         "numeric, string, date or {a,b}."

@@ -1,33 +1,35 @@
-"""Excel workbooks."""
+"""The sheet of a workbook that holds the rows becomes a table."""
 
 import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from lzma import LZMAError
-from pathlib import Path
 from xml.parsers.expat import ExpatError
 
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from app.data.assembly import NO_ROWS
-from app.data.columns import build_table
-from app.data.context import Context
-from app.data.dataset import Dataset
-from app.data.formats import python_values, xlsx_survey
+from app.data.columns.plan import settle_columns
+from app.data.context import NO_ROWS, Context
+from app.data.formats import python_values
+from app.data.formats.batches import build_table
 from app.data.formats.decimal_mark import find_decimal
-from app.data.header import DEEPEST_HEADER, Header, column_names, find_header, note_titles
+from app.data.formats.header import (
+    DEEPEST_HEADER,
+    Header,
+    column_names,
+    find_header,
+    header_cells,
+    is_repeated_header,
+)
+from app.data.formats.source import DAMAGE, Source
+from app.data.formats.xlsx.survey import survey
 from app.data.spelling import as_text
-from app.data.tabular import check_columns, to_dataset
+from app.data.table import Table
 from app.errors import InvalidDataError
 from app.messages import cause, listing, show
 
-_DAMAGE = (
-    *(CalamineError, ExpatError, zipfile.BadZipFile, zlib.error, LZMAError),
-    *(EOFError, LookupError, OSError, OverflowError, RuntimeError, ValueError),
-)
+_DAMAGE = (*DAMAGE, CalamineError, ExpatError, LookupError, OverflowError, RuntimeError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -38,18 +40,27 @@ class _Sheet:
     """Without the blank ones; None is an empty cell."""
 
 
-def read_xlsx(path: Path, context: Context) -> Dataset:
-    with _reporting_damage():
-        xlsx_survey.survey(path, context)
-        with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as workbook:
+def read_xlsx(source: Source, context: Context) -> Table:
+    with source.open() as stream, _reporting_damage():
+        with zipfile.ZipFile(stream) as archive:
+            survey(archive, context)
+        stream.seek(0)
+        with CalamineWorkbook.from_filelike(stream) as workbook:
             sheet = _choose_sheet(workbook, context)
-    note_titles(sheet.header, context)
-    header, *body = sheet.rows[sheet.header.row :]
-    names = column_names(_texts(header), context)
-    check_columns(names, context)
+    body = sheet.rows[sheet.header.row :]
+    cells = _texts(body[0])
+    names = column_names(
+        header_cells(sheet.header, cells, [*map(_texts, body[1:2])], context), context
+    )
+    settle_columns(names, context, has_header=True)
+    if context.options.header:
+        firsts = {*cells, None}
+        body = [
+            r for r in body[1:] if r[0] not in firsts or not is_repeated_header(r, cells, context)
+        ]
     decimal = find_decimal(names, body, context)
     batches = partial(python_values.batches, body, len(names), decimal)
-    return to_dataset(build_table("xlsx", names, batches, context, decimal), context)
+    return build_table("xlsx", names, batches, context, "loose", decimal)
 
 
 @contextmanager

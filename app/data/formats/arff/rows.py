@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from app.data.formats.arff_header import split_cells
-from app.data.spelling import QUOTED, parse_number
+from app.data.formats.arff.header import split_cells, split_words
+from app.data.spelling import parse_number
 from app.messages import count, line_error
 
 BATCH_CELLS = 1 << 18
 
 _WEIGHT = re.compile(r"(?<=[,\s}])\{([^{}'\"]*+)\}$")
+_INDEX = re.compile(r"[0-9]{1,9}")
 _ENTRY = re.compile(r"\s*+([0-9]{1,9})\s++(\S.*)")
 _PLAIN_ENTRIES = re.compile(r"""(?:\s*+[0-9]{1,9}\s++[^\s,"']++\s*+(?:,|$))*+""")
-_WORD = re.compile(rf"{QUOTED}|\S+")
 
 
 @dataclass
@@ -26,18 +26,20 @@ class Cells:
     texts: list[str] = field(default_factory=list)
     row_ends: list[int] = field(default_factory=list)
     row_columns: list[NDArray[np.int32]] = field(default_factory=list)
+    weights: list[float] = field(default_factory=list)
 
 
 def cut_rows(lines: Iterable[tuple[int, str]], width: int) -> Iterator[Cells]:
     every_column = np.arange(width, dtype=np.int32)
     cells = Cells()
     for number, line in lines:
-        line = _without_weight(number, line) if line.endswith("}") else line
+        line, weight = _split_weight(number, line) if line.endswith("}") else (line, 1.0)
         if line.startswith("{"):
             columns, texts = _sparse_row(number, line, width)
         else:
             columns, texts = every_column, _dense_row(number, line, width)
         cells.texts += texts
+        cells.weights.append(weight)
         cells.row_ends.append(len(cells.texts))
         cells.row_columns.append(columns)
         if len(cells.texts) + len(cells.row_ends) >= BATCH_CELLS:
@@ -47,22 +49,22 @@ def cut_rows(lines: Iterable[tuple[int, str]], width: int) -> Iterator[Cells]:
         yield cells
 
 
-def _without_weight(number: int, line: str) -> str:
-    weight = _WEIGHT.match(line, max(0, line.rfind("{")))
-    if weight is None:
-        return line
-    if parse_number(weight[1].strip(), ".") != 1:
-        problem = "is a row weight, which models here cannot use. Remove it, or repeat the row."
-        raise line_error(number, weight[0], problem)
-    return line[: weight.start()].rstrip().removesuffix(",").rstrip()
+def _split_weight(number: int, line: str) -> tuple[str, float]:
+    found = _WEIGHT.match(line, max(0, line.rfind("{")))
+    if found is None:
+        return line, 1.0
+    weight = parse_number(found[1].strip(), ".")
+    if weight is None or not 0 <= weight < np.inf:
+        raise line_error(number, found[0], "is not a row weight. Write a number of at least 0.")
+    return line[: found.start()].rstrip().removesuffix(",").rstrip(), weight
 
 
 def _dense_row(number: int, line: str, width: int) -> list[str]:
     texts = split_cells(line)
     if len(texts) == width + 1 and not texts[-1]:
         texts.pop()
-    elif len(texts) == 1 < width:
-        texts = _WORD.findall(line)  # Weka also separates values by tabs or spaces
+    elif len(texts) < width and all(map(str.strip, texts)):
+        texts = split_words(line)
     if len(texts) != width:
         problem = (
             f"has {count(len(texts), 'value')} instead of {width:,}. "
@@ -77,7 +79,7 @@ def _sparse_row(number: int, line: str, width: int) -> tuple[NDArray[np.int32], 
         raise line_error(number, line, "lacks its closing brace. Write a row on one line.")
     if _PLAIN_ENTRIES.fullmatch(inside := line[1:-1].strip()):
         words = inside.replace(",", " ").split()
-    else:
+    elif len(words := split_words(inside)) % 2 or not all(map(_INDEX.fullmatch, words[::2])):
         words = []
         for cell in split_cells(inside):
             if not (entry := _ENTRY.fullmatch(cell)):

@@ -1,6 +1,7 @@
-"""CSV text, cut only between records.
+"""CSV text whose quotes Arrow can be trusted with, cut only where none is open.
 
-Arrow parses the cells, but lets a quote that is never closed swallow the rows after it.
+Left alone, Arrow lets a quote that is never closed swallow the rows after it, and reads a quote
+after a space as text.
 """
 
 import re
@@ -12,7 +13,9 @@ from app.data.formats.text_file import LONGEST_LINE, Block
 from app.errors import InvalidDataError
 
 
-def whole_records(blocks: Iterable[Block], delimiter: str, least_bytes: int) -> Iterator[bytes]:
+def with_closed_quotes(
+    blocks: Iterable[Block], delimiter: str, least_bytes: int
+) -> Iterator[bytes]:
     def pattern(template: str) -> re.Pattern[bytes]:
         return re.compile(template.replace(",", re.escape(delimiter)).encode())
 

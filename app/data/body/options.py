@@ -1,0 +1,27 @@
+"""The options of reading that a body may hold."""
+
+from collections.abc import Mapping
+from types import UnionType
+from typing import Any
+
+from app.data.context import ROLES, FileOptions
+from app.errors import InvalidDataError
+from app.messages import show
+
+_SHAPES: dict[str, tuple[type | UnionType, str]] = {
+    "feature_types": (dict, 'an object such as {"zone": "categorical"}'),
+    "label_values": (dict, 'an object such as {"-1": "unknown"}'),
+    "ignore_columns": (list | tuple, "an array of names"),
+    **dict.fromkeys((*ROLES, "date_order"), (str, "a string")),
+}
+_NO_OPTIONS = FileOptions()
+
+
+def body_options(body: Mapping[str, Any]) -> FileOptions:
+    given = {key: value for key, value in body.items() if key in _SHAPES and value is not None}
+    for key, value in given.items():
+        kind, shape = _SHAPES[key]
+        is_array = isinstance(value, list | tuple)
+        if not isinstance(value, kind) or (is_array and set(map(type, value)) - {str}):
+            raise InvalidDataError(f"{key} must be {shape}, not {show(value)}.")
+    return FileOptions(**given) if given else _NO_OPTIONS

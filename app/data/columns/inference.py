@@ -1,0 +1,187 @@
+"""The type of a column. It is decided here alone, by content, whatever the format."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from statistics import mean
+
+import numpy as np
+
+from app.data.cells import dates
+from app.data.cells.durations import parse_duration
+from app.data.cells.typed import date_readings, is_gap
+from app.data.columns import identifiers, sequences, words
+from app.data.columns.reader import ColumnReader
+from app.data.dataset import Feature, FeatureType, LeftOut, Reading
+from app.data.spelling import FLAGS, parse_number
+from app.data.table import TextColumn
+from app.errors import InvalidDataError
+from core.arrays import Floats
+
+IDENTIFIER = "it is an identifier, new in nearly every row"
+ROW_COUNTER = "it only counts the rows"
+NESTED = "its cells are objects, or arrays that are neither lists of names nor vectors"
+
+SAMPLE_ROWS = 1_000
+MOSTLY = 0.9
+DISTINCT_SHARE = 0.95
+# In fewer rows than this, honest categories are often all different.
+FEWEST_DISTINCT = 10
+
+_SCRIPTS_WITHOUT_SPACES = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"[{_SCRIPTS_WITHOUT_SPACES}]{{1,2}}|(?<!\S)\W*[^\W\d]")
+
+
+def infer_feature(reader: ColumnReader, position: int) -> Feature | LeftOut:
+    table, context = reader.table, reader.context
+    name = table.names[position]
+    declared = context.options.feature_types.get(name)
+    if declared is None and name.startswith(identifiers.PANDAS_INDEX):
+        return LeftOut(name, IDENTIFIER)
+    if declared in (None, "numeric") and table.is_duration(position):
+        return Feature(name, reading=Reading("duration"))
+    if declared in (None, "numeric") and table.is_numeric(position):
+        return _numeric(reader, position)
+
+    cells, codes = reader.cells(position)
+    sample = _sample(cells, codes)
+    if table.is_nested(position):
+        reading = sequences.infer_nested(sample, declared)
+        return Feature(name, reading=reading) if reading else LeftOut(name, NESTED)
+
+    column, texts = reader.text(position), list(map(str, sample))
+    if declared in (None, "numeric") and _are_durations(texts):
+        return Feature(name, reading=Reading("duration"))
+    if declared == "numeric" or (declared is None and _are_numbers(column, texts)):
+        return _numeric(reader, position)
+    if declared == "date" or (declared is None and _are_dates(texts)):
+        try:
+            return Feature(name, reading=date_reading(reader, position))
+        except InvalidDataError as doubt:
+            if declared or name == context.options.time_column:
+                raise
+            context.warn(f"{doubt} Until then, the column is not read as dates.")
+    if declared is None and _is_identifier(column, texts):
+        return LeftOut(name, IDENTIFIER)
+    if reading := _text_reading(column, texts, declared):
+        return Feature(name, reading=reading)
+    return Feature(name, words.find_categories(column, context))
+
+
+def date_reading(reader: ColumnReader, position: int) -> Reading:
+    """Words such as "soon" are gaps among inferred dates, but faults among declared ones."""
+    cells, _ = reader.cells(position)
+    meanings, options = list(map(date_readings, cells)), reader.context.options
+    with reader.placing_errors(position):
+        order = options.date_order or dates.evident_order(cells, meanings)
+    strays = any(
+        not found and not is_gap(cell) for cell, found in zip(cells, meanings, strict=True)
+    )
+    is_declared = reader.table.names[position] in options.feature_types
+    return Reading("date", date_order=order, has_strays=strays and not is_declared)
+
+
+def _sample(cells: Sequence[object], codes: np.ndarray) -> list[object]:
+    """The cells of some rows that have one, from all over the table."""
+    present = codes[~np.fromiter(map(is_gap, cells), np.bool_, len(cells))[codes]]
+    if len(present) > SAMPLE_ROWS:
+        present = np.random.default_rng(0).choice(present, SAMPLE_ROWS, replace=False)
+    return [cells[code] for code in present.tolist()]
+
+
+def _numeric(reader: ColumnReader, position: int) -> Feature | LeftOut:
+    name, options = reader.table.names[position], reader.context.options
+    may_go = name not in options.feature_types and name != options.time_column
+    if may_go and identifiers.is_identifier_name(name):
+        column = reader.text(position)
+        present = column.counts.keys() - words.gaps(column)
+        are_whole = all(word.removesuffix(".0").isdigit() for word in present)
+        if are_whole and len(present) > 1 and _distinct_share(column) >= DISTINCT_SHARE:
+            return LeftOut(name, IDENTIFIER)
+    numbers = reader.numbers(position)
+    if may_go and identifiers.is_counter(numbers):
+        return LeftOut(name, ROW_COUNTER)
+    return Feature(name, reading=Reading("precise") if _would_blur(numbers) else None)
+
+
+def _would_blur(numbers: Floats) -> bool:
+    """Whether single precision would spend its digits on an offset, or merge large numbers."""
+    low, high = float(np.fmin.reduce(numbers)), float(np.fmax.reduce(numbers))
+    size, spread = max(-low, high), high - low
+    if not 0 < spread < 1e38 or size > 1e38 or (size < 2**24 and size < 1_000 * spread):
+        return False
+    distinct = np.unique(numbers[~np.isnan(numbers)])
+    rounded = distinct.astype(np.float32)
+    return bool((np.diff(rounded) == 0).any() or np.abs(rounded - distinct).max() > spread / 1e4)
+
+
+def _are_numbers(column: TextColumn, texts: list[str]) -> bool:
+    """Numbers need only half of the cells, so that a stray word is refused, not believed."""
+    if not column.is_loose:
+        return column.kind == "flag"
+    if all(text.lower() in FLAGS or text in ("0", "1") for text in texts):
+        return all(is_gap(w) or w.lower() in FLAGS or w in ("0", "1") for w in column.counts)
+    numbers = sum(any(parse_number(text, mark) is not None for mark in ".,") for text in texts)
+    return 2 * numbers >= len(texts)
+
+
+def _are_durations(texts: list[str]) -> bool:
+    """Beside 1:02:03, a cell such as 59:30 may hold minutes or hours."""
+    if not texts or any(parse_duration(text) is None for text in texts):
+        return False
+    return not {1, 2} <= {text.count(":") for text in texts}
+
+
+def _are_dates(texts: list[str]) -> bool:
+    return bool(texts) and sum(bool(dates.readings(t)) for t in texts) >= MOSTLY * len(texts)
+
+
+def _distinct_share(column: TextColumn) -> float:
+    missing = words.gaps(column)
+    rows = sum(column.counts.values()) - sum(column.counts[word] for word in missing)
+    return (len(column.counts) - len(missing)) / max(1, rows)
+
+
+def _is_identifier(column: TextColumn, texts: list[str]) -> bool:
+    if len(texts) < 2 or _distinct_share(column) < DISTINCT_SHARE:
+        return False
+    if identifiers.is_identifier_name(column.name) and mean(map(_word_count, texts)) < 3:
+        return True
+    if len(texts) < FEWEST_DISTINCT or sequences.vector_size(texts):
+        return False
+    return identifiers.are_codes(texts)
+
+
+def _text_reading(
+    column: TextColumn, texts: list[str], declared: FeatureType | None
+) -> Reading | None:
+    if declared == "text":
+        return Reading("text")
+    if declared == "categorical":
+        return None
+    if reading := sequences.infer_written(column, texts, declared):
+        return reading
+    return Reading("text") if texts and _is_language(column, set(texts)) else None
+
+
+def _is_language(column: TextColumn, texts: set[str]) -> bool:
+    """The longer the cells, the more they may repeat and still be better known by their words.
+
+    The share of rows whose cell occurs once is the chance that the next row's is new (Good-Turing),
+    and a category says nothing of such a row.
+    """
+    length, distinct = mean(map(_word_count, texts)), len(column.counts) - len(words.gaps(column))
+    share = _distinct_share(column)
+    unseen = Counter(column.counts.values())[1] * share / distinct
+    if length >= 6:
+        return distinct > 1
+    if length >= 3:
+        return (unseen >= 0.5 and distinct > 1) or (distinct >= 30 and unseen >= 0.02)
+    is_open = (share >= DISTINCT_SHARE and distinct >= FEWEST_DISTINCT) or (
+        unseen >= 0.3 and distinct >= 50
+    )
+    return is_open and not identifiers.are_codes(texts)
+
+
+def _word_count(text: str) -> int:
+    return len(_WORD.findall(text))

@@ -1,0 +1,60 @@
+"""The columns that say how rows are weighed and split."""
+
+import numpy as np
+
+from app.data.columns.inference import infer_feature
+from app.data.columns.reader import ColumnReader
+from app.data.dataset import Feature
+from app.data.table import ROW_WEIGHT
+from app.errors import InvalidDataError
+from app.messages import cell_error, show
+from core.arrays import Bools, Floats, Ints
+from core.frame import Dates, Numbers
+
+
+def read_weights(reader: ColumnReader) -> Floats | None:
+    name = reader.context.options.weight_column or ROW_WEIGHT
+    if name not in reader.table.positions:
+        return None
+    advice = "Give each row a finite weight of at least 0."
+    weights = reader.numbers(reader.table.positions[name], advice)
+    _refuse(reader, name, ~(np.isfinite(weights) & (weights >= 0)), f"is not a weight. {advice}")
+    if not weights.any():
+        raise InvalidDataError(f"Every weight in {show(name)} is 0. Give some row more.")
+    return weights
+
+
+def read_groups(reader: ColumnReader) -> Ints | None:
+    """A row without a group is a group of its own."""
+    name = reader.context.options.group_column
+    if not name:
+        return None
+    numbers: dict[str | int, int] = {}
+    cells = enumerate(reader.strings(reader.table.positions[name]))
+    return np.array(
+        [numbers.setdefault(cell or row, len(numbers)) for row, cell in cells], np.int64
+    )
+
+
+def read_times(reader: ColumnReader) -> Floats | None:
+    name = reader.context.options.time_column
+    if not name:
+        return None
+    position, times = reader.table.positions[name], np.full(len(reader.rows), np.nan)
+    match infer_feature(reader, position):
+        case Feature(type="numeric", reading=None):
+            times = reader.numbers(position)
+        case Feature(type="numeric" | "date", reading=reading) if reading:
+            column = reader.typed(position, reading)
+            assert isinstance(column, Dates | Numbers)
+            times = column.seconds if isinstance(column, Dates) else column.values
+    problem = "is not a time. time_column needs a date or a number in every row."
+    _refuse(reader, name, ~np.isfinite(times), problem)
+    return times
+
+
+def _refuse(reader: ColumnReader, name: str, wrong: Bools, problem: str) -> None:
+    if wrong.any():
+        row = wrong.argmax()
+        cell = reader.strings(reader.table.positions[name])[row]
+        raise cell_error(int(reader.rows[row]), name, cell, problem)

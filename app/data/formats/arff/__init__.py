@@ -1,0 +1,1 @@
+"""ARFF, dense or sparse, with the label conventions of MEKA and Mulan."""

@@ -1,0 +1,131 @@
+"""Batches of Arrow arrays become the typed columns of a table."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from app.data.columns.plan import treatments
+from app.data.context import Context, check_dense
+from app.data.spelling import FLOAT32_OVERFLOW, MISSING_NUMBER, as_text, is_ambiguous
+from app.data.table import JSON, Table, TextKind, arrow_table, as_json, is_nested, is_number
+from core.arrays import Floats
+
+Batch = Sequence[pa.Array]
+"""The columns of some consecutive rows."""
+
+_GAPS = pa.array(sorted(MISSING_NUMBER))
+
+
+def build_table(
+    format: str,
+    names: Sequence[str],
+    batches: Callable[[], Iterable[Batch]],
+    context: Context,
+    kind: TextKind,
+    decimal: str | None = None,
+) -> Table:
+    """Strings that all spell numbers become numbers, a batch at a time to spare memory.
+
+    If a column proves to be text only later, `batches` is called again for its first spellings.
+    """
+    plan = treatments(names, context)
+    chunks: dict[int, list[pa.Array]] = {p: [] for p, use in enumerate(plan) if use != "skip"}
+    texts = {position for position in chunks if plan[position] == "text"}
+    late, rows, size = [], 0, 0
+    for batch in batches():
+        check_dense(context.limits, rows + len(batch[0]), len(names))
+        for position, held in chunks.items():
+            column = batch[position]
+            if position not in texts and not (context.is_part and _has_leading_zeros(column)):
+                column = _spelled_numbers(column, decimal, with_gaps=plan[position] == "infer")
+            if position not in texts and not is_number(column.type):
+                texts.add(position)
+                late += [position] if rows else []
+            held.append(column)
+            size += column.get_total_buffer_size() if position in texts else 0
+        context.limits.check("max_memory_bytes", size, "bytes of texts and lists")
+        rows += len(batch[0])
+
+    for index, batch in enumerate(batches() if late else ()):
+        for position in late:
+            chunks[position][index] = batch[position]
+    columns = {
+        name: join_chunks(chunks[position], decimal) if position in chunks else pa.nulls(rows)
+        for position, name in enumerate(names)
+    }
+    return Table(format, names, arrow_table(columns, dict.fromkeys(names, kind)), decimal=decimal)
+
+
+def join_chunks(chunks: Collection[pa.Array], decimal: str | None = None) -> pa.ChunkedArray:
+    """One column, of the narrowest type that holds every chunk."""
+    kinds = {chunk.type for chunk in chunks} - {pa.null()}
+    kind = _common_type(kinds) if len(kinds) > 1 else next(iter(kinds), pa.null())
+    if is_string(kind):
+        return pa.chunked_array(_as_strings(chunk, decimal) for chunk in chunks)
+    if kind == JSON:
+        return pa.chunked_array(map(as_json, chunks))
+    return pa.chunked_array([chunk.cast(kind, safe=False) for chunk in chunks], kind)
+
+
+def _spelled_numbers(column: pa.Array, decimal: str | None, *, with_gaps: bool) -> pa.Array:
+    """Strings as numbers, if all are written plainly; otherwise the column as it is."""
+    if not is_string(column.type):
+        return column
+    strings = column
+    if decimal == ",":
+        if pc.any(pc.match_substring(column, ".")).as_py():
+            return column
+        strings = pc.replace_substring(column, ",", ".")
+    numbers = _as_floats(strings)
+    if numbers is None and with_gaps:
+        strings = pc.utf8_trim_whitespace(strings)
+        numbers = _as_floats(pc.if_else(pc.is_in(pc.ascii_lower(strings), _GAPS), None, strings))
+    return column if numbers is None else numbers
+
+
+def plain_numbers(strings: pa.Array) -> Floats | None:
+    """The numbers, with NaN for null, if all are written plainly and fit single precision."""
+    floats = _as_floats(strings)
+    numbers = None if floats is None else floats.to_numpy(zero_copy_only=False)
+    return None if numbers is None or (np.abs(numbers) >= FLOAT32_OVERFLOW).any() else numbers
+
+
+def _as_floats(strings: pa.Array) -> pa.Array | None:
+    try:
+        return strings.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+
+
+def cell_text(cell: object, decimal: str | None) -> str | None:
+    """A typed value among texts. A number is so spelled that it cannot be misread."""
+    if not isinstance(cell, float):
+        return None if cell is None else as_text(cell)
+    text = as_text(cell).replace(".", decimal or ".")
+    return text + "0" if is_ambiguous(text) else text
+
+
+def is_string(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string())
+
+
+def _has_leading_zeros(column: pa.Array) -> bool:
+    return is_string(column.type) and pc.any(pc.match_substring_regex(column, r"^ *0\d")).as_py()
+
+
+def _common_type(kinds: Collection[pa.DataType]) -> pa.DataType:
+    if all(map(is_number, kinds)):
+        return pa.float64()
+    schemas = [pa.schema({"column": kind}) for kind in kinds]
+    try:
+        return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    except pa.ArrowException:
+        return JSON if any(map(is_nested, kinds)) else pa.large_string()
+
+
+def _as_strings(chunk: pa.Array, decimal: str | None) -> pa.Array:
+    if pa.types.is_floating(chunk.type):
+        return pa.array([cell_text(x, decimal) for x in chunk.to_pylist()], pa.large_string())
+    return chunk.cast(pa.large_string())

@@ -1,0 +1,55 @@
+"""A CSV file becomes a table."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from app.data.columns.plan import settle_columns
+from app.data.context import Context
+from app.data.formats.batches import Batch, build_table
+from app.data.formats.csv.dialect import Dialect, find_dialect
+from app.data.formats.csv.quotes import with_closed_quotes
+from app.data.formats.csv.records import parse_records
+from app.data.formats.decimal_mark import find_decimal, shows_decimal_commas
+from app.data.formats.header import column_names, header_cells
+from app.data.formats.text_file import LONGEST_LINE, Block, TextFile
+from app.data.table import Table
+
+# Each column of each batch has a fixed cost, so wide files are read in larger batches.
+BATCH_BYTES_PER_COLUMN = 4_000
+
+
+def read_csv(file: TextFile, context: Context) -> Table:
+    dialect = find_dialect(file.head, context)
+    cells = (dialect.cells + [""] * dialect.width)[: dialect.width]
+    names = column_names(header_cells(dialect.header, cells, dialect.sample, context), context)
+    settle_columns(names, context, has_header=True)
+    format = "tsv" if dialect.delimiter == "\t" else "csv"
+    least_bytes = min(len(names) * BATCH_BYTES_PER_COLUMN, LONGEST_LINE)
+
+    def batches() -> Iterator[Batch]:
+        texts = with_closed_quotes(_body(file, dialect), dialect.delimiter, least_bytes)
+        return _prefetched(parse_records(filter(None, texts), dialect, context))
+
+    decimal = find_decimal(names, dialect.sample, context, doubt_points=dialect.delimiter == ";")
+    table = build_table(format, names, batches, context, "loose", decimal)
+    if decimal is None and shows_decimal_commas(table, dialect.sample, context):
+        table = build_table(format, names, batches, context, "loose", ",")
+    return table
+
+
+def _body(file: TextFile, dialect: Dialect) -> Iterator[Block]:
+    left = dialect.header_lines
+    for text, last_line in file.blocks():
+        if left:
+            *skipped, text = text.split(b"\n", left)
+            left -= len(skipped)
+        yield Block(text, last_line)
+
+
+def _prefetched(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Another core parses the next batch while this one's numbers are converted."""
+    with ThreadPoolExecutor(1) as pool:
+        upcoming = pool.submit(next, batches, None)
+        while (batch := upcoming.result()) is not None:
+            upcoming = pool.submit(next, batches, None)
+            yield batch
