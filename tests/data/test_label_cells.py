@@ -165,6 +165,7 @@ def test_numbers_that_are_listed_are_names(spell):
         (ascii(["é🙂"]), {"é🙂"}),
         (str(["é".encode()]), {"é"}),
         ("(no genres listed)", {"(no genres listed)"}),
+        ("{NA,EU}", {"NA", "EU"}),
         (":)|:(", {":)", ":("}),
     ],
 )

@@ -20,7 +20,7 @@ _NUMPY_SCALAR = re.compile(r"(?:np|numpy)\.(?:(True|False)_|\w+\()")
 _R_EMPTY = re.compile(r"(?:character|integer|numeric|logical)\(0\)")
 _R_INDEX = re.compile(r'^ *\[[0-9]+\] +(?=")', re.MULTILINE)
 
-_STRING = r""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'|“[^”]*+”|\u2018[^\u2019]*+\u2019"""
+_STRING = r""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'|“[^“”]*+”|\u2018[^\u2018\u2019]*+\u2019"""
 _QUOTED = re.compile(rf"([ub]?)({_STRING})(?=[\s,;|:=\]}})]|$)", re.DOTALL)
 _UNQUOTED = {
     "]": re.compile(r"""[^\s,;|"'\[\]{}][^,;|\[\]{}]*+"""),
@@ -39,7 +39,7 @@ _NUMBER = re.compile(r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?
 _INTEGER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})")
 _INTEGER_MARK = re.compile(r"(-?[0-9]++)[.L]")  # numpy's 3. and R's 3L
 _FLAGS = {"true": True, "false": False}
-_NULLS = frozenset({"None", "null", "NULL", "nan", "NaN", "NA", "<NA>", "np.nan", "nil"})
+_NULLS = frozenset({"None", "null", "NULL", "nan", "NaN", "NA", "<NA>", "np.nan"})
 
 
 class Unquoted(str):
@@ -92,6 +92,8 @@ class _NotPrintedError(Exception):
 class _Parser:
     def __init__(self, text: str, read_word: Callable[[str], Any]) -> None:
         self._text, self._read_word, self.place = text, read_word, 0
+        # Outside R, NA is as likely to be North America.
+        self._nulls = _NULLS if text.startswith("c(") or '"' in text else _NULLS - {"NA"}
 
     def container(self, depth: int) -> list[Any] | dict[str, Any]:
         opened = self._take(_OPENER)
@@ -142,7 +144,7 @@ class _Parser:
         return values
 
     def _word(self, word: str) -> Any:
-        if word in _NULLS:
+        if word in self._nulls:
             return None
         return self._read_word(marked[1] if (marked := _INTEGER_MARK.fullmatch(word)) else word)
 
