@@ -6,8 +6,11 @@ ENV PYTHONUNBUFFERED=1 \
 
 COPY pyproject.toml constraints.txt README.md /src/
 COPY app /src/app
+COPY client /src/client
 COPY core /src/core
-RUN pip install --no-cache-dir --constraint /src/constraints.txt /src \
+# For pretrained text encoders, build with --build-arg EXTRAS=[encoders].
+ARG EXTRAS=
+RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src$EXTRAS" \
     && useradd --system --uid 10001 --create-home labelset \
     && install --directory --owner labelset /store
 
@@ -15,7 +18,7 @@ USER 10001
 VOLUME /store
 EXPOSE 8000
 HEALTHCHECK --interval=10s --start-period=30s \
-    CMD ["python", "-c", "import os, urllib.request as u; u.urlopen(f\"http://127.0.0.1:{os.environ.get('LABELSET_PORT', 8000)}/readyz\", timeout=5)"]
+    CMD ["python", "-c", "import os, urllib.request as u; p = os.environ.get('LABELSET_PORT', ''); u.urlopen(f'http://127.0.0.1:{p if p.isdigit() else 8000}/readyz', timeout=5)"]
 
 # Refuses to start until given LABELSET_API_KEYS, or LABELSET_ALLOW_ANONYMOUS=true.
 CMD ["labelset", "serve"]

@@ -1,17 +1,23 @@
-# The first Python on the path that is new enough; override with `make PYTHON=...`.
-PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
-	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+# The Pythons for which every pinned package has a wheel, newest first.
+SUPPORTED := 3.14 3.13 3.12 3.11
+# The first of them on the path; override with `make PYTHON=...`.
+PYTHON ?= $(shell for python in python3 $(addprefix python,$(SUPPORTED)); do \
+	$$python -V 2>/dev/null | grep -qF $(SUPPORTED:%=-e 'Python %.') && echo $$python && break; done)
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: run test lint format constraints
+.PHONY: run test smoke lint format constraints
 
 run: $(VENV)/.installed  ## Serve with the demo model; pass options as ARGS="--port 8001"
 	$(BIN)/labelset serve --demo $(ARGS)
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest $(ARGS)
+
+smoke: $(VENV)/.installed  ## A few tests of the service, which need no development tools
+	@$(INSTALL) --constraint constraints.txt hypothesis psutil pytest
+	$(BIN)/pytest tests/service/test_smoke.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -29,7 +35,7 @@ constraints: $(VENV)/.installed-dev  ## Pin what is installed now
 	} > constraints.txt
 
 $(BIN)/python:
-	@test -n "$(PYTHON)" || { echo "labelset needs Python 3.11 or later." >&2; exit 1; }
+	@test -n "$(PYTHON)" || { echo "labelset needs one of these Pythons on the path: $(SUPPORTED)." >&2; exit 1; }
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python

@@ -12,7 +12,9 @@ x-labelset: &labelset
 
 x-settings: &settings
   LABELSET_STORE: /store
-  LABELSET_DATABASE_URL: postgresql://labelset:${POSTGRES_PASSWORD:-labelset}@database:5432/labelset
+  LABELSET_DATABASE_URL: postgresql://labelset@database:5432/labelset
+  # Apart from the URL, in which a character such as @ would need escaping.
+  PGPASSWORD: ${POSTGRES_PASSWORD:-labelset}
 
 services:
   api:
@@ -41,6 +43,7 @@ services:
     restart: unless-stopped
     environment:
       POSTGRES_USER: labelset
+      # Read only when the volume is first made. To change it later, see docs/operations.md.
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-labelset}
     volumes:
       - database:/var/lib/postgresql/data

@@ -33,8 +33,12 @@ def free_port():
 
 
 def environment(**settings):
-    inherited = {k: v for k, v in os.environ.items() if not k.startswith("LABELSET_")}
-    return inherited | {f"LABELSET_{name.upper()}": str(value) for name, value in settings.items()}
+    """A name in capitals is a variable as it stands; any other is one of our settings."""
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("LABELSET_", "AWS_"))}
+    return inherited | {
+        name if name.isupper() else f"LABELSET_{name.upper()}": str(value)
+        for name, value in settings.items()
+    }
 
 
 def is_running(process):
