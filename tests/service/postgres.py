@@ -4,7 +4,11 @@ import os
 import shutil
 import subprocess
 import tempfile
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.parse import quote
+
+import psutil
 
 from tests.service.processes import free_port
 
@@ -15,6 +19,9 @@ def find_programs():
     return found[-1].parent if found else None
 
 
+PASSWORD = "p@ss/w:rd%"
+
+
 class Postgres:
     def __init__(self, programs):
         self._programs, self._port = programs, free_port()
@@ -23,9 +30,14 @@ class Postgres:
         if self._user:
             shutil.chown(self._folder, self._user)
         self.address = f"127.0.0.1:{self._port}"
+        self.url = f"postgresql://labelset:{quote(PASSWORD, safe='')}@{self.address}/labelset"
 
     def __enter__(self):
-        self._run("initdb", "--username=labelset", "--auth=trust", "--encoding=UTF8", "--no-sync")
+        with tempfile.NamedTemporaryFile("w", buffering=1) as password:
+            password.write(f"{PASSWORD}\n")
+            Path(password.name).chmod(0o644)
+            login = ["--username=labelset", "--auth=password", f"--pwfile={password.name}"]
+            self._run("initdb", *login, "--encoding=UTF8", "--no-sync")
         self.start()
         return self
 
@@ -40,6 +52,22 @@ class Postgres:
 
     def crash(self):
         self._run("pg_ctl", "stop", "--mode=immediate")
+
+    @contextmanager
+    def frozen(self):
+        """Connections stay open, but nothing answers."""
+        server = psutil.Process(int((self._folder / "postmaster.pid").read_text().split()[0]))
+        server.suspend()
+        processes = server.children()
+        try:
+            for process in processes:
+                with suppress(psutil.NoSuchProcess):
+                    process.suspend()
+            yield
+        finally:
+            for process in (*processes, server):
+                with suppress(psutil.NoSuchProcess):
+                    process.resume()
 
     def _run(self, program, *arguments):
         command = [self._programs / program, "--pgdata", self._folder, *arguments]

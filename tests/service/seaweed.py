@@ -27,6 +27,10 @@ def find_weed():
     return shutil.which("weed") or shutil.which("weed", path="/opt/seaweedfs/bin")
 
 
+def bucket_settings(bucket, database):
+    return {"store": f"s3://{BUCKET}/store", "database_url": database.url, **bucket.variables}
+
+
 class Seaweed:
     def __init__(self, program):
         self._program, self._folder = program, Path(tempfile.mkdtemp(prefix="labelset-seaweed-"))

@@ -25,6 +25,9 @@ QUICK = {"algorithm": "br", **ROWS}
 # Takes a few seconds, so that a test can catch it under way.
 SLOW = {"algorithm": "m2cc", "params": {"order_iterations": 3000}, **generated(1500, 20, 12)}
 ENDLESS = {**SLOW, "params": {"order_iterations": 1_000_000}}
+# Jobs with parts.
+RESTARTS = {**SLOW, "params": {"order_iterations": 200, "restarts": 4}}
+COMPARISON = {"algorithms": ["br", "mcc"], "folds": 3, **ROWS}
 
 
 def problem(response, status, code):
@@ -67,6 +70,23 @@ def all_succeeded(outcomes):
 def answers(server, model, features):
     """Enough of a model's behaviour to tell it from another."""
     return server.predict(model, features[:20], top_k=3, marginals=True)["predictions"]
+
+
+def ranking(job):
+    """A comparison's result, without its timings."""
+
+    def untimed(value):
+        if isinstance(value, dict):
+            return {key: untimed(item) for key, item in value.items() if "seconds" not in key}
+        return list(map(untimed, value)) if isinstance(value, list) else value
+
+    assert job["status"] == "succeeded", job
+    return untimed(job["result"]["ranking"])
+
+
+def runs(program, job, message="job started"):
+    """What the workers logged of the job's children."""
+    return [e for e in program.logged(message) if e["job"] == job["id"] and e["parts"]]
 
 
 def behaviour(server, model):

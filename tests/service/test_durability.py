@@ -75,7 +75,7 @@ def test_only_crashes_count_against_a_job_and_the_queue_goes_on(server):
     choice = {name: ENDLESS[name] for name in ("algorithm", "params")}
     job = server.submit("/evaluate", algorithms=[choice], **ROWS)
     following = server.submit(name="following", **QUICK)
-    starts = server.store / "spool" / job["id"] / "starts"
+    starts = server.store / "spool" / job["id"] / "part-0" / "starts"
 
     for attempt, (stop, counted) in enumerate(
         [("terminate", "1"), ("kill", "1"), ("kill", "2")], 1
@@ -120,6 +120,26 @@ def test_a_full_disk_fails_that_request_alone(server):
     assert "disk is full" in problem(refused, 507, "storage_full")
     assert not server.leftovers()
     assert server.train("long", **long)["model"]["version"] == 1
+
+
+@pytest.mark.parametrize("restarts", [1, 2])
+def test_a_job_ends_although_the_database_has_no_room_to_say_so(server, restarts):
+    if not hasattr(psutil.Process, "rlimit"):
+        unavailable("this system cannot limit another process's files")
+    params = {**ENDLESS["params"], "restarts": restarts}
+    job = server.submit(name="no-room", **ENDLESS | {"params": params})
+    server.under_way(job)
+    worker = server.worker()
+    worker.rlimit(resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
+    try:
+        failed = server.finish(job)
+    finally:
+        worker.rlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+
+    assert (failed["status"], failed["error"]["code"]) == ("failed", "storage_full")
+    server.train("room-again", **QUICK)
+    eventually(lambda: not server.leftovers())
+    assert server.job(job)["error"]["code"] == "storage_full"
 
 
 def test_sigterm_drains_requests_and_keeps_jobs(server):

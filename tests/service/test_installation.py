@@ -40,6 +40,8 @@ def test_an_installed_copy_serves(deployment, tmp_path, source):
     run(python, "-m", "pip", "install", *options, source(tmp_path), cwd=tmp_path)
     assert str(packages) in run(python, "-c", "import app; print(app.__file__)", cwd=tmp_path)
 
+    assert str(packages) in run(python, "-c", "import labelset as l; print(l)", cwd=tmp_path)
+
     (tmp_path / "app.py").write_text("raise SystemExit('the user has an app of their own')")
     server = deployment.server([home / "bin/labelset", "serve", "--demo"])
     server.predict("demo", [[0.8, 1, "red"]])

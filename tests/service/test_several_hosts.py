@@ -2,14 +2,20 @@
 
 import re
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from types import SimpleNamespace
 
+import httpx
 import pytest
 import yaml
 
+from app.errors import DatabaseUnavailableError
+from app.jobs.queue import JobQueue
+from app.settings import Settings
+from app.store.layout import open_store
 from tests.conftest import ROOT, unavailable
-from tests.service.postgres import Postgres, find_programs
-from tests.service.processes import COMMAND, Deployment, eventually
+from tests.service.postgres import PASSWORD, Postgres, find_programs
+from tests.service.processes import COMMAND, Deployment, eventually, free_port
 from tests.service.support import ENDLESS, QUICK, ROWS, SLOW, behaviour, problem
 
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
@@ -18,12 +24,14 @@ ROW = ROWS["features"][0]
 
 def as_process(service, database):
     """Only what a container would supply differs: the addresses and the store's path."""
+    def expand(variable):
+        return PASSWORD if variable[1] == "POSTGRES_PASSWORD" else variable[2]
+
     settings = {
-        name.removeprefix("LABELSET_").lower(): re.sub(r"\$\{\w+:-(.*?)\}", r"\1", value)
+        name: re.sub(r"\$\{(\w+):-(.*?)\}", expand, value).replace("database:5432", database.address)
         for name, value in SERVICES[service]["environment"].items()
         if name not in ("LABELSET_STORE", "LABELSET_HOST")
     }
-    settings["database_url"] = settings["database_url"].replace("database:5432", database.address)
     program, *arguments = SERVICES[service]["command"]
     assert program == "labelset"
     return {"command": [COMMAND, *arguments], **settings}
@@ -101,6 +109,40 @@ def test_predictions_outlast_the_database_and_all_recovers_unaided(cluster):
     assert api.finish(job)["model"] == {"name": "outage", "version": 1}
     assert other.train("refused", **QUICK)["model"]["version"] == 1
     assert not api.leftovers()
+
+
+def open_queue(folder, url):
+    settings = Settings(store=folder, database_url=url)
+    return closing(JobQueue(settings, open_store(settings)))
+
+
+def test_a_wrong_password_is_called_that(cluster, tmp_path):
+    url = f"postgresql://labelset:wrong@{cluster.database.address}/labelset"
+    with (
+        open_queue(tmp_path, url) as queue,
+        pytest.raises(DatabaseUnavailableError, match="refused the user name or password"),
+    ):
+        queue.check()
+
+
+def test_of_several_database_hosts_the_one_that_answers_is_used(cluster, tmp_path):
+    job = cluster.api.train("found", **QUICK)
+    url = cluster.database.url.replace("@", f"@127.0.0.1:{free_port()},")
+    with open_queue(tmp_path, url) as queue:
+        assert queue.get(job["id"]).status == "succeeded"
+
+
+def test_sigterm_stops_the_api_and_a_worker_while_the_database_is_frozen(cluster):
+    api, worker = cluster.other_api, cluster.workers[0]
+    started = len(worker.logged("worker ready"))
+    api.http.get("/jobs").raise_for_status()
+    with cluster.database.frozen():
+        with pytest.raises(httpx.ReadTimeout):
+            api.http.get("/jobs", timeout=1)
+        assert api.http.get("/readyz").json()["status"] == "degraded"
+        assert (api.stop(), worker.stop()) == (0, 0)
+    worker.start()
+    eventually(lambda: len(worker.logged("worker ready")) > started)
 
 
 def test_the_job_of_a_worker_that_stays_dead_is_taken_over(cluster):
