@@ -24,11 +24,14 @@ ROW = ROWS["features"][0]
 
 def as_process(service, database):
     """Only what a container would supply differs: the addresses and the store's path."""
+
     def expand(variable):
         return PASSWORD if variable[1] == "POSTGRES_PASSWORD" else variable[2]
 
     settings = {
-        name: re.sub(r"\$\{(\w+):-(.*?)\}", expand, value).replace("database:5432", database.address)
+        name: re.sub(r"\$\{(\w+):-(.*?)\}", expand, value).replace(
+            "database:5432", database.address
+        )
         for name, value in SERVICES[service]["environment"].items()
         if name not in ("LABELSET_STORE", "LABELSET_HOST")
     }
