@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 import orjson
-from joblib import cpu_count, parallel_config
+from joblib import parallel_config
 
 from app.errors import DatabaseUnavailableError, JobCancelledError
 from app.failures import explain
@@ -16,11 +16,11 @@ from app.jobs.full_disk import read_outcome
 from app.jobs.monitor import SpoolMonitor
 from app.jobs.queue import JOBS_LOCK, JobQueue
 from app.jobs.records import CHILD_PROGRESS, Outcome, Progress
+from app.jobs.sharing import count_workers, side_by_side
 from app.jobs.spool import Spool
 from app.jobs.tasks import Json, Plan, Task, TaskFactory
 from app.names import ModelVersion
 from app.serving.workspace import Workspace
-from app.settings import Settings
 from app.store.blobs import StoreUnavailableError
 from app.store.model_file import ModelFile
 from core.parallel import in_parallel
@@ -39,12 +39,6 @@ class Assignment(NamedTuple):
     is_child: bool = False
 
 
-def side_by_side(plan: Plan, settings: Settings) -> int:
-    """How many fits this worker has the cores and the memory for."""
-    cores: int = settings.cores or cpu_count()
-    return max(1, min(cores, settings.max_memory_bytes // max(1, plan.memory)))
-
-
 class Run:
     def __init__(
         self, assignment: Assignment, workspace: Workspace, queue: JobQueue, open_task: TaskFactory
@@ -57,6 +51,7 @@ class Run:
         self._monitor = self._new_monitor(self._spool)
         self._part_monitors: dict[int, SpoolMonitor] = {}
         self._finished_parts: set[int] = set()
+        self._is_handing_back = False
         self._plan: Plan | None = None
 
     def execute(self) -> Outcome:
@@ -90,10 +85,11 @@ class Run:
         self._crashes.begin(self._workspace.settings.max_job_crashes)
         task = self._open_task(self._workspace, job.request, self._spool)
         self._plan = plan = task.plan
-        with parallel_config(n_jobs=side_by_side(plan, self._workspace.settings)):
-            parts = self._run_parts(task, self.parts or range(plan.parts))
+        width = side_by_side(plan, self._workspace.settings)
+        with parallel_config(n_jobs=width):
+            parts = self._run_parts(task, self.parts or range(plan.parts), width)
             if self.parts:
-                return {}
+                return {"left": sorted(set(self.parts) - self._finished_parts)}
             output, model = task.finish(parts, self._monitor)
         if model is None:
             return output
@@ -102,13 +98,15 @@ class Run:
         version = self._patiently(lambda: self._publish(name, model, output))
         return {**output, "model": version._asdict()}
 
-    def _run_parts(self, task: Task, parts: Sequence[int]) -> list[State]:
+    def _run_parts(self, task: Task, parts: Sequence[int], width: int) -> list[State]:
         failures: dict[int, Exception] = {}
 
         # An error is held back, so that no thread outlives the attempt.
         def run(part: int) -> State | None:
             try:
-                return None if failures else self._run_part(task, part)
+                if failures or (part not in parts[:width] and self._should_hand_back()):
+                    return None
+                return self._run_part(task, part)
             except Exception as error:
                 failures[part] = error
                 return None
@@ -117,6 +115,14 @@ class Run:
         if failures:
             raise failures[min(failures)]
         return results
+
+    def _should_hand_back(self) -> bool:
+        """Whether a child should leave its other parts, as a job or a worker may be waiting."""
+        if self.parts and not self._is_handing_back:
+            with suppress(DatabaseUnavailableError):
+                jobs = sum(self._queue.count().values())
+                self._is_handing_back = jobs > 1 or count_workers(self._workspace.store.locks) > 1
+        return self._is_handing_back
 
     def _run_part(self, task: Task, part: int) -> State:
         self._check_cancelled()

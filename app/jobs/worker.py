@@ -7,7 +7,6 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from itertools import count
 from typing import NoReturn
 
@@ -16,7 +15,8 @@ from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer
 from app.errors import UnavailableError
 from app.jobs.database import APPLICATION_VERSION, SPLIT_JOB
 from app.jobs.queue import JobQueue
-from app.jobs.run import Assignment, Run, side_by_side
+from app.jobs.run import Assignment, Run
+from app.jobs.sharing import WORKER_PREFIX, count_workers, deal, side_by_side
 from app.jobs.slot import Slot
 from app.jobs.tasks import Json, TaskFactory
 from app.jobs.upkeep import Upkeep
@@ -27,7 +27,6 @@ from app.settings import Settings
 from app.store.database_errors import DatabaseFullError
 from app.store.scratch import sweep_scratch
 
-_ID_PREFIX = "worker-"
 _REAP_SECONDS = 2.0
 _MOST_STALLS = 2
 _SWEEP_SECONDS = 30.0
@@ -64,7 +63,7 @@ class Worker:
 
     def _claim_id(self) -> None:
         """An id is in use exactly while its lock is held, which is how others tell we live."""
-        ids = (f"{_ID_PREFIX}{number}" for number in count())
+        ids = (f"{WORKER_PREFIX}{number}" for number in count())
         claims = ((id_, lock) for id_ in ids if (lock := self._locks.try_lock(id_)))
         self._id, self._id_lock = next(claims)
         self._slot = Slot(self._id, self._upkeep, self._restart)
@@ -88,15 +87,10 @@ class Worker:
         register_workflows(self._queue, self._execute, self._divide)
         DBOS.launch()
 
-    def _divide(self, job_id: str, request: Json) -> list[list[int]]:
-        """A child has a part for each core, unless that would leave other workers without."""
+    def _divide(self, job_id: str, request: Json, parts: list[int] | None) -> list[list[int]]:
         plan = self._open_task(self._workspace, request, self._queue.spool(job_id)).plan
-        workers = 1
-        with suppress(UnavailableError):
-            workers = max(1, self._locks.count_held(_ID_PREFIX))
-        size = max(1, min(side_by_side(plan, self._settings), plan.parts // workers))
-        parts = list(range(plan.parts))
-        return [parts[start : start + size] for start in range(0, plan.parts, size)]
+        width, workers = side_by_side(plan, self._settings), count_workers(self._locks)
+        return deal(parts or list(range(plan.parts)), width, workers)
 
     def _execute(self, assignment: Assignment) -> Json:
         assert self._slot is not None

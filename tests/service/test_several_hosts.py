@@ -22,16 +22,14 @@ SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
 ROW = ROWS["features"][0]
 
 
-def as_process(service, database):
+def as_process(service, address):
     """Only what a container would supply differs: the addresses and the store's path."""
 
     def expand(variable):
         return PASSWORD if variable[1] == "POSTGRES_PASSWORD" else variable[2]
 
     settings = {
-        name: re.sub(r"\$\{(\w+):-(.*?)\}", expand, value).replace(
-            "database:5432", database.address
-        )
+        name: re.sub(r"\$\{(\w+):-(.*?)\}", expand, value).replace("database:5432", address)
         for name, value in SERVICES[service]["environment"].items()
         if name not in ("LABELSET_STORE", "LABELSET_HOST")
     }
@@ -45,8 +43,8 @@ def cluster(tmp_path_factory):
     if (programs := find_programs()) is None:
         unavailable("PostgreSQL is not installed (Debian's package: postgresql)")
     with Postgres(programs) as database, Deployment(tmp_path_factory.mktemp("hosts")) as deployment:
-        workers = [deployment.worker(**as_process("worker", database)) for _ in range(2)]
-        first, second = (deployment.server(**as_process("api", database)) for _ in range(2))
+        workers = [deployment.worker(**as_process("worker", database.address)) for _ in range(2)]
+        first, second = (deployment.server(**as_process("api", database.address)) for _ in range(2))
         eventually(lambda: all(worker.logged("worker ready") for worker in workers))
         yield SimpleNamespace(database=database, workers=workers, api=first, other_api=second)
 
