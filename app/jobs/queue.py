@@ -52,8 +52,7 @@ class JobQueue:
         self, submission: Submission, staged: Path, idempotency_key: str | None = None
     ) -> JobRecord:
         """Queue a job, whose spool takes the files of the staged folder."""
-        # An id starts with its key's digest, by which a retry finds it.
-        prefix = _digest(idempotency_key or secrets.token_hex())[:20]
+        prefix = _id_prefix(idempotency_key or secrets.token_hex())
         job_id = prefix + secrets.token_hex(6)
         spool = self.spool(job_id)
         with self._store.lock(spooling_lock(job_id)):
@@ -73,6 +72,10 @@ class JobQueue:
         if not found:
             raise JobNotFoundError(f"There is no job {show(job_id)}. See GET /jobs.")
         return as_record(found[0])
+
+    def find(self, idempotency_key: str) -> JobRecord | None:
+        found = self._jobs(workflow_id_prefix=_id_prefix(idempotency_key))
+        return as_record(found[0]) if found else None
 
     def ended(self, ids: Sequence[str]) -> set[str]:
         """Those of the jobs that have ended, or no longer exist."""
@@ -166,6 +169,11 @@ class JobQueue:
             if job.status in ACTIVE and (outcome := read_outcome(self.spool(job.workflow_id))):
                 job.status, job.output = "SUCCESS", outcome
         return jobs
+
+
+def _id_prefix(idempotency_key: str) -> str:
+    """An id starts with its key's digest, by which a retry finds it."""
+    return _digest(idempotency_key)[:20]
 
 
 def _digest(text: str) -> str:
