@@ -1,11 +1,13 @@
 """A worker's one place for work: it runs an attempt, and keeps the database told of it."""
 
 import logging
+import os
+import sys
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import NoReturn
 
 from dbos import DBOS
 
@@ -24,17 +26,23 @@ _WAKE_DELAYS_SECONDS = (0.01, 0.01, 0.02, 0.04)
 log = logging.getLogger(__name__)
 
 
+def restart(reason: str) -> NoReturn:
+    """Replace the process, which alone can interrupt numpy, and needs no supervisor."""
+    log.warning("worker restarting", extra={"fields": {"reason": reason}})
+    os.execv(sys.executable, sys.orig_argv)
+
+
 class Slot:
-    def __init__(self, worker: str, upkeep: Upkeep, restart: Callable[[str], object]) -> None:
+    def __init__(self, upkeep: Upkeep) -> None:
         self.run: Run | None = None
         self.last_outcome: dict[str, Outcome] = {}
         """By job, if the last run settled how its job ends."""
-        self._worker, self._upkeep, self._restart = worker, upkeep, restart
+        self._upkeep = upkeep
         # DBOS starts the next job as soon as one is cancelled, even if that is still running.
         self._turn = threading.Lock()
 
     def execute(self, workflow_id: str, run: Run) -> Outcome:
-        fields = {"job": run.job_id, "worker": self._worker, "parts": run.parts}
+        fields = {"job": run.job_id, "worker": DBOS.executor_id, "parts": run.parts}
         with self._turn:
             self.run, ended = run, threading.Event()
             watch = threading.Thread(
@@ -71,10 +79,10 @@ class Slot:
         while not has_ended:
             has_ended = ended.wait(_POLL_SECONDS)
             with suppress(DatabaseUnavailableError):
-                if not self._upkeep.is_assigned(workflow_id, self._worker):
+                if not self._upkeep.is_assigned(workflow_id, DBOS.executor_id):
                     run.cancelled.set()
                     if not ended.wait(_CANCEL_GRACE_SECONDS):
-                        self._restart("a cancelled job would not stop")
+                        restart("a cancelled job would not stop")
                 elif (attributes := run.report()) != reported:
                     self._upkeep.report(run.job_id, attributes)
                     reported = attributes

@@ -16,6 +16,7 @@ _POLL_SECONDS = 0.2
 class Upkeep:
     def __init__(self, queue: JobQueue, store: Store) -> None:
         self._queue, self._store = queue, store
+        self.is_sqlite = queue.database.is_sqlite
 
     def register_queues(self) -> None:
         with self._queue.database.client() as client:

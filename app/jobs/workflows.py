@@ -20,9 +20,12 @@ Divide = Callable[[str, Json, list[int] | None], list[list[int]]]
 
 
 def register_workflows(
-    queue: JobQueue, execute: Callable[[Assignment], Json], divide: Divide
+    queue: JobQueue, execute: Callable[[Assignment], Json], divide: Divide, parents: set[str]
 ) -> None:
-    """`execute` returns an outcome. `divide` deals a job's parts, or some of them, to children."""
+    """`execute` returns an outcome. `divide` deals a job's parts, or some of them, to children.
+
+    `parents` is kept holding the ids of the split jobs that wait in this process.
+    """
     logging.getLogger("dbos").addFilter(_is_no_cancellation)
 
     # It resumes from the spool, so one step is enough for all of a workflow's work.
@@ -52,7 +55,15 @@ def register_workflows(
     # Asynchronous, so that all of a worker's waiting parents share one thread and one poll.
     @DBOS.workflow(name=SPLIT_JOB, max_recovery_attempts=None)
     async def split_job(request: Json) -> Json:
-        job_id, left = str(DBOS.workflow_id), None
+        job_id = str(DBOS.workflow_id)
+        parents.add(job_id)
+        try:
+            return await asyncio.to_thread(end, job_id, await run_children(job_id, request))
+        finally:
+            parents.discard(job_id)
+
+    async def run_children(job_id: str, request: Json) -> Json:
+        left: list[int] | None = None
         while left != []:
             # Lower priorities go first: whole jobs, then each split job's first child, and so on.
             children = [
@@ -64,11 +75,10 @@ def register_workflows(
                 outcome = await child.get_result(polling_interval_sec=_CHILD_POLL_SECONDS)
                 if outcome["error"]:
                     await DBOS.cancel_workflows_async([c.get_workflow_id() for c in children])
-                    return await asyncio.to_thread(end, job_id, outcome)
+                    return outcome
                 left += outcome.get("left", [])
         last = await _enqueue_child(job_id, None, priority=1)
-        outcome = await last.get_result(polling_interval_sec=_CHILD_POLL_SECONDS)
-        return await asyncio.to_thread(end, job_id, outcome)
+        return await last.get_result(polling_interval_sec=_CHILD_POLL_SECONDS)
 
 
 async def _enqueue_child(
