@@ -18,7 +18,7 @@ from app.errors import DamagedFileError
 from app.store.files import replacing
 from core.state import Arrays, State
 
-Kind = Literal["model", "examples", "checkpoint", "part"]
+Kind = Literal["model", "examples", "checkpoint", "part", "vectors"]
 
 FORMAT_VERSION = 1
 

@@ -39,9 +39,6 @@ class Catalog:
     def resolve(self, reference: Reference) -> ModelVersion:
         return ModelVersion(reference.name, self.index(reference.name).resolve(reference))
 
-    def path(self, version: ModelVersion) -> Path:  # TRANSITION
-        return self._blobs._root / _file(*version)  # type: ignore[attr-defined, no-any-return]
-
     @contextmanager
     def reading(self, version: ModelVersion) -> Iterator[Path]:
         """The version's file, on the local disk."""

@@ -5,36 +5,20 @@ import os
 import tempfile
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
 
 from app.settings import Settings
-from app.store.blobs import FolderBlobs
+from app.store.blobs import Blobs, FolderBlobs
 from app.store.catalog import Catalog
-from app.store.locks import FileLocks
+from app.store.locks import FileLocks, Locks
 from app.store.scratch import temporary_path
 
 
 class Store:
-    def __init__(self, blobs: Any, locks: Any = None, scratch: Any = None) -> None:
-        if locks is None:  # TRANSITION: Store(folder)
-            opened = open_store(Settings(store=blobs))
-            blobs, locks, scratch = opened.blobs, opened.locks, opened.scratch
-        self.root, self.database = scratch.parent, scratch.parent / "jobs.sqlite"
+    def __init__(self, blobs: Blobs, locks: Locks, scratch: Path) -> None:
         self.blobs, self.locks = blobs, locks
         self.scratch = scratch
         """Always a local folder."""
         self.models = Catalog(blobs, locks)
-
-    def spool(self, job: str) -> Any:  # TRANSITION
-        from app.store.spool import Spool
-
-        return Spool(self.root / "spool" / job)
-
-    def spooled_jobs(self) -> list[str]:  # TRANSITION
-        return self.blobs.names("spool")
-
-    def try_lock(self, name: str) -> Any:  # TRANSITION
-        return self.locks.try_lock(name)
 
     def lock(self, name: str) -> AbstractContextManager[None]:
         return self.locks.holding(name)
