@@ -16,7 +16,7 @@ from app.api import openapi, problems
 from app.api.access import Access
 from app.api.dispatcher import Dispatcher
 from app.api.intake.bodies import BodyBudget
-from app.api.metrics import Metrics
+from app.api.metrics import ServiceMetrics
 from app.api.middleware import RequestMiddleware
 from app.api.routes import ROUTERS, predict
 from app.api.routes.health import DatabaseProbe
@@ -31,7 +31,7 @@ from app.validation import describe
 def create_application(service: Service) -> FastAPI:
     settings, cache = service.settings, service.workspace.cache
     siblings = Siblings() if settings.processes > 1 else None
-    dispatcher, metrics = Dispatcher(service.workspace), Metrics(cache.__len__, siblings)
+    dispatcher, metrics = Dispatcher(service.workspace), ServiceMetrics(cache.__len__, siblings)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

@@ -43,6 +43,7 @@ def predict_if_quick(workspace: Workspace, payload: Payload, codec: Codec) -> Re
         return None
     rows, sample = len(question.rows), slice(0, _SAMPLE_ROWS)
     if rows > _SAMPLE_ROWS:
+        question.answer(slice(0, 1), settings)  # a model's first answer is slow
         start = time.thread_time()
         list(codec.encode(question, [question.answer(sample, settings)]))
         if (time.thread_time() - start) * rows / _SAMPLE_ROWS > _QUICK_SECONDS:
@@ -57,7 +58,8 @@ def _read(workspace: Workspace, payload: Payload, codec: Codec, limits: Limits) 
 
 def _reply(question: Question, payload: Payload, codec: Codec, settings: Settings) -> Reply:
     start = time.thread_time()
-    content = _collect(codec.encode(question, question.answer_in_blocks(settings)), payload, settings)
+    chunks = codec.encode(question, question.answer_in_blocks(settings))
+    content = _collect(chunks, payload, settings)
     return Reply(content, codec.headers(question), len(question.rows), time.thread_time() - start)
 
 

@@ -22,7 +22,7 @@ from app.processes import is_running
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60)
 
 
-class Metrics:
+class ServiceMetrics:
     """With siblings, the library keeps values in their shared folder, and a scrape sums them."""
 
     def __init__(self, count_models: Callable[[], int], siblings: Siblings | None) -> None:

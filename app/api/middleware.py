@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app import logs
 from app.api import problems
-from app.api.metrics import Metrics
+from app.api.metrics import ServiceMetrics
 from app.api.routing import apply_prefix
 from app.api.runtime import Service
 from app.errors import UnknownNameError
@@ -23,7 +23,7 @@ _SLASH_REDIRECT = 307
 
 
 class RequestMiddleware:
-    def __init__(self, app: ASGIApp, service: Service, metrics: Metrics) -> None:
+    def __init__(self, app: ASGIApp, service: Service, metrics: ServiceMetrics) -> None:
         self._app, self._service, self._metrics = app, service, metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -3,7 +3,6 @@
 from typing import Annotated, Generic, TypeVar
 
 from fastapi import Depends, Path, Query, Request
-from fastapi.openapi.models import Example
 from pydantic import BaseModel
 
 from app.api.runtime import Service
@@ -15,10 +14,6 @@ Item = TypeVar("Item")
 async def _service(request: Request) -> Service:
     service: Service = request.app.state.service
     return service
-
-
-def prefilled(value: str) -> dict[str, Example]:
-    return {value: Example(value=value)}
 
 
 ModelName = Annotated[str, Path(pattern=f"^{NAME}$")]

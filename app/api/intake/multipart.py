@@ -18,8 +18,8 @@ _MOST_PARTS = 20_000
 _DEFAULT_CHARSETS = ("utf-8", "utf8", "us-ascii", "iso-8859-1")
 
 
-def split_form(payload: Payload, limits: Limits) -> tuple[Path, dict[str, list[bytes]]]:
-    """The part named `file`, written to disk, and the values of the others, with text as UTF-8."""
+def split_form(payload: Payload, limits: Limits) -> tuple[Path | None, dict[str, list[bytes]]]:
+    """The part named `file`, if any, on disk, and the values of the others, with text as UTF-8."""
     form = _Form(payload.path("upload"), limits)
     parser = FormParser(
         "multipart/form-data",
@@ -47,9 +47,9 @@ def split_form(payload: Payload, limits: Limits) -> tuple[Path, dict[str, list[b
         payload.content.unlink()
     if not form.is_complete:
         raise InvalidRequestError("The body is not a whole multipart/form-data message.")
-    if form.file_count != 1:
+    if form.file_count > 1:
         raise InvalidRequestError("Send exactly one file, in the form field named file.")
-    return form.file, form.values(payload.charset)
+    return form.file if form.file_count else None, form.values(payload.charset)
 
 
 class _Form:
@@ -57,17 +57,20 @@ class _Form:
         self.file, self.file_count, self.is_complete = file, 0, False
         self._limits = limits
         self._fields: list[tuple[Field | File, bytes]] = []
-        self._field_bytes = 0
+        self._part_count = self._field_bytes = 0
         self._file_charset: str | None = None
 
     def add(self, part: Field | File) -> None:
-        if self.file_count + len(self._fields) >= _MOST_PARTS:
+        self._part_count += 1
+        if self._part_count > _MOST_PARTS:
             raise InvalidRequestError(f"A form may have at most {_MOST_PARTS:,} fields.")
         if part.field_name != b"file":
-            self._field_bytes += part.size if isinstance(part, File) else len(part.value or b"")
+            self._field_bytes += _size(part)
             self._limits.check("max_body_bytes", self._field_bytes, "bytes of form fields")
             self._fields.append((part, _content(part)))
             return
+        if not _size(part) and not getattr(part, "file_name", None):
+            return  # a browser sends this when no file was chosen
         self.file_count += 1
         self._file_charset = _charset(part)
         if isinstance(part, File) and part.actual_file_name:
@@ -95,6 +98,10 @@ class _Form:
         if declared and declared not in _DEFAULT_CHARSETS and not any(values.get("encoding", ())):
             values["encoding"] = [declared.encode()]
         return dict(values)
+
+
+def _size(part: Field | File) -> int:
+    return part.size if isinstance(part, File) else len(part.value or b"")
 
 
 def _content(part: Field | File) -> bytes:

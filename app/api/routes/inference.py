@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from importlib.metadata import version as release
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Depends, Header, Request, Response
 from pydantic import BaseModel
 
 from app.api import problems
@@ -13,13 +13,18 @@ from app.api.access import may_predict
 from app.api.dispatcher import respond
 from app.api.openapi import request_body
 from app.api.parameters import ModelName, TheService
-from app.api.wire import tensors
-from app.api.wire.tensors import InferenceRequest, Tensor, TensorCodec, TensorDescription
-from app.errors import InvalidRequestError
+from app.api.wire.tensors.codec import TensorCodec
+from app.api.wire.tensors.inputs import describe_inputs
+from app.api.wire.tensors.messages import HEADER_LENGTH, InferenceRequest, Tensor, TensorDescription
+from app.api.wire.tensors.outputs import describe_outputs
 
 router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"], responses=problems.OF_INFERENCE)
 
 _KEYED = [Depends(may_predict)]
+_JsonLength = Annotated[
+    int | None,
+    Header(alias=HEADER_LENGTH, ge=1, description="With binary tensors: the bytes of JSON first."),
+]
 
 
 class ServerMetadata(BaseModel):
@@ -51,7 +56,9 @@ class InferenceResponse(BaseModel):
 
 @router.get("", dependencies=_KEYED)
 async def server_metadata() -> ServerMetadata:
-    return ServerMetadata(name="labelset", version=release("labelset"), extensions=[])
+    return ServerMetadata(
+        name="labelset", version=release("labelset"), extensions=["binary_tensor_data"]
+    )
 
 
 @router.get("/health/live")
@@ -78,8 +85,8 @@ def _add_model_routes(path: str, find_reference: Callable[..., Awaitable[str]]) 
             name=loaded.version.name,
             versions=[str(version) for version in sorted(index.versions)],
             platform="labelset",
-            inputs=tensors.describe_inputs(loaded),
-            outputs=tensors.describe_outputs(loaded),
+            inputs=describe_inputs(loaded.card.columns),
+            outputs=describe_outputs(loaded.model),
         )
 
     @router.get(f"{path}/ready", dependencies=_KEYED)
@@ -95,10 +102,12 @@ def _add_model_routes(path: str, find_reference: Callable[..., Awaitable[str]]) 
         responses={200: {"model": InferenceResponse}},
         openapi_extra=request_body(InferenceRequest),
     )
-    async def infer(request: Request, reference: Annotated[str, reference_dependency]) -> Response:
-        if "inference-header-content-length" in request.headers:
-            raise InvalidRequestError("Tensors must be JSON: set binary_data=False on each input.")
-        return await respond(request, TensorCodec(reference))
+    async def infer(
+        request: Request,
+        reference: Annotated[str, reference_dependency],
+        json_length: _JsonLength = None,
+    ) -> Response:
+        return await respond(request, TensorCodec(reference, json_length))
 
 
 async def _latest(name: ModelName) -> str:

@@ -1,0 +1,1 @@
+"""Predictions in the Open Inference Protocol, with its binary tensor extension."""
