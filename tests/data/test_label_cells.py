@@ -222,6 +222,10 @@ def test_brackets_left_on_a_name_are_pointed_out():
     assert warned(read(table(["[a]|[b]", "[b]|[c]"]), labels="tags"), "Brackets", "'[a]'")
 
 
+def test_values_left_on_a_name_are_pointed_out():
+    assert warned(read(table(["a:1|b:0", "a:0|b:1"]), labels="tags"), "Values", "'a:1'")
+
+
 def test_gaps_among_tags():
     cells = ["a|b", "[]", "character(0)", "", "?", "NA", "a|?", "['a', None]"]
     dataset = read(table(cells), labels="tags")

@@ -16,6 +16,7 @@ from app.messages import MOST_NAMED, and_more, listing, show
 
 _BRACKETS = (("[", "]"), ("{", "}"), ("(", ")"))
 _ENCLOSED = re.compile(r"""\[.*\]|\{.*\}|<.*>|(?:\w+\.)*\w*\(["'].*\)|'.*'|".*"|“.*”""", re.DOTALL)
+_VALUED = re.compile(r"(.+)[:=(] ?(?:[01](?:\.[0-9]+)?|true|false|yes|no)\)?", re.IGNORECASE)
 _MARKS = re.compile(r"\s(?:and|AND|or|OR)\s|[\W_]+")
 _MOST_MARKS = 12
 _ADVICE = "Write each cell as a|b or as a JSON list, or set tag_separator."
@@ -48,6 +49,12 @@ def check_names(labels: LabelMatrix, context: Context, *, are_stated: bool) -> N
         context.warn(message)
     elif enclosed := [name for name in new if _ENCLOSED.fullmatch(name)]:
         context.warn(f"Brackets or quotes are read as part of {listing(enclosed)}. {_ADVICE}")
+    stems = [found[1] if (found := _VALUED.fullmatch(name)) else None for name in new]
+    if None not in stems and 1 < len(set(stems)) < len(stems):
+        context.warn(
+            f"Values are read as part of the labels {listing(new)}. To give each label a value, "
+            'write objects such as {"beach": 1}, or name a column for each in label_columns.'
+        )
 
     everything = {*labels.names, *(context.schema.labels if context.schema else ())}
     is_single = labels.on.nnz <= labels.is_labelled.sum()
@@ -105,7 +112,8 @@ def _joined(new: Sequence[str], names: Collection[str], is_single: bool) -> tupl
     """
     found = Counter(mark.strip() or mark for name in new for mark in set(_MARKS.findall(name)))
     marks = [f" {mark} " if mark.isalpha() else mark for mark, _ in found.most_common(_MOST_MARKS)]
-    splits = [(mark, {name: _parts(name, mark) for name in new if mark in name}) for mark in [*marks, " "]]
+    marks.append(" ")  # which may lie hidden in a longer mark, as in "#beach #night"
+    splits = [(mark, {name: _parts(name, mark) for name in new if mark in name}) for mark in marks]
     for mark, parts in splits:
         for name, own in parts.items():
             if len(own) > 1 and all(part in names for part in own):

@@ -99,7 +99,7 @@ def _is_tag_column(source: Source, marks: Marks, context: Context) -> bool:
     # A lone x is a tag, unless it ticks some rows and leaves the others empty.
     column = source.column
     if {marks(word) for word in column.counts if word} == {Mark.CROSS}:
-        return "" not in column.counts and (column.codes >= 0).all()
+        return "" not in column.counts and bool((column.codes >= 0).all())
     return _holds_tags(source, marks)
 
 
@@ -136,7 +136,7 @@ def _are_slots(table: Table, names: Sequence[str], marks: Marks, context: Contex
     # A row names a tag once, whereas "checked" or "negative" fills several of its columns.
     places = {word: place for place, word in enumerate(words)}
     cells = [source.column.translate(places) for source in sources[:_MOST_COMPARED]]
-    repeats = sum(np.count_nonzero(left == right) for left, right in combinations(cells, 2))
+    repeats = sum(int((left == right).sum()) for left, right in combinations(cells, 2))
     is_either_or = len(words) == 2 and not np.isnan(cells).any()
     return len(words) > 1 and not is_either_or and repeats <= len(table) / 10
 

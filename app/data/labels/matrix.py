@@ -54,7 +54,7 @@ class LabelMatrix:
 
 
 def marking(
-    rows: Sequence[int] | Ints, columns: Sequence[int] | Ints, shape: tuple[int, ...]
+    rows: Sequence[int] | Ints, columns: Sequence[int] | Ints, shape: tuple[int, int]
 ) -> csr_array:
     """A sparse matrix that is true in these cells, which may repeat."""
     cells = np.asarray(rows, np.int64), np.asarray(columns, np.int64)

@@ -87,6 +87,6 @@ def _with_ancestors(labels: LabelMatrix, missing: set[int], context: Context) ->
         )
     context.warn(f"No column gives {listing(wanted)}: each is on where a label below it is.")
     below, above = zip(*pairs, strict=True)
-    links = marking(below, above, (len(labels.names),) * 2)
+    links = marking(below, above, (len(labels.names), len(labels.names)))
     on = labels.on + labels.on @ links
     return replace(labels, on=on, unknown=labels.unknown + labels.unknown @ links > on)

@@ -1,13 +1,13 @@
 """The ways in: from a table, a JSON body or numbered tags to finished labels."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Annotated, Any
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from app.data.context import Context, check_labels
+from app.data.labels.base import Labels
 from app.data.labels.body import read_body
 from app.data.labels.checks import check_names, training_warnings
 from app.data.labels.indicators import Marks
@@ -19,27 +19,11 @@ from app.data.labels.summary_rows import without_summary_rows
 from app.data.table import Table
 from app.errors import InvalidDataError
 from app.messages import count, listing
-from core.arrays import Bools, Ints
+from core.arrays import Ints
 
 __all__ = ["Labels", "expand_patterns", "from_body", "from_numbered", "from_table"]
 
 _MOST_DENSE = 2_000
-
-
-@dataclass(frozen=True)
-class Labels:
-    """The items of which some label is known. With a model, its labels come first."""
-
-    names: tuple[str, ...]
-    on: Annotated[Bools | csr_array, "items labels"]
-    """Sparse if the labels are many. False where a label is unknown."""
-    known: Annotated[Bools, "items labels"] | None
-    """None if every cell is."""
-    rows: Annotated[Ints, "items"]
-    """The row of the source that holds each item's features, in ascending order."""
-    left_out: int
-    columns: tuple[str, ...] = ()
-    """The columns of the table that held the labels."""
 
 
 def from_table(table: Table, context: Context) -> Labels:

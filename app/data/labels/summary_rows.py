@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from app.data.context import Context
-from app.data.labels.base import Labels
 from app.data.labels.matrix import LabelMatrix
 from app.data.spelling import MISSING
 from app.data.table import Table
@@ -14,17 +13,6 @@ from core.arrays import Ints
 
 _SPREADSHEETS = ("csv", "tsv", "xlsx")
 _TOTALS = {"total", "totals", "grand total", "sum"}
-
-
-def without_margins(labels: Labels, table: Table, context: Context) -> Labels:
-    if table.format not in _SPREADSHEETS:
-        return labels
-    known = labels.known.copy()
-    for row, what, fits in ((0, "units", _is_units), (len(table) - 1, "totals", _is_totals)):
-        if known[row] and labels.from_tags and not labels.on[row].any() and fits(table):
-            known[row] = False
-            context.warn(f"Row {row + 1:,} looks like a line of {what}; its labels are not known.")
-    return replace(labels, known=known)
 
 
 def without_summary_rows(labels: LabelMatrix, table: Table, context: Context) -> LabelMatrix:

@@ -76,7 +76,8 @@ def read_slots(sources: Sequence[Source], marks: Marks, context: Context) -> Lab
                 f"Column {show(column.name)} gives each label a value, so it must be the only one "
                 "in label_columns."
             )
-        tags = _tags_of(column, cells, marks, context) | {"None": None, "": []}
+        tags = _tags_of(column, cells, marks, context)
+        tags["None"] = None  # as Python writes an unused slot
         by_column.append([*map(tags.get, column.words), []])
     codes = np.column_stack([source.column.codes for source in sources])
     combinations, codes = np.unique(codes, axis=0, return_inverse=True)

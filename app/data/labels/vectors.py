@@ -89,7 +89,7 @@ def _read_values(
     check_labels(context.limits, len(column.codes), len(names))
     places: dict[str, int] = {}
     items = ("?" if item is None else item for row in distinct for item in row)
-    codes = np.fromiter((places.setdefault(item, len(places)) for item in items), np.int32)
+    codes = np.fromiter((places.setdefault(item, len(places)) for item in items), np.intp)
     words, by_label = list(places), codes.reshape(-1, len(names)).T
     columns = (TextColumn(column.name, words, "category", c[column.codes]) for c in by_label)
     return read_indicators(names, columns, marks, context)
