@@ -55,7 +55,7 @@ class Judge:
     budget: Budget
 
     def record(self, unseen: Sequence[Unseen], thresholds: Thresholds | None = None) -> HeldOut:
-        thresholds = thresholds or Thresholds.fit(self._marginals(unseen), self.n_labels)
+        thresholds = thresholds or self._thresholds(unseen)
         queries = [Query(objective=o, thresholds=thresholds.of(o)) for o in ALL_OBJECTIVES]
         full = [source for source in unseen if source.posteriors is not None]
 
@@ -75,10 +75,15 @@ class Judge:
         limits["exact_match"] = self.budget.searches
         return [q for q in queries if visit.before < limits.get(q.objective, self.budget.marginals)]
 
-    def _marginals(self, unseen: Sequence[Unseen]) -> Iterator[tuple[Floats, Bools, Floats]]:
+    def _thresholds(self, unseen: Sequence[Unseen]) -> Thresholds:
+        has_estimates = all(source.marginals is not None for source in unseen)
+        most = self.budget.estimates if has_estimates else 2 * self.budget.marginals
+        return Thresholds.fit(self._marginals(unseen, most), self.n_labels, has_estimates)
+
+    def _marginals(
+        self, unseen: Sequence[Unseen], most: int
+    ) -> Iterator[tuple[Floats, Bools, Floats]]:
         """With their truth and the weight of each cell."""
-        is_cheap = all(source.marginals is not None for source in unseen)
-        most = self.budget.estimates if is_cheap else 2 * self.budget.marginals
         for source, planned in zip(unseen, visits(unseen, self.n_labels, most), strict=True):
             for visit in planned:
                 if source.marginals is not None:

@@ -14,4 +14,4 @@ class Unseen(NamedTuple):
     posteriors: Callable[[slice], list[Part]] | None
     """The parts number their rows within the slice. None if there are only marginals."""
     marginals: Callable[[slice], Annotated[Floats, "rows labels"]] | None = None
-    """Cheap estimates of the posteriors' marginals, which let thresholds learn from more rows."""
+    """Cheap, calibrated estimates of the marginals, which let thresholds learn from more rows."""

@@ -9,6 +9,7 @@ from core import CoreError, Query
 from core.calibration.acceptance import Acceptance
 from core.calibration.confidence import Calibration
 from core.calibration.coverage import Coverage, worst_errors
+from core.calibration.thresholds import Thresholds
 from core.examples import Examples
 from core.model import Model
 from core.query.types import ALL_OBJECTIVES
@@ -130,6 +131,15 @@ def test_thresholds_raise_f1_on_rare_labels(average):
     answers = (model.answer(values[2000:], query) for query in queries)
     tuned, plain = (f1_score(labels[2000:], given.sets, average=average) for given in answers)
     assert tuned > plain + 0.1
+
+
+def test_thresholds_allow_for_marginals_that_are_too_sure():
+    random = np.random.default_rng(0)
+    logits = random.normal(-2, 1.5, (20_000, 1))
+    truth, ones = random.random(logits.shape) < expit(logits), np.ones(logits.shape)
+    honest = Thresholds.fit([(expit(logits), truth, ones)], 1, calibrated=True)
+    bold = Thresholds.fit([(expit(2 * logits + 5), truth, ones)], 1, calibrated=False)
+    assert logit(bold.micro_f1) == pytest.approx(2 * logit(honest.micro_f1) + 5, abs=0.2)
 
 
 def test_fresh_rows_replace_the_record_but_no_answer(model):
