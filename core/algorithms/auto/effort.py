@@ -8,11 +8,8 @@ from core.examples import Size
 
 Effort = Literal["fast", "balanced", "best"]
 
-FOLDS = 5
-
 _FEWEST_CENTRES = 128
 _MOST_LABEL_CELLS = 20_000_000
-_MOST_NETWORK_CELLS = 1 << 28
 _MOST_HEAD_WORK = 1 << 32
 
 
@@ -20,60 +17,79 @@ _MOST_HEAD_WORK = 1 << 32
 class Plan:
     rows: int
     """Beyond this many, a random sample stands for the training set."""
+    one_split_from: tuple[int, int]
+    """From this many rows, dense and sparse, one held-out split serves as well as several."""
+    races_from: int
+    """From this many rows, experts must show promise in a trial before they get their budget."""
     linear_focus: tuple[float, ...]
     linear_folds: int
+    logistic_work: int
+    """Up to this many weights and stored values for each label, sparse rows get a logistic fit too."""
     kernels: tuple[KernelRecipe, ...]
     centres: int
     kernel_rows: int
     """Beyond this many rows, centres are given up to keep the work level."""
     tree_samples: int
-    """The rows that all trees see together; none for no trees."""
+    """The rows that all random trees see together."""
     boosted_trees: int
-    """For each fold, shared among the labels."""
+    """For each split, shared among the labels."""
+    neural_samples: int
+    """The rows that all networks see together, counting each epoch. It grows with a large table."""
     sets: int
     chain_penalties: tuple[float, ...]
     network_depth: int | None
     judged_rows: int
     """Heads are tried on as many folds as it takes to hold out this many rows."""
-    network_rows: int = 5_000
+    races: bool = False
+    affords_logistic: bool = False
 
 
 _SMOOTH = KernelRecipe("exponential", sharpness=1, focus=0.4)
 _LOCAL = KernelRecipe("gaussian", sharpness=2.5, focus=0)
-
 _PLANS: dict[Effort, Plan] = {
     "fast": Plan(
         rows=50_000,
+        one_split_from=(15_000, 30_000),
+        races_from=1_000_000,
         linear_focus=(1,),
         linear_folds=3,
+        logistic_work=0,
         kernels=(_SMOOTH,),
         centres=300,
         kernel_rows=5_000,
         tree_samples=0,
         boosted_trees=0,
+        neural_samples=0,
         sets=0,
         chain_penalties=(2,),
         network_depth=None,
         judged_rows=800,
     ),
     "balanced": Plan(
-        rows=200_000,
+        rows=1_000_000,
+        one_split_from=(15_000, 100_000),
+        races_from=1_500,
         linear_focus=(1,),
         linear_folds=5,
+        logistic_work=20_000_000,
         kernels=(_SMOOTH, _LOCAL),
         centres=2_000,
         kernel_rows=10_000,
         tree_samples=120_000,
         boosted_trees=1_200,
+        neural_samples=500_000,
         sets=256,
-        chain_penalties=(0.5, 3, 20),
+        chain_penalties=(0.3, 3),
         network_depth=1,
-        judged_rows=3_000,
+        judged_rows=2_000,
     ),
     "best": Plan(
-        rows=1_000_000,
+        rows=2_000_000,
+        one_split_from=(100_000, 300_000),
+        races_from=20_000,
         linear_focus=(0, 1, 2),
         linear_folds=10,
+        logistic_work=200_000_000,
         kernels=(
             _SMOOTH,
             _LOCAL,
@@ -85,8 +101,9 @@ _PLANS: dict[Effort, Plan] = {
         kernel_rows=15_000,
         tree_samples=500_000,
         boosted_trees=8_000,
+        neural_samples=2_000_000,
         sets=512,
-        chain_penalties=(0.3, 1, 3, 10, 30),
+        chain_penalties=(0.1, 0.3, 1, 3, 10, 30),
         network_depth=4,
         judged_rows=10_000,
     ),
@@ -97,7 +114,14 @@ def plan_for(effort: Effort, size: Size) -> Plan:
     plan = _PLANS[effort]
     rows = min(size.rows, plan.rows, _MOST_LABEL_CELLS // size.labels)
     centres = plan.centres * min(1, plan.kernel_rows / rows) ** 0.5
-    plan = replace(plan, rows=rows, centres=max(int(centres), _FEWEST_CENTRES))
+    plan = replace(
+        plan,
+        rows=rows,
+        races=rows >= plan.races_from,
+        affords_logistic=(size.stored + 100 * size.columns) * size.labels <= plan.logistic_work,
+        centres=max(int(centres), _FEWEST_CENTRES),
+        neural_samples=int(plan.neural_samples * max(1, rows / 10_000) ** 0.6),
+    )
     if rows * size.labels**2 > _MOST_HEAD_WORK:
         plan = replace(plan, chain_penalties=(3,), judged_rows=1)
     return plan

@@ -2,23 +2,20 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import call
 
 import numpy as np
 
 from core.algorithms.auto.effort import Effort, plan_for
-from core.algorithms.auto.experts.base import Trained
-from core.algorithms.auto.field import Entrant, entrants, pose
 from core.algorithms.auto.heads.mixing import Mixer
 from core.algorithms.auto.heads.sets import commonest_sets, frequent_members
-from core.algorithms.auto.pooling import choose_experts
+from core.algorithms.auto.posing import pose
+from core.algorithms.auto.race import entrants, race
 from core.algorithms.auto.stack import Candidate, Selected, Stack
 from core.algorithms.chains.estimators import ProbabilisticChain
 from core.calibration.conditions import Conditions
 from core.estimator import Estimator, Fitted
 from core.examples import Examples, Size
 from core.monitor import SILENT, Monitor
-from core.parallel import in_parallel
 from core.parameters import parameter
 from core.predictor import Predictor
 
@@ -48,24 +45,17 @@ class Auto(Estimator):
         sets = commonest_sets(examples.labels, plan.sets if examples.known is None else 0)
         members = frequent_members(examples.labels, sets)
 
-        field = entrants(problem, features, members, plan)
-        trained = _train(field, monitor)
-        tested = np.flatnonzero(np.isfinite(sum(t.held_out.logits[:, 0] for t in trained)))
-        opinions = [t.held_out.take(tested) for t in trained]
-        choice = choose_experts(
-            opinions, problem.labels[tested], problem.weights[tested], problem.rates()
+        names, trained, tested, choice = race(
+            problem, entrants(problem, features, members, plan), plan, monitor
         )
-        pooled = choice.pooling([opinions[index] for index in choice.experts])
+        pooled = choice.pooling([trained[index].held_out.take(tested) for index in choice.experts])
         mixed = Mixer(examples.take(tested), pooled, sets, plan, self.seed).mix()
-        monitor.progress(len(field) + 1, len(field) + 1)
 
         experts = tuple(trained[index].expert for index in choice.experts)
         stack = Stack(features, experts, members.shape[1], choice.pooling, mixed.heads)
         candidates = [
-            Candidate(entrant.name, "expert", result.in_words(), loss, index in choice.experts)
-            for index, (entrant, result, loss) in enumerate(
-                zip(field, trained, choice.losses_alone, strict=True)
-            )
+            Candidate(names[index], "expert", result.in_words(), loss, index in choice.experts)
+            for index, (result, loss) in enumerate(zip(trained, choice.losses_alone, strict=True))
         ]
         unseen = [own._replace(rows=used[tested[own.rows]]) for own in mixed.unseen]
         return Fitted(Selected(stack, (*candidates, *mixed.candidates), len(used)), unseen)
@@ -89,15 +79,6 @@ class Auto(Estimator):
             for index, (penalty, loss) in enumerate(zip(_PLAIN_PENALTIES, losses, strict=True))
         )
         return Fitted(Selected(fits[best].predictor, candidates, len(examples)), fits[best].unseen)
-
-
-def _train(field: list[Entrant], monitor: Monitor) -> list[Trained]:
-    trained: list[Trained] = []
-    monitor.progress(0, len(field) + 1)
-    for result in in_parallel(call, [entrant.train for entrant in field]):
-        trained.append(result)
-        monitor.progress(len(trained), len(field) + 1)
-    return trained
 
 
 def _held_out_loss(fit: Fitted, examples: Examples) -> float | None:

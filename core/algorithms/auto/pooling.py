@@ -9,15 +9,15 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from core.algorithms.auto.experts.base import Opinion
+from core.algorithms.auto.experts.base import Opinion, Problem
 from core.algorithms.auto.newton import fit_binary
-from core.arrays import Bools, Floats, Ints, Singles
+from core.arrays import Bools, Floats, Ints
 from core.parallel import in_parallel
 from core.state import Stored, require
 
 _TERMS_PER_EXPERT = 3
 # An expert slows every prediction, so it has to earn its place.
-_LEAST_GAIN = 2e-3
+_LEAST_GAIN = 4e-3
 _MOST_CELLS = 1 << 18
 
 
@@ -50,42 +50,38 @@ class Choice(NamedTuple):
     pooling: Pooling
     losses_alone: list[float]
     """Each expert's log-loss per row when it is pooled alone."""
+    gains: list[float]
+    """The share by which each expert lowered the loss of the better ones."""
 
 
-def choose_experts(
-    opinions: Sequence[Opinion], labels: Bools, counts: Singles, rates: Singles
-) -> Choice:
-    """Add the experts from best to worst, keeping each that lowers the held-out loss.
-
-    `counts` holds the weight of each cell of `labels`, and `rates` how often each label is on.
-    """
+def choose_experts(opinions: Sequence[Opinion], problem: Problem, tested: Ints) -> Choice:
+    """Add the experts from best to worst, keeping each that lowers the loss on the tested rows."""
+    rates, rows = problem.rates(), evenly_spaced(opinions[0].logits, _MOST_CELLS)
     priors = np.log(rates / (1 - rates), dtype=np.float64)
-    rows = evenly_spaced(labels, _MOST_CELLS)
-    outcomes, cases = labels[rows], counts[rows].ravel()
-    terms = [_terms([Opinion(o.logits[rows], o.shares[rows])]) for o in opinions]
+    outcomes, cases = problem.labels[tested[rows]], problem.weights[tested[rows]].ravel()
+    terms = [_terms([opinion.take(rows)]) for opinion in opinions]
     common = np.stack([np.broadcast_to(priors, outcomes.shape), np.ones(outcomes.shape)])
 
     def fit(experts: list[int]) -> tuple[Pooling, float]:
         design = np.concatenate([*(terms[expert] for expert in experts), common])
         guess = np.append(np.tile([1 / len(experts), 0, 0], len(experts)), [0, 0])
         weights, loss = fit_binary(design.reshape(len(design), -1), outcomes.ravel(), guess, cases)
-        pooling = Pooling(
-            weights[:-2].reshape(len(experts), -1), weights[-2] * priors + weights[-1]
-        )
-        return pooling, loss / len(outcomes)
+        bias = weights[-2] * priors + weights[-1]
+        return Pooling(weights[:-2].reshape(len(experts), -1), bias), loss / len(outcomes)
 
     alone = list(in_parallel(fit, ([expert] for expert in range(len(opinions)))))
     first, *others = sorted(range(len(opinions)), key=lambda expert: alone[expert][1])
-    kept, (pooling, lowest) = [first], alone[first]
+    kept, (pooling, lowest), gains = [first], alone[first], [1.0] * len(opinions)
     for expert in others:
         wider, loss = fit([*kept, expert])
         # Each new weight gains about a nat by chance alone.
-        if loss + _TERMS_PER_EXPERT / len(outcomes) < lowest * (1 - _LEAST_GAIN):
+        gains[expert] = 1 - (loss + _TERMS_PER_EXPERT / len(outcomes)) / max(lowest, 1e-9)
+        if gains[expert] > _LEAST_GAIN:
             kept, pooling, lowest = [*kept, expert], wider, loss
-    return Choice(kept, pooling, [loss for _, loss in alone])
+    return Choice(kept, pooling, [loss for _, loss in alone], gains)
 
 
-def evenly_spaced(table: Bools, most_cells: int) -> slice:
+def evenly_spaced(table: Bools | Floats, most_cells: int) -> slice:
     """Enough rows to fit a few shared weights."""
     return slice(None, None, -(-table.size // most_cells))
 

@@ -20,7 +20,7 @@ from core.state import require, within
 
 _SHALLOWEST, _DEEPEST = 3, 6
 _ROWS_PER_LEAF = 120
-_MOST_SEEN, _MOST_JUDGED = 60_000, 10_000
+_MOST_SEEN, _MOST_JUDGED = 150_000, 10_000
 # One tree is offered this share of the columns and rows, up to these numbers.
 _SHARE, _MOST_COLUMNS, _MOST_ROWS = 0.7, 24, 5_000
 _HIGHEST_CHANCE = 0.8

@@ -81,9 +81,7 @@ def train_margin(problem: Problem, focus: float) -> Trained:
     whole = _Fitter(problem, rows, slice(None), focus)
 
     def finish(labels: Ints) -> Singles:
-        return whole.fit(
-            labels, penalty, Machines(mean.weights[labels], mean.scores[labels])
-        ).weights
+        return whole.fit(labels, penalty, mean.take(labels)).weights
 
     expert = MarginExpert(np.ascontiguousarray(np.vstack(list(in_parallel(finish, groups))).T))
     return Trained(expert, _opinion(scores), {"penalty": penalty, "focus": focus})

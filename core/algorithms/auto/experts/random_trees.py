@@ -17,8 +17,8 @@ from core.features.cells import dense_columns
 from core.state import require, within
 
 _MOST_LEVELS = 20
-_MOST_ROWS = 20_000
-_FEWEST_TREES = 30
+_MOST_ROWS = 10_000
+_MOST_ROWS_EACH = 4_000
 _SMALLEST_SPLIT = 5
 _MOST_LEAF_VALUES = 1 << 22
 _DIRECTIONS = 6
@@ -75,7 +75,7 @@ def train_trees(problem: Problem, columns: Ints, samples: int) -> Trained:
     """`samples` is the number of rows that all trees see together. The trees take turns at splits."""
     random, splits = np.random.default_rng(problem.seed), problem.few_splits
     each = min(*(len(split.train) for split in splits), _MOST_ROWS)
-    n_trees = min(max(samples // each, _FEWEST_TREES), samples // 1000)
+    n_trees = max(min(samples // each, samples // 1000), samples // _MOST_ROWS_EACH, len(splits))
     turns = np.arange(n_trees) % len(splits)
     seen = np.stack([random.permutation(splits[turn].train)[:each] for turn in turns])
     smallest = max(_SMALLEST_SPLIT, 2 * seen.size * problem.labels.shape[1] // _MOST_LEAF_VALUES)

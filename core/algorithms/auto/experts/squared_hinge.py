@@ -18,9 +18,11 @@ from core.algorithms.auto.experts.relevance import most_relevant
 from core.arrays import Bools, Ints, Singles
 
 _MOST_ROUNDS, _MOST_STEPS = 7, 12
-_STEP_TOLERANCE, _ROUND_TOLERANCE = 0.05, 0.015
+_STEP_TOLERANCE, _ROUND_TOLERANCE = 0.03, 0.03
 _HEAVY_COLUMNS, _DENSE_SHARE = 32, 0.3
-_FEWEST_ADDED = 100
+_FEWEST_NEGATIVES = 100
+# Pure scaling by the Hessian's diagonal suits text badly.
+_JACOBI_SHARE = 0.1
 _STEP_LENGTHS = (1, 0.6, 0.3, 0.1, 0.03)
 
 
@@ -29,9 +31,9 @@ class Rows:
 
     def __init__(self, matrix: csr_array) -> None:
         n_rows, width = matrix.shape
-        self.energy = np.bincount(matrix.indices, matrix.data**2, width).astype(np.float32) / n_rows
+        energy = np.bincount(matrix.indices, matrix.data**2, width).astype(np.float32) / n_rows
         is_heavy = np.bincount(matrix.indices, minlength=width) > _DENSE_SHARE * n_rows
-        is_heavy[most_relevant(self.energy, _HEAVY_COLUMNS)] = True
+        is_heavy[most_relevant(energy, _HEAVY_COLUMNS)] = True
         self.heavy = np.append(np.flatnonzero(is_heavy), width)
         self.dense = np.hstack(
             [matrix[:, self.heavy[:-1]].toarray(), np.ones((n_rows, 1), np.float32)]
@@ -41,7 +43,6 @@ class Rows:
             (light, matrix.indices.copy(), matrix.indptr.copy()), (n_rows, width + 1)
         )
         self.sparse.eliminate_zeros()
-        self.energy = np.append(self.energy * ~is_heavy, np.float32(0))
 
     def scores(
         self, weights: Annotated[Singles, "labels inputs"]
@@ -58,6 +59,53 @@ class Machines:
     scores: Annotated[Singles, "labels rows"]
     """Of every row, also of those that weigh nothing."""
 
+    def take(self, labels: Ints | int) -> "Machines":
+        return Machines(self.weights[labels], self.scores[labels])
+
+
+class _Machine:
+    """One label's fit."""
+
+    def __init__(self, targets: Bools, cases: Singles, penalties: Singles, start: Machines) -> None:
+        self._signs = np.where(targets, np.float32(1), np.float32(-1))
+        self._cases, self._penalties = cases, penalties
+        self.weights, self.scores = start.weights, start.scores
+        self._loss = self._loss_at(self.weights, self.scores) if self.weights.any() else np.inf
+
+    def propose(self, rows: Rows) -> Annotated[Singles, "inputs"]:
+        """The optimum, if the rows that are within the margin stay there."""
+        is_cold = self._loss == np.inf
+        counts = self._first_sample() if is_cold else self._cases * (self._signs * self.scores < 1)
+        working = np.flatnonzero(counts)
+        errors = self._signs[working] - (-1 if is_cold else self.scores[working])
+        return _ridge(rows, working, errors, counts[working], self._penalties, self.weights)
+
+    def step_towards(self, weights: Singles, scores: Singles) -> bool:
+        """As far as lowers the loss. Whether it fell enough to go on."""
+        before = self._loss
+        for length in _STEP_LENGTHS:
+            tried_weights = self.weights + length * (weights - self.weights)
+            tried_scores = self.scores + length * (scores - self.scores)
+            if (loss := self._loss_at(tried_weights, tried_scores)) < before:
+                self.weights, self.scores, self._loss = tried_weights, tried_scores, loss
+                break
+        return self._loss < before * (1 - _ROUND_TOLERANCE)
+
+    def _loss_at(self, weights: Singles, scores: Singles) -> float:
+        slack = np.maximum(1 - self._signs * scores, 0)
+        return float(slack @ (slack * self._cases) + weights @ (weights * self._penalties))
+
+    def _first_sample(self) -> Annotated[Singles, "rows"]:
+        """Case weights for the positives, the likeliest negatives, and a spread of the others."""
+        counts = self._cases * (self._signs > 0)
+        negatives = np.flatnonzero(self._cases * (self._signs < 0))
+        ranked = negatives[np.argsort(-self.scores[negatives], kind="stable")]
+        size = _FEWEST_NEGATIVES + np.count_nonzero(counts)
+        step = 1 + len(ranked) // (2 * size)
+        counts[ranked[:size]] = self._cases[ranked[:size]]
+        counts[ranked[size::step]] = self._cases[ranked[size::step]] * step**0.5
+        return counts
+
 
 def fit_machines(
     rows: Rows,
@@ -68,99 +116,58 @@ def fit_machines(
     start: Machines,
 ) -> Machines:
     """From zero weights, `start.scores` may be any guess at which rows look positive."""
-    weights, scores = start.weights.copy(), start.scores.copy()
-    signs = np.where(targets, np.float32(1), np.float32(-1))
-    losses, going = np.full(len(signs), np.inf), np.arange(len(signs))
-
-    def loss(label: int, own_weights: Singles, own_scores: Singles) -> float:
-        slack = np.maximum(1 - signs[label] * own_scores, 0)
-        size = own_weights @ (own_weights / variances[label])
-        return float(slack @ (slack * case_weights[label]) + penalty * size)
-
-    # The guesses of a fit that has not begun are no scores to search between.
-    is_cold = not weights.any()
-    sizes = (
-        2 * (targets & (case_weights > 0)).sum(axis=1)
-        if is_cold
-        else np.full(len(signs), scores.size)
-    )
+    going = machines = [
+        _Machine(targets[n], case_weights[n], penalty / variances[n], start.take(n))
+        for n in range(len(targets))
+    ]
     for _ in range(_MOST_ROUNDS):
-        proposed = np.empty((len(going), weights.shape[1]), np.float32)
-        for own, label in zip(proposed, going, strict=True):
-            slack = 1 - signs[label] * scores[label]
-            working = _working_set(
-                slack, targets[label], case_weights[label], sizes[label], is_cold
-            )
-            ridges = np.float32(penalty) / case_weights[label, working]
-            goals = signs[label, working]
-            guess = np.zeros_like(goals) if is_cold else goals * slack[working] / ridges
-            own[:] = _ridge(rows, working, goals + 1, ridges, variances[label], guess)
-            sizes[label] = 2 * len(working)
-
-        is_going = np.ones(len(going), bool)
-        for place, (label, own, own_scores) in enumerate(
-            zip(going, proposed, rows.scores(proposed), strict=True)
-        ):
-            before = losses[label]
-            for length in _STEP_LENGTHS:
-                tried = weights[label] + length * (own - weights[label])
-                tried_scores = scores[label] + length * (own_scores - scores[label])
-                if (lower := loss(label, tried, tried_scores)) < before:
-                    weights[label], scores[label], losses[label] = tried, tried_scores, lower
-                    break
-            is_going[place] = losses[label] < before * (1 - _ROUND_TOLERANCE)
-        going, is_cold = going[is_going], False
-        if not len(going):
+        proposed = np.array([machine.propose(rows) for machine in going])
+        steps = zip(going, proposed, rows.scores(proposed), strict=True)
+        going = [machine for machine, *step in steps if machine.step_towards(*step)]
+        if not going:
             break
-    return Machines(weights, scores)
-
-
-def _working_set(
-    slack: Singles, targets: Bools, weights: Singles, size: int, is_cold: bool
-) -> Ints:
-    """The positives within the margin, and the negatives that are furthest within it."""
-    is_inside = (weights > 0) & (is_cold | (slack > 0))
-    negatives, most = np.flatnonzero(is_inside & ~targets), size + _FEWEST_ADDED
-    if len(negatives) > most:
-        is_inside[negatives[np.argpartition(-slack[negatives], most)[most:]]] = False
-    return np.flatnonzero(is_inside)
+    return Machines(np.array([m.weights for m in machines]), np.array([m.scores for m in machines]))
 
 
 def _ridge(
-    rows: Rows, working: Ints, goals: Singles, ridges: Singles, variances: Singles, duals: Singles
+    rows: Rows, working: Ints, errors: Singles, counts: Singles, penalties: Singles, start: Singles
 ) -> Annotated[Singles, "inputs"]:
-    """w = V X' a, where (X V X' + diag(ridges)) a = goals, by conjugate gradients from `duals`.
+    """Solves (X' C X + diag(penalties)) step = X' C errors - penalties * start, for start + step.
 
-    The preconditioner is exact in the heavy columns, by Woodbury's identity, and takes the rest of
-    X V X' for a multiple of the identity.
+    By conjugate gradients, preconditioned exactly in the heavy columns and by scale in the others.
     """
-    roots = np.sqrt(variances[rows.heavy])
-    sparse, dense = rows.sparse[working], rows.dense[working] * roots
-    columns, diagonal = sparse.T, ridges + rows.energy @ variances
-    scaled = dense / diagonal[:, None]
-    inverse = np.linalg.inv(dense.T @ scaled + np.eye(len(roots))).astype(np.float32)
+    sparse, dense, heavy = rows.sparse[working], rows.dense[working], rows.heavy
+    columns = sparse.T
+    scales = 1 / (penalties + _JACOBI_SHARE * (columns.power(2) @ counts))
+    inverse = np.linalg.inv(
+        (dense.T * counts) @ dense + np.diag(penalties[heavy]).astype(np.float64)
+    ).astype(np.float32)
 
-    def times(vector: Singles) -> Singles:
-        product: Singles = sparse @ (columns @ vector * variances) + dense @ (vector @ dense)
-        return product + ridges * vector
+    def gathered(per_row: Singles) -> Singles:
+        sums: Singles = columns @ per_row
+        sums[heavy] = per_row @ dense
+        return sums
 
-    def precondition(vector: Singles) -> Singles:
-        solved: Singles = vector / diagonal - scaled @ (inverse @ (vector @ scaled))
+    def precondition(residual: Singles) -> Singles:
+        solved: Singles = residual * scales
+        solved[heavy] = inverse @ residual[heavy]
         return solved
 
-    residual = goals - times(duals)
-    direction = precondition(residual)
-    size, enough = residual @ direction, _STEP_TOLERANCE**2 * (goals @ precondition(goals)) + 1e-9
+    weights, residual = start.copy(), gathered(errors * counts) - penalties * start
+    direction, gain = precondition(residual), 0.0
+    size = residual @ direction
     for _ in range(_MOST_STEPS):
-        if size < enough:
+        if size < 1e-9:
             break
-        bent = times(direction)
+        bent = gathered((sparse @ direction + dense @ direction[heavy]) * counts)
+        bent += penalties * direction
         length = size / (direction @ bent)
-        duals, residual = duals + length * direction, residual - length * bent
+        weights += length * direction
+        gain += length * size
+        if length * size < _STEP_TOLERANCE * gain:
+            break
+        residual -= length * bent
         solved = precondition(residual)
         size, previous = residual @ solved, size
         direction = solved + size / previous * direction
-    weights: Singles = columns @ duals * variances
-    # The heavy weights take up what is left of the residual, which they would otherwise magnify.
-    weights[rows.heavy] = roots * (duals @ dense + inverse @ (residual @ scaled))
     return weights

@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from core.algorithms.auto.effort import FOLDS, Plan
+from core.algorithms.auto.effort import Plan
 from core.algorithms.auto.heads.chain import ChainHead, ChainHeadLearner
 from core.algorithms.auto.heads.mixture import Heads
 from core.algorithms.auto.heads.sets import SetHead, commonest_sets, fit_set_head
@@ -30,6 +30,8 @@ from core.query.conditional import Conditional
 _CHAIN, _SETS, _NETWORK = range(3)
 # A head slows every prediction, so it has to earn its place.
 _LEAST_GAIN = 0.01
+_FOLDS = 5
+_NETWORK_ROWS = 3_000
 _EM_ROUNDS = 50
 _DRAWING_ROUNDS, _DRAWING_PENALTY = 4, 3.0
 
@@ -131,7 +133,7 @@ class Mixer:
 
     def _network(self, seen: Examples) -> CutsetNetwork:
         """From the labels as they were drawn, and a sample of the rows."""
-        sample = seen.take(np.arange(0, len(seen), -(-len(seen) // self._plan.network_rows)))
+        sample = seen.take(np.arange(0, len(seen), -(-len(seen) // _NETWORK_ROWS)))
         network = learn(RCNet(max_depth=self._plan.network_depth or 0), replace(sample, known=None))
         assert isinstance(network, CutsetNetwork)
         return network
@@ -196,10 +198,10 @@ class Mixer:
 
 def _head_splits(examples: Examples, seed: int) -> list[Split]:
     try:
-        return splits(examples, min(FOLDS, len(examples)), seed)
+        return splits(examples, min(_FOLDS, len(examples)), seed)
     except CoreError:
         # The experts' test rows hold a single group or time, so only their scores are held out.
-        return splits(replace(examples, groups=None, times=None), min(FOLDS, len(examples)), seed)
+        return splits(replace(examples, groups=None, times=None), min(_FOLDS, len(examples)), seed)
 
 
 def _useful(

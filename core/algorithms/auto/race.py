@@ -1,0 +1,106 @@
+"""Every family of experts is tried briefly, and those that show promise are trained in full."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from core.algorithms.auto.effort import Plan
+from core.algorithms.auto.experts.base import Problem, Trained
+from core.algorithms.auto.experts.boosting import train_boosted
+from core.algorithms.auto.experts.kernel_ridge import train_kernel
+from core.algorithms.auto.experts.linear import train_linear
+from core.algorithms.auto.experts.margin import train_margin
+from core.algorithms.auto.experts.neural import train_neural
+from core.algorithms.auto.experts.random_trees import train_trees
+from core.algorithms.auto.experts.relevance import Correlations, most_relevant
+from core.algorithms.auto.pooling import Choice, choose_experts
+from core.arrays import Bools, Ints
+from core.features.base import FeatureMap
+from core.monitor import Monitor
+from core.parallel import in_parallel
+
+# The share of its budget that an expert gets for a trial.
+_TRIAL = 0.2
+# An expert shows promise if it comes this close to the best alone, or adds this much to the rest.
+_CLOSE, _USEFUL = 0.03, 0.01
+_FEWEST_ROUNDS = 20
+_TREE_COLUMNS = 512
+
+
+class Entrant(NamedTuple):
+    name: str
+    train: Callable[[float], Trained]
+    """With this share of its budget."""
+    has_budget: bool = True
+
+
+class Standings(NamedTuple):
+    names: list[str]
+    trained: list[Trained]
+    tested: Ints
+    """The rows that every expert has scored unseen."""
+    choice: Choice
+
+
+def race(problem: Problem, field: Sequence[Entrant], plan: Plan, monitor: Monitor) -> Standings:
+    """The last step of the progress that is reported is left to the caller."""
+    trained: dict[int, Trained] = {}
+    total = len(field) * (1 + plan.races) + 1
+
+    def run(numbers: Sequence[int], share: float, done: int) -> Standings:
+        monitor.progress(done, total)
+        results = in_parallel(lambda number: field[number].train(share), numbers)
+        for done, (number, result) in enumerate(zip(numbers, results, strict=True), done + 1):  # noqa: B020
+            trained[number] = result
+            monitor.progress(done, total)
+        opinions = [result.held_out for result in trained.values()]
+        tested = np.flatnonzero(np.isfinite(sum(opinion.logits[:, 0] for opinion in opinions)))
+        choice = choose_experts([opinion.take(tested) for opinion in opinions], problem, tested)
+        return Standings([e.name for e in field], list(trained.values()), tested, choice)
+
+    standings = run(range(len(field)), _TRIAL if plan.races else 1, 0)
+    losses, gains = standings.choice.losses_alone, standings.choice.gains
+    promising = [
+        number
+        for number, entrant in enumerate(field)
+        if plan.races and entrant.has_budget
+        if losses[number] < min(losses) * (1 + _CLOSE) or gains[number] > _USEFUL
+    ]
+    return run(promising, 1, total - 1 - len(promising)) if promising else standings
+
+
+def entrants(problem: Problem, features: FeatureMap, members: Bools, plan: Plan) -> list[Entrant]:
+    """The longest tasks come first, so that threads end together."""
+    kind = "weighted terms" if features.is_sparse else "standard scores"
+    columns = most_relevant(Correlations(problem.matrix).overall(problem.centred()), _TREE_COLUMNS)
+    field: list[Entrant] = []
+
+    def enter(name: str, train: Callable[[int], Trained], budget: int) -> None:
+        if budget:
+            field.append(Entrant(name, lambda share: train(max(int(share * budget), 1))))
+
+    for focus in plan.linear_focus:
+        if features.is_sparse:
+            field.append(
+                Entrant(f"margin on {kind}", partial(_whole, train_margin, problem, focus), False)
+            )
+        if not features.is_sparse or plan.affords_logistic:
+            field.append(
+                Entrant(f"linear on {kind}", partial(_whole, train_linear, problem, focus), False)
+            )
+    if plan.boosted_trees >= _FEWEST_ROUNDS * problem.labels.shape[1]:
+        sources = np.unique(features.sources[columns])
+        enter("boosted trees", partial(train_boosted, problem, sources), plan.boosted_trees)
+    for recipe in plan.kernels:
+        enter(f"kernel on {kind}", partial(train_kernel, problem, members, recipe), plan.centres)
+    enter("neural network", partial(train_neural, problem), plan.neural_samples)
+    enter("random trees", partial(train_trees, problem, columns), plan.tree_samples)
+    return field
+
+
+def _whole(
+    train: Callable[[Problem, float], Trained], problem: Problem, focus: float, share: float
+) -> Trained:
+    return train(problem, focus)
