@@ -1,37 +1,51 @@
-"""Time and memory of reading a generated CSV file, beside pandas.
+"""Time and memory of reading generated files, beside pandas or another checkout of labelset.
 
-python -m benchmarks.reading [--megabytes 10 30 100] [--repeats 5]
+python -m benchmarks.reading [--against CHECKOUT] [--megabytes 10 30 100] [--repeats 5]
 """
 
 import argparse
 import csv
+import importlib
 import multiprocessing
 import statistics
+import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from app.data import FileOptions, read_file
-from app.limits import Limits
+from benchmarks.output import print_platform, print_table
 
 MEGABYTE = 1_000_000
 NUMBERS = 48
 CHUNK_ROWS = 1_000
-STYLES: dict[str, dict[str, Any]] = {
+CSV_STYLES: dict[str, dict[str, Any]] = {
     "plain": {},
     "CRLF": {"lineterminator": "\r\n"},
     "text quoted": {"quoting": csv.QUOTE_NONNUMERIC},
     "all quoted": {"quoting": csv.QUOTE_ALL},
 }
+STYLES = [*CSV_STYLES, "Parquet", "JSON Lines"]
+
+Reader = Callable[[Path, str], int]
 
 
-def generate(path: Path, megabytes: float, style: str = "plain") -> None:
+class Run(NamedTuple):
+    rows: int
+    seconds: float
+    cpu_seconds: float
+    peak_growth: int
+    """How far the reading raised the process's peak resident memory. Linux only."""
+
+
+def generate(path: Path, megabytes: float, style: str) -> None:
     """Rows of 48 decimals with a few gaps, a count, a category and a column of tags."""
     random = np.random.default_rng(0)
     tags = np.array([f"tag{index}" for index in range(12)])
@@ -43,37 +57,33 @@ def generate(path: Path, megabytes: float, style: str = "plain") -> None:
             frame["count"] = random.poisson(20, CHUNK_ROWS)
             frame["colour"] = random.choice(["red", "green", "blue"], CHUNK_ROWS)
             frame["tags"] = ["|".join(tags[on]) for on in random.random((CHUNK_ROWS, 12)) < 0.2]
-            frame.to_csv(file, header=not file.tell(), index=False, **STYLES[style])
+            if style == "JSON Lines":
+                frame.to_json(file, orient="records", lines=True)
+            else:
+                frame.to_csv(file, header=not file.tell(), index=False, **CSV_STYLES.get(style, {}))
+    if style == "Parquet":
+        pd.read_csv(path).to_parquet(path)
 
 
-def with_labelset(path: Path) -> int:
-    return len(read_file(path, FileOptions(label_columns=("tags",)), Limits(), "train"))
+def with_labelset(checkout: Path, path: Path, style: str) -> int:
+    """Imports late, so that each process takes its own checkout's code."""
+    sys.path.insert(0, str(checkout))
+    is_first_layout = (checkout / "app/readers/__init__.py").exists()
+    data = importlib.import_module("app.readers" if is_first_layout else "app.data")
+    limits = importlib.import_module("app.limits").Limits()
+    return len(data.read_file(path, data.FileOptions(label_columns=("tags",)), limits, "train"))
 
 
-def with_pandas(path: Path) -> int:
-    return len(pd.read_csv(path))
+def with_pandas(path: Path, style: str) -> int:
+    others = {"Parquet": pd.read_parquet, "JSON Lines": partial(pd.read_json, lines=True)}
+    return len(others.get(style, pd.read_csv)(path))
 
 
-READERS = (with_labelset, with_pandas)
-
-
-def median_seconds(path: Path, repeats: int) -> list[float]:
-    """The readers take turns, so that a busy moment slows both."""
-    times: list[list[float]] = [[] for _ in READERS]
-    for _ in range(repeats):
-        for read, taken in zip(READERS, times, strict=True):
-            start = time.perf_counter()
-            read(path)
-            taken.append(time.perf_counter() - start)
-    return [statistics.median(taken) for taken in times]
-
-
-def peak_growth(read: Callable[[Path], int], path: Path, warm_up: Path) -> int:
-    """How far a reading raises the peak resident memory of a fresh process. Linux only."""
-    read(warm_up)
-    before = _memory("VmRSS")
-    read(path)
-    return _memory("VmHWM") - before
+def run(read: Reader, path: Path, style: str) -> Run:
+    before, start, cpu_start = _memory("VmRSS"), time.perf_counter(), time.process_time()
+    rows = read(path, style)
+    seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
+    return Run(rows, seconds, cpu_seconds, _memory("VmHWM") - before)
 
 
 def _memory(field: str) -> int:
@@ -81,35 +91,47 @@ def _memory(field: str) -> int:
     return 1024 * int(status.partition(f"{field}:")[2].split()[0])
 
 
-def measure(path: Path, style: str, warm_up: Path, repeats: int) -> str:
-    rows = {read(path) for read in READERS}
-    if len(rows) > 1:
-        raise SystemExit(f"The readers disagree on the number of rows: {rows}")
-    ours, theirs = median_seconds(path, repeats)
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        peak, their_peak = (pool.apply(peak_growth, (read, path, warm_up)) for read in READERS)
-    size = path.stat().st_size
-    return (
-        f"| {size / MEGABYTE:.0f} MB, {style} | {rows.pop():,} | {ours:.2f} s | {theirs:.2f} s "
-        f"| {ours / theirs:.2f} | {peak / MEGABYTE:.0f} MB | {peak / size:.2f} "
-        f"| {their_peak / MEGABYTE:.0f} MB |"
-    )
+def compare(
+    readers: Sequence[Reader], folder: Path, megabytes: float, style: str, repeats: int
+) -> list[str]:
+    """Each reader has a fresh process, and they take turns, so that a busy moment slows both."""
+    path, warm_up = folder / "rows", folder / "warm-up"
+    generate(warm_up, 0.1, style)
+    generate(path, megabytes, style)
+    with ExitStack() as stack:
+        pools = [stack.enter_context(multiprocessing.get_context("spawn").Pool(1)) for _ in readers]
+        turns = [
+            [pool.apply(run, (read, file, style)) for pool, read in zip(pools, readers, strict=True)]
+            for file in (warm_up, *[path] * repeats)
+        ][1:]
+    ours, theirs = zip(*turns, strict=True)
+    if ours[0].rows != theirs[0].rows:
+        raise SystemExit(f"The readers found {ours[0].rows:,} and {theirs[0].rows:,} rows.")
+    cells = [f"{path.stat().st_size / MEGABYTE:.0f} MB, {style}", f"{ours[0].rows:,}"]
+    for clock in ("seconds", "cpu_seconds"):
+        own, other = (statistics.median(getattr(r, clock) for r in runs) for runs in (ours, theirs))
+        cells += [f"{own:.2f}, {other:.2f}", f"{own / other:.2f}"]
+    return [*cells, ", ".join(f"{r.peak_growth / MEGABYTE:.0f}" for r in turns[0])]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--against", type=Path, help="another checkout, in place of pandas")
     parser.add_argument("--megabytes", type=float, nargs="+", default=[10, 30, 100])
+    parser.add_argument("--styles", nargs="+", choices=STYLES, default=STYLES)
     parser.add_argument("--repeats", type=int, default=5)
     arguments = parser.parse_args()
-    print("| File | Rows | Time | pandas | Ratio | Peak memory | Over file size | pandas |")
-    print("| --- " * 8 + "|")
+    other = partial(with_labelset, arguments.against) if arguments.against else with_pandas
+    readers = partial(with_labelset, Path(__file__).parents[1]), other
+    *smaller, largest = arguments.megabytes
+    cases = [*product(smaller, ["plain"]), *product([largest], arguments.styles)]
+    print_platform("pyarrow", "pandas")
     with tempfile.TemporaryDirectory() as folder:
-        path, warm_up = Path(folder, "rows.csv"), Path(folder, "warm-up.csv")
-        generate(warm_up, 0.1)
-        *smaller, largest = arguments.megabytes
-        for megabytes, style in [*product(smaller, ["plain"]), *product([largest], STYLES)]:
-            generate(path, megabytes, style)
-            print(measure(path, style, warm_up, arguments.repeats), flush=True)
+        print_table(
+            f"Reading: ours, then that of {arguments.against or 'pandas'}",
+            ["File", "Rows", "Seconds", "Ratio", "CPU seconds", "Ratio", "Peak memory, MB"],
+            [compare(readers, Path(folder), *case, arguments.repeats) for case in cases],
+        )
 
 
 if __name__ == "__main__":
