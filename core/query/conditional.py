@@ -17,6 +17,7 @@ MOST_ENUMERATED = 10
 
 _HEAD = 16
 _SAMPLES_PER_HEAD_SET = 8
+_FEWEST_GUIDED_SAMPLES = 512
 # A difference of two masses keeps too few digits once they are closer than this.
 _RELATIVE_GAP, _ABSOLUTE_GAP = 1e-8, 1e-9
 
@@ -47,6 +48,7 @@ class Conditional:
         self.known, self.rules = known, rules
         self.allow_empty = allow_empty and (rules is None or not rules.min_labels)
         self._seed, self._head = seed, max(_HEAD, top_k)
+        self._n_samples = table_size(posterior.n_labels)
         self._frequencies = self.posterior.frequencies()
         self._listed: Table | None = None
         # The non-empty rule alone leaves the closed forms intact, less one set's share.
@@ -124,7 +126,7 @@ class Conditional:
         if self.enumerable:
             return self._enumerate(np.arange(self.posterior.n_rows))
         head = self._search(self._head)
-        tail = self.posterior.sample(table_size(self.posterior.n_labels), self._seed)
+        tail = self.posterior.sample(self._n_samples, self._seed)
         listed = set_keys(tail.sets)[:, :, None] == set_keys(head.sets)[:, None]
         in_head = (listed & (head.scores > -np.inf)[:, None]).any(axis=-1)
         return join([Table(head.sets, head.scores), self.permitted(without(tail, in_head))])
@@ -142,8 +144,9 @@ class Conditional:
             self.posterior = BagPosterior(self._listed)
         else:
             self.posterior = RuledPosterior(self.posterior, rules, self.known)
-            # Guided samples have uneven weights, so more of the heavy sets are summed exactly.
-            self._head = max(self._head, table_size(rules.n_labels) // _SAMPLES_PER_HEAD_SET)
+            # Guided samples have uneven weights, so more sets are summed exactly, and more drawn.
+            self._head = max(self._head, self._n_samples // _SAMPLES_PER_HEAD_SET)
+            self._n_samples = max(self._n_samples, _FEWEST_GUIDED_SAMPLES)
 
     def _search(self, k: int) -> Ranking:
         ranking = self.posterior.best(k)

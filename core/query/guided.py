@@ -9,12 +9,14 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from core.arrays import Bools, Floats, Ints, any_along, log_sigmoid, log_sum_exp, to_signs
+from core.arrays import Bools, Floats, Ints, any_along, blocks, log_sigmoid, log_sum_exp, to_signs
 from core.posterior.base import Factorization, Ranking, Table, forcing, logistic_noise
 from core.posterior.search import Completions, best_assignments
+from core.posterior.sets import join
 from core.query.rules import Rules
 
 _SEARCH_BUDGET = 256
+_WALK_ELEMENTS = 1 << 20
 _PILOT_SAMPLES, _PILOT_SEED = 32, 0
 _IMPOSSIBLE = -1e9  # finite, so that the difference of two is a number
 
@@ -39,15 +41,10 @@ class GuidedWalk:
 
     def sample(self, count: int, seed: int) -> Table:
         """Importance sampling: a set y drawn with probability q(y) weighs p(y) / (count q(y))."""
-        rows = np.arange(self._n_rows).repeat(count)
-        noise = np.tile(logistic_noise(self._n_positions, count, seed), self._n_rows)
-        paths = self._walk(rows, noise, self._outlook)
-        signs = to_signs(paths.values)
-        ratios = log_sigmoid(paths.odds * signs) - log_sigmoid(paths.guided_odds * signs)
-        weights = self._offset[rows] + ratios.sum(axis=0) - np.log(count)
-        sets = paths.values[self._label_positions].T
-        weights[~self._rules.allows(sets)] = -np.inf
-        return Table(sets.reshape(self._n_rows, count, -1), weights.reshape(self._n_rows, count))
+        noise = logistic_noise(self._n_positions, count, seed)
+        parts = blocks(count, self._n_positions * self._n_rows, _WALK_ELEMENTS)
+        sets, weights = join([self._draw(noise[:, part]) for part in parts])
+        return Table(sets, weights - np.log(count))
 
     def best(self, k: int) -> Ranking:
         """With hidden variables a set may repeat, and its scores are parts of its whole score."""
@@ -55,6 +52,17 @@ class GuidedWalk:
         hidden = self._n_positions - self._rules.n_labels
         sets = found.sets[..., self._label_positions]
         return Ranking(sets, found.scores, found.bound + hidden * np.log(2))
+
+    def _draw(self, noise: Annotated[Floats, "positions sets"]) -> Table:
+        count = noise.shape[1]
+        rows = np.arange(self._n_rows).repeat(count)
+        paths = self._walk(rows, np.tile(noise, self._n_rows), self._outlook)
+        signs = to_signs(paths.values)
+        ratios = log_sigmoid(paths.odds * signs) - log_sigmoid(paths.guided_odds * signs)
+        weights = self._offset[rows] + ratios.sum(axis=0)
+        sets = paths.values[self._label_positions].T
+        weights[~self._rules.allows(sets)] = -np.inf
+        return Table(sets.reshape(self._n_rows, count, -1), weights.reshape(self._n_rows, count))
 
     def _complete(self, rows: Ints, prefixes: Floats | None) -> Completions:
         noise = np.zeros((self._n_positions, len(rows))) if prefixes is None else -prefixes

@@ -40,12 +40,13 @@ class RuledPosterior(Posterior):
         return self._allowed(Table(sets, self.posterior.score(sets))).scores
 
     def best(self, k: int) -> Ranking:
-        """The posterior's own search has tighter bounds, so its answer stands if it is allowed."""
-        ranking = self.posterior.best(k)
-        is_broken = ~self.rules.allows(ranking.sets) & (ranking.scores > -np.inf)
-        if len(rows := np.flatnonzero(is_broken.any(axis=1))):
+        """The posterior's own search is quicker and has tighter bounds, so it is tried first."""
+        sets, scores, bound = self.posterior.best(2 * k - 1)
+        ranking = rank(self._allowed(Table(sets, scores)), k, bound)
+        is_short = (ranking.scores[:, -1] == -np.inf) & (bound > -np.inf)
+        if len(rows := np.flatnonzero(is_short)):
             ruled = self if len(rows) == self.n_rows else self.take(rows)
-            ranking.overwrite(rows, ruled._search(k, ranking.sets[rows], ranking.bound[rows]))
+            ranking.overwrite(rows, ruled._search(k, sets[rows], bound[rows]))
         return ranking
 
     def sample(self, count: int, seed: int) -> Table:
