@@ -29,10 +29,10 @@ def check_separators(
     if context.options.tag_separator:
         return
     labels = Names(context.schema.labels if context.schema else ())
-    cells = {tag: word for word, row in tags.items() for tag in row or () if tag not in labels}
+    cells = {tag: word for word, row in tags.items() for tag in row or ()}
     for mark in SEPARATORS:
-        for tag in cells:
-            if mark in tag and all(part in cells or part in labels for part in _parts(tag, mark)):
+        for tag in (tag for tag in cells if mark in tag and tag not in labels):
+            if all(part in cells or part in labels for part in _parts(tag, mark)):
                 problem = "mixes separators with other rows. Use one, or set tag_separator."
                 raise column.error([cells[tag]], problem)
 

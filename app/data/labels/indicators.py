@@ -60,6 +60,10 @@ class Marks:
         usual = _WORDS.get(key) if isinstance(key, str) else _NUMBERS.get(key)
         return self._stated.get(key, usual)
 
+    @property
+    def has_stated(self) -> bool:
+        return bool(self._stated)
+
     def stated(self, word: str) -> Mark | None:
         return self._stated.get(self._key(word)) if self._stated else None
 

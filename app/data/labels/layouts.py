@@ -12,7 +12,7 @@ from app.data.dataset import Schema
 from app.data.labels.indicators import NOT_A_VALUE, Mark, Marks, read_indicators
 from app.data.labels.matrix import LabelMatrix
 from app.data.labels.names import Names
-from app.data.labels.tag_cells import shows_lists
+from app.data.labels.tag_cells import are_bits, shows_list
 from app.data.labels.tag_columns import Source, read_slots, read_tags
 from app.data.spelling import parse_number
 from app.data.table import Table, TextColumn
@@ -98,17 +98,19 @@ def _is_tag_column(source: Source, marks: Marks, context: Context) -> bool:
         return True
     # A lone x is a tag, unless it ticks some rows and leaves the others empty.
     column = source.column
-    if {marks(word) for word in column.counts if word} == {Mark.CROSS}:
-        return "" not in column.counts and bool((column.codes >= 0).all())
+    if all(marks(word) is Mark.CROSS for word in column.counts if word):
+        return any(column.counts) and "" not in column.counts and bool((column.codes >= 0).all())
     return _holds_tags(source, marks)
 
 
 def _holds_tags(source: Source, marks: Marks) -> bool:
     """Numbers, or yes and no with a stray word, are a faulty 0/1 column, not tags."""
     counts = source.column.counts
+    if source.typed or any(shows_list(word) and marks(word) is None for word in counts):
+        return True
     given = [word for word in counts if marks(word) not in (Mark.BLANK, Mark.UNKNOWN)]
     stray = [word for word in given if marks(word) is None]
-    if source.typed or shows_lists(stray) or (stray and shows_lists(given)):
+    if stray and are_bits(given):
         return True
     if all(parse_number(word, ".") is not None for word in stray):
         return False
@@ -130,7 +132,7 @@ def _are_slots(table: Table, names: Sequence[str], marks: Marks, context: Contex
                 return False
             sources.append(source)
     words = {word for s in sources for word in s.column.counts if marks(word) is None}
-    if not words or context.options.tag_separator or shows_lists(words):
+    if not words or context.options.tag_separator or any(map(shows_list, words)):
         return bool(words)
 
     # A row names a tag once, whereas "checked" or "negative" fills several of its columns.

@@ -24,7 +24,7 @@ class Names:
         self._normal = {normal_form(name): self._exact[name] for name in reversed(names)}
 
     def __contains__(self, name: str) -> bool:
-        return self.find(name) is not None
+        return bool(self._exact) and self.find(name) is not None
 
     def find(self, name: str) -> int | None:
         place = self._exact.get(name)

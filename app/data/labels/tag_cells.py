@@ -19,14 +19,17 @@ _BITS = re.compile(r"[01]{2,}")
 _QUOTED = re.compile(rf"(?<![^\s|;,]){QUOTED}(?![^\s|;,])")
 
 
-def shows_lists(words: Iterable[str]) -> bool:
-    words = list(words)
-    return _are_bits(words) or any(
+def shows_list(word: str) -> bool:
+    return (
         not set(SEPARATORS).isdisjoint(word)
         or parse_spelled(word) is not None
         or (" " in word and are_values(word.split()))
-        for word in words
     )
+
+
+def are_bits(words: list[str]) -> bool:
+    """Vectors without a separator, such as 0110."""
+    return len(set(map(len, words))) == 1 < len(words) and all(map(_BITS.fullmatch, words))
 
 
 def split_cells(column: TextColumn, typed: Mapping[str, Any], context: Context) -> dict[str, Cell]:
@@ -50,7 +53,7 @@ def split_cells(column: TextColumn, typed: Mapping[str, Any], context: Context) 
             plain.append(word)
 
     filled = [word for word in plain if word]
-    if not given and not brackets and _are_bits(filled):
+    if not given and not brackets and are_bits(filled):
         return cells | {word: list(word) for word in plain}
     if not given and all(map(_ANGLED.fullmatch, filled)) and any(w.count("<") > 1 for w in filled):
         return cells | {word: _clean(word.replace("<", "").split(">")) for word in plain}
@@ -86,11 +89,11 @@ def _structure(value: Any, word: str, column: TextColumn, separator: str | None)
 
 
 def _separator_of(words: list[str]) -> str:
-    outside_quotes = "".join(_QUOTED.sub("0 ", word) for word in words)
-    if usual := next((mark for mark in SEPARATORS if mark in outside_quotes), None):
+    text = " ".join(_QUOTED.sub("0", w) if '"' in w or "'" in w else w for w in words)
+    if usual := next((mark for mark in SEPARATORS if mark in text), None):
         return usual
     # No name is several numbers, or several quoted words.
-    return " " if all(are_values(_QUOTED.sub("0", word).split()) for word in words) else "|"
+    return " " if are_values(text.split()) else "|"
 
 
 def _split(word: str, separator: str, labels: Names) -> list[str | None]:
@@ -105,8 +108,3 @@ def _split(word: str, separator: str, labels: Names) -> list[str | None]:
 
 def _clean(tags: Iterable[str]) -> list[str | None]:
     return [tag for tag in map(str.strip, tags) if tag]
-
-
-def _are_bits(words: list[str]) -> bool:
-    """Vectors without a separator, such as 0110."""
-    return len(set(map(len, words))) == 1 < len(words) and all(map(_BITS.fullmatch, words))

@@ -108,20 +108,22 @@ def _tags(word: str, cell: Cell, marks: Marks) -> list[str] | None:
     """One unknown tag leaves the whole set unknown."""
     if (stated := marks.stated(word)) in (Mark.OFF, Mark.UNKNOWN):
         return [] if stated is Mark.OFF else None
-    if cell is None:
+    if cell is None or None in cell or "?" in cell:
         return None
-    tags = [tag for tag in cell if tag and tag != "?" and marks.stated(tag) is not Mark.UNKNOWN]
-    if len(tags) < len(cell):
-        return None
-    return [str(tag) for tag in tags if marks.stated(tag) is not Mark.OFF]
+    tags = list(map(str, cell))
+    if not marks.has_stated:
+        return tags
+    meanings = list(map(marks.stated, tags))
+    kept = [tag for tag, meaning in zip(tags, meanings, strict=True) if meaning is not Mark.OFF]
+    return None if Mark.UNKNOWN in meanings else kept
 
 
 def _spread(distinct: list[list[str] | None], codes: Ints, context: Context) -> LabelMatrix:
     """From distinct cells to rows, with the labels in the order of their first rows."""
-    used, first_rows = np.unique(codes, return_index=True)
-    order = (tag for code in used[first_rows.argsort()].tolist() for tag in distinct[code] or ())
-    labels = LabelMatrix.of_tags(distinct, context.limits, order)
-    return labels.take(codes % len(distinct), context.limits)
+    codes, first_rows = codes % len(distinct), np.full(len(distinct), len(codes))
+    np.minimum.at(first_rows, codes, np.arange(len(codes)))
+    order = (tag for code in first_rows.argsort().tolist() for tag in distinct[code] or ())
+    return LabelMatrix.of_tags(distinct, context.limits, order).take(codes, context.limits)
 
 
 def _with_empty_rows(

@@ -27,20 +27,20 @@ def vector_width(column: TextColumn, cells: Mapping[str, Cell], marks: Marks) ->
     that their values are refused.
     """
     rows = {word: cell for word, cell in cells.items() if word and cell is not None}
-    words = {item for row in rows.values() for item in row if item and not marks.stated(item)}
+    items = set().union(*rows.values())
+    words = {item for item in items if item and marks.stated(item) is None}
     if not rows or not are_values([word for word in words if word.lower() not in _LETTERED]):
         return 0
     others = {word for word in words if marks(word) is None}
     unstated = ([item for item in row if item in words] for row in rows.values())
-    repeating = sum(len(set(items)) < len(items) for items in unstated)
+    repeating = sum(len(set(row)) < len(row) for row in unstated)
     width = len(rows[max(rows, key=column.counts.__getitem__)])
     if ragged := [word for word, row in rows.items() if len(row) != width]:
         if repeating and not others:
             raise column.error(ragged, f"is not a 0/1 vector of {width:,} values, as others are.")
         return 0
     are_shares = all(0 < (parse_number(word, ".") or 0) < 1 for word in others)
-    is_valued = bool(words) or all(marks.stated(i) for row in rows.values() for i in row if i)
-    return width if width > 1 and is_valued and (are_shares or 4 * repeating > len(rows)) else 0
+    return width if width > 1 and (are_shares or 4 * repeating > len(rows)) else 0
 
 
 def read_vectors(
