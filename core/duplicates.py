@@ -61,9 +61,9 @@ def independent_rows(frame: Frame) -> Ints:
     return np.unique(row_hashes(frame), return_index=True)[1]
 
 
-def one_of_each(ids: Ints, seed: int) -> Ints:
+def one_of_each(ids: Ints) -> Ints:
     """A random position of each distinct id, in increasing order."""
-    shuffle = np.random.default_rng(seed).permutation(len(ids))
+    shuffle = np.random.default_rng(0).permutation(len(ids))
     return np.sort(shuffle[np.unique(ids[shuffle], return_index=True)[1]])
 
 

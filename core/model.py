@@ -8,11 +8,10 @@ import numpy as np
 
 from core.arrays import Bools, Floats, Matrix, blocks
 from core.calibration import Unseen
-from core.calibration.budget import Budget
 from core.calibration.conditions import Conditions, by_knowledge
 from core.calibration.held_out import HeldOut
-from core.calibration.judging import Judge
 from core.calibration.profile import Profile
+from core.calibration.recording import record
 from core.calibration.refusals import check_known, check_record, fresh_rows
 from core.errors import CoreError
 from core.examples import Examples
@@ -30,8 +29,6 @@ from core.state import State, Stored, flatten, require, restore
 _BEST_SET = Query()
 _BATCH_ELEMENTS = 1 << 21
 _SETS_PER_SEARCH = 64
-# Calibration on fresh rows is a job of its own, so it may do more work than at the end of a fit.
-_FRESH_BUDGET = 10
 
 
 @dataclass(frozen=True)
@@ -63,15 +60,14 @@ class Model(Stored, kind="model"):
         unseen: Sequence[Unseen] = (),
     ) -> "Model":
         """`examples` are not encoded. `unseen` is read in order, as far as the budget allows."""
-        n_labels, conditions = examples.n_labels, Conditions(examples.has_empty_set, rules, seed)
-        judge = Judge(examples, n_labels, conditions, Budget.of(examples, rules))
+        conditions = Conditions(examples.has_empty_set, rules, seed)
         return cls(
             predictor,
             examples.n_features,
-            n_labels,
+            examples.n_labels,
             conditions.allow_empty,
             int(seed),
-            judge.record(unseen) if unseen else None,
+            record(examples, unseen, conditions) if unseen else None,
             encoding,
             rules,
             Profile.of(examples, encoding),
@@ -84,11 +80,10 @@ class Model(Stored, kind="model"):
         Labels of `examples` beyond the model's are ones that it lacks, and so gets wrong.
         """
         examples = fresh_rows(self.completed(examples), self.profile)
-        frame, budget = examples.frame, Budget.of(examples, self.rules, _FRESH_BUDGET)
+        frame, thresholds = examples.frame, self.held_out.thresholds if self.held_out else None
         unseen = Unseen(np.arange(len(frame)), lambda rows: list(self.posteriors(frame[rows])))
-        judge = Judge(examples, self.n_labels, self.conditions, budget)
-        record = judge.record([unseen], self.held_out.thresholds if self.held_out else None)
-        return replace(self, held_out=replace(record, fresh=True))
+        held_out = record(examples, [unseen], self.conditions, thresholds, fresh=True)
+        return replace(self, held_out=held_out)
 
     def answer(self, rows: Any, query: Query = _BEST_SET) -> Answers:
         """`rows` is a frame, or a matrix of rows by features."""

@@ -28,9 +28,11 @@ class HeldOut(Stored, kind="held_out"):
     bin_lowest_confidence: Annotated[Floats, "bins"]
     bin_correct: Annotated[Ints, "bins"]
     acceptances: tuple[Acceptance, ...] = ()
-    """One for each objective. Older models have none, nor the next two."""
+    """One for each objective. Older models have none, nor the next three."""
     coverage: Coverage | None = None
     thresholds: Thresholds | None = None
+    answer_shares: Annotated[Floats, "labels"] | None = None
+    """Of the rows whose best set had each label, known or not."""
     fresh: bool = False
     """The rows were given after training."""
 

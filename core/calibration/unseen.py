@@ -11,7 +11,7 @@ class Unseen(NamedTuple):
     """Both functions take a slice of `rows`, which may have a step, and are called only at need."""
 
     rows: Ints
-    posteriors: Callable[[slice], list[Part]] | None
-    """The parts number their rows within the slice. None if there are only marginals."""
+    posteriors: Callable[[slice], list[Part]]
+    """The parts number their rows within the slice."""
     marginals: Callable[[slice], Annotated[Floats, "rows labels"]] | None = None
     """Cheap, calibrated estimates of the marginals, which let thresholds learn from more rows."""

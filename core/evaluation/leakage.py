@@ -32,7 +32,7 @@ def leaks(examples: Examples) -> list[Leak]:
     Repeats within a group, and identical rows, are not counted: the splits allow for those.
     """
     examples = examples.take(np.arange(min(len(examples), _MOST_ROWS)))
-    rows = np.random.default_rng(0).permutation(one_of_each(clusters(examples), 0))
+    rows = np.random.default_rng(0).permutation(one_of_each(clusters(examples)))
     examples = examples.take(rows)
     sets = row_hashes(Frame(examples.sparse_labels))
     sizes = np.unique(sets, return_counts=True)[1]

@@ -81,14 +81,13 @@ def _column_shifts(model: Model, profile: Profile, frame: Frame) -> list[Shift]:
 def _label_shifts(model: Model, profile: Profile, frame: Frame, n_after: int) -> list[LabelShift]:
     """Answers are compared with held-out answers, or else mean marginals with the true shares."""
     held_out, observed = model.held_out, np.zeros(model.n_labels)
+    n_before, expected = profile.sampled_rows, profile.label_shares
+    if held_out is not None and held_out.answer_shares is not None:
+        n_before, expected = int(held_out.bin_rows.sum()), held_out.answer_shares
     for _, posterior in model.posteriors(frame):
         conditional = model.conditions.apply(posterior)
         given = answer(conditional, Query(), False).sets if held_out else conditional.marginals[0]
         observed += given.sum(axis=0) / len(frame)
-    n_before, expected = profile.sampled_rows, profile.label_shares
-    if held_out is not None:
-        n_before = int(held_out.bin_rows.sum())
-        expected = held_out.labels.predicted / n_before
 
     distances, p_values = compare(_on_and_off(expected), n_before, _on_and_off(observed), n_after)
     is_large = np.maximum(expected, observed) >= _LEAST_FACTOR * np.minimum(expected, observed)

@@ -12,6 +12,7 @@ from core.calibration.coverage import Coverage, worst_errors
 from core.calibration.thresholds import Thresholds
 from core.examples import Examples
 from core.model import Model
+from core.query.rules import Rules
 from core.query.types import ALL_OBJECTIVES
 from tests.core.support import assert_same_answers, generated, make
 
@@ -182,3 +183,23 @@ def test_a_model_without_the_record_says_what_to_do(model, asked):
         with pytest.raises(CoreError, match="train it again"):
             lacking.answer(NEW[:2], Query(**asked))
     assert len(bare.recalibrated(Examples(NEW[:50], TRUTH[:50])).answer(NEW, Query(**asked)))
+
+
+@pytest.mark.parametrize("name", ["br", "cnet"])
+def test_a_budget_on_a_sorted_file_stands_for_all_of_it(name):
+    values, labels = generated(6000, labels=40, noise=0.1)
+    order = labels[:, 0].argsort()
+    model = make(name, calibrate=True).fit(values[order], labels[order]).model_
+    assert model.held_out.acceptance("f1").rows < model.held_out.acceptance("hamming").rows < 6000
+    answers = model.answer(values[:500], Query(objective="f1"))
+    assert answers.confidence.mean() == pytest.approx(right(answers, labels[:500]).mean(), abs=0.1)
+
+
+def test_the_record_is_made_under_the_rules():
+    rules = Rules(4, implies=((0, 1),), max_labels=3)
+    examples = rules.complete(Examples(VALUES, LABELS))
+    model = make("br", calibrate=True).fit_examples(examples.take(np.arange(2000)), rules)
+    for judged in (model, model.recalibrated(Examples(NEW, TRUTH))):
+        answers = judged.answer(NEW)
+        accuracy = right(answers, examples.labels[2000:]).mean()
+        assert judged.held_out.scores.exact_match == pytest.approx(accuracy, abs=0.03)

@@ -129,3 +129,14 @@ def test_an_older_model_cannot_tell(model):
     assert older.answer(NEW).unfamiliar is None
     with pytest.raises(CoreError, match="Train it again"):
         drift(older, NEW)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [csr_array(np.eye(40)), np.full((40, 2), np.nan), np.full((40, 1), -3e38) * np.eye(40, 1)],
+)
+def test_columns_with_nothing_to_watch_are_stored_and_compared(values):
+    model = make("br").fit(values, generated(40)[1]).model_
+    model = Model.from_state(model.to_state(), values.shape[1], 4)
+    assert not model.answer(values).unfamiliar.any()
+    assert not any(shift.drifted for shift in drift(model, Frame.of(values)).columns)
