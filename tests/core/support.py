@@ -6,6 +6,9 @@ import numpy as np
 from scipy.special import logsumexp
 
 from core import ALGORITHMS
+from core.algorithms.auto.effort import plan_for
+from core.algorithms.auto.posing import pose
+from core.examples import Examples
 
 QUICK = {
     "auto": {"effort": "fast"},
@@ -16,6 +19,7 @@ QUICK = {
 }
 VARIANTS = {
     **{name: (name, {}) for name in ALGORITHMS},
+    "auto-balanced": ("auto", {"effort": "balanced"}),
     "cnet-labels": ("cnet", {"split_on_labels": True, "min_split_share": 0.2}),
     "rcnet-deep": ("rcnet", {"min_split_share": 0.2}),
     "br-nb": ("br", {"base": "naive_bayes"}),
@@ -71,6 +75,12 @@ def habits(rows):
     random = np.random.default_rng(0)
     sets, picks = random.random((12, 8)) < 0.5, random.integers(12, size=rows)
     return (sets[picks] + random.normal(size=(rows, 8))).astype(np.float32), sets[picks]
+
+
+def problem_of(values, labels, categorical=(), weights=None):
+    """As `auto` poses it to its experts."""
+    examples = Examples.checked(values, labels, categorical, weights)
+    return pose(examples, plan_for("balanced", examples.size), seed=0)[1]
 
 
 def all_sets(count):

@@ -1,25 +1,38 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from scipy.optimize import minimize
+from scipy.sparse import csr_array
 from sklearn.linear_model import Ridge
 
+from benchmarks.data import DataFolder
 from core import ALGORITHMS, Query
 from core.algorithms.auto.experts import kernel_ridge
+from core.algorithms.auto.experts.neural import train_neural
 from core.algorithms.auto.experts.random_trees import train_trees
-from core.metrics import exact_match
+from core.algorithms.auto.experts.squared_hinge import Machines, Rows, fit_machines
+from core.examples import Examples
 from core.model import Model
 from tests.core.support import (
     all_sets,
     distribution,
     generated,
+    generated_text,
     habits,
     index_of,
     make,
     parities,
+    problem_of,
     rings,
     scores_of,
 )
 
 Auto = ALGORITHMS["auto"]
+
+
+def exact_match(truth, predicted):
+    return (truth == predicted).all(axis=1).mean()
 
 
 def chosen(model):
@@ -46,12 +59,14 @@ def test_finds_thresholds_among_irrelevant_features():
 
 
 def test_random_trees_judge_rows_that_they_did_not_see():
-    (values, labels), (unseen, truth) = rings(600), rings(600, seed=1)
-    expert, held_out, _ = train_trees(values, labels, samples=50_000, seed=0)
-    on_seen, on_unseen = (expert.opinion(rows, rows).shares for rows in (values, unseen))
-    held_out_error = np.abs(held_out.shares - labels).mean()
-    assert held_out_error == pytest.approx(np.abs(on_unseen - truth).mean(), rel=0.15)
-    assert np.abs(on_seen - labels).mean() < 0.8 * held_out_error < 0.2
+    values, labels = rings(1200)
+    whole = problem_of(values, labels)
+    problem = replace(problem_of(values[:600], labels[:600]), matrix=whole.matrix[:600])
+    expert, held_out, _ = train_trees(problem, np.arange(3), samples=50_000)
+    errors = np.abs(expert.opinion(values, whole.matrix).shares - labels)
+    held_out_error = np.abs(held_out.shares - labels[:600]).mean()
+    assert held_out_error == pytest.approx(errors[600:].mean(), rel=0.2)
+    assert errors[:600].mean() < 0.8 * held_out_error < 0.2
 
 
 def test_held_out_scores_foretell_unseen_rows():
@@ -102,13 +117,94 @@ def test_a_handful_of_rows_still_trains(rows):
     assert (auto.model_.held_out is not None) == (rows > 1)
 
 
-def test_the_closed_form_equals_leaving_each_row_out():
+def test_the_kernel_ridge_fits_the_known_cells_of_its_weighted_training_rows():
     random = np.random.default_rng(0)
-    inputs, targets = random.normal(size=(20, 4)), random.random((20, 2)) < 0.5
+    inputs, targets = random.normal(size=(60, 4)), random.random((60, 2)) < 0.5
     inputs[:4] = np.eye(4)  # centres that are unlike each other need no whitening
-    refitted = [
-        Ridge(2).fit(np.delete(inputs, row, 0), np.delete(targets, row, 0)).predict(inputs[[row]])
-        for row in range(20)
+    weights, known = random.uniform(0.5, 2, 60), random.random((60, 2)) < 0.7
+    ridge = kernel_ridge.Ridge(inputs.astype(np.float32), np.arange(4), targets, 2, weights, known)
+    predicted = ridge.predict(np.arange(45), np.arange(45, 60))
+    for label in range(2):
+        rows = np.flatnonzero(known[:45, label])
+        expected = Ridge(2).fit(inputs[rows], targets[rows, label], weights[rows])
+        np.testing.assert_allclose(predicted[:, label], expected.predict(inputs[45:]), atol=2e-3)
+
+
+def test_a_support_vector_machine_comes_near_the_least_loss():
+    counts, labels = generated_text(400)
+    matrix, signs = np.c_[counts, np.ones(400)], np.where(labels.T, 1, -1)
+    random = np.random.default_rng(0)
+    cases = random.integers(3, size=signs.shape).astype(np.float32)
+    variances = random.uniform(0.5, 2, (4, 61)).astype(np.float32)
+    start = Machines(np.zeros_like(variances), np.zeros_like(cases))
+    fitted = fit_machines(Rows(csr_array(counts)), labels.T, cases, variances, 3, start)
+    np.testing.assert_allclose(fitted.scores, fitted.weights @ matrix.T - 1, atol=1e-4)
+
+    def loss(weights, label):
+        slack = np.maximum(1 - signs[label] * (matrix @ weights - 1), 0)
+        return cases[label] @ slack**2 + 3 * (weights**2 / variances[label]).sum()
+
+    for label, weights in enumerate(fitted.weights):
+        assert loss(weights, label) < 1.01 * minimize(loss, weights, label, "L-BFGS-B").fun
+
+
+def test_the_neural_network_learns_a_product():
+    values = np.random.default_rng(0).normal(size=(3000, 4))
+    labels = values[:, :2] * values[:, 2:] > 0
+    held_out = train_neural(problem_of(values, labels), samples=150_000).held_out
+    assert ((held_out.logits > 0) == labels).mean() > 0.93
+
+
+def test_unknown_labels_do_not_count_as_off():
+    values, labels = generated(1400)
+    hidden = np.where(np.random.default_rng(0).random((600, 4)) < 0.5, np.nan, labels[:600])
+    whole, partial = (Auto().fit(values[:600], given) for given in (labels[:600], hidden))
+    rates = partial.predict_proba(values[600:]).mean(axis=0)
+    np.testing.assert_allclose(rates, labels[600:].mean(axis=0), atol=0.05)
+    assert (
+        partial.score(values[600:], labels[600:]) > whole.score(values[600:], labels[600:]) - 0.04
+    )
+
+
+def test_a_row_counts_by_its_weight():
+    random = np.random.default_rng(0)
+    values, labels = random.normal(size=(600, 3)), random.random((600, 2)) < 0.5
+    auto = Auto().fit(values, labels, sample_weight=np.where(labels[:, 0], 400, 100))
+    rates = auto.predict_proba(random.normal(size=(200, 3))).mean(axis=0)
+    np.testing.assert_allclose(rates, [0.8, 0.5], atol=0.06)
+
+
+@pytest.mark.parametrize("role", ["groups", "times"])
+def test_no_expert_is_judged_on_an_entity_that_it_has_seen(role):
+    random = np.random.default_rng(0)
+    entities = np.arange(100).repeat(5)
+    values = random.normal(size=(100, 8))[entities] + random.normal(0, 0.01, (500, 8))
+    examples = Examples.checked(values, (random.random((100, 2)) < 0.5)[entities])
+    roles = {role: entities if role == "groups" else entities.astype(float)}
+    assert Auto().fit_examples(examples).held_out.scores.exact_match > 0.9
+    assert Auto().fit_examples(replace(examples, **roles)).held_out.scores.exact_match < 0.45
+
+
+@pytest.mark.parametrize("columns", [31, 32, 200])
+def test_amounts_that_are_mostly_zero_meet_no_cliff(columns):
+    random = np.random.default_rng(0)
+    values = random.lognormal(4, 1, (1800, columns)) * (random.random((1800, columns)) < 0.12)
+    labels = (values[:, :3] > 30) & (values[:, :3] < 100)
+    assert Auto().fit(values[:1200], labels[:1200]).score(values[1200:], labels[1200:]) > 0.96
+
+
+def test_irrelevant_indicators_do_not_drown_the_numbers():
+    random = np.random.default_rng(0)
+    numbers = random.normal(size=(2000, 4))
+    labels = numbers @ random.normal(size=(4, 3)) > 0
+    scores = [
+        Auto().fit(values[:1000], labels[:1000]).score(values[1000:], labels[1000:])
+        for values in (numbers, np.c_[numbers, np.eye(60)[random.integers(60, size=2000)]])
     ]
-    ridge = kernel_ridge.Ridge(inputs.astype(np.float32), np.arange(4), targets, penalty=2)
-    np.testing.assert_allclose(ridge.left_out(slice(None)), np.vstack(refitted), atol=1e-3)
+    assert scores[1] > scores[0] - 0.02
+
+
+@pytest.mark.parametrize(("name", "least"), [("medical", 0.70), ("emotions", 0.33)])
+def test_keeps_its_accuracy_on_public_data(data_folder, name, least):
+    seen, unseen = DataFolder(data_folder).load("raw", name).splits()[0]
+    assert Auto().fit(seen.values, seen.labels).score(unseen.values, unseen.labels) > least

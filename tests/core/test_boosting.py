@@ -9,11 +9,12 @@ from core.algorithms.auto.experts.histogram_trees import Sample, grow
 from core.examples import Examples
 from core.features.binning import BINS, Binning
 from core.state import flatten, restore
+from tests.core.support import problem_of
 
 
 def boosted(values, labels, categorical=()):
-    examples = Examples.checked(values, labels, categorical)
-    return train_boosted(examples, np.arange(len(labels)) % 3, n_trees=200, seed=0)
+    problem = problem_of(values, labels, categorical)
+    return train_boosted(problem, np.arange(problem.examples.n_features), n_trees=200)
 
 
 def logits(expert, values):
@@ -21,7 +22,8 @@ def logits(expert, values):
 
 
 def binning_of(column, categorical=()):
-    return Binning.fit(Examples.checked(np.c_[column], np.ones((len(column), 1)), categorical))
+    examples = Examples.checked(np.c_[column], np.ones((len(column), 1)), categorical)
+    return Binning.fit(examples, np.arange(1))
 
 
 def test_bins_keep_the_order_and_share_out_even_a_skewed_column():

@@ -20,11 +20,11 @@ class Plan:
     one_split_from: tuple[int, int]
     """From this many rows, dense and sparse, one held-out split serves as well as several."""
     races_from: int
-    """From this many rows, experts must show promise in a trial before they get their budget."""
+    """From this many rows or columns, an expert must show promise before it gets its budget."""
     linear_focus: tuple[float, ...]
     linear_folds: int
     logistic_work: int
-    """Up to this many weights and stored values for each label, sparse rows get a logistic fit too."""
+    """Sparse rows get a logistic fit too, if that takes no more than this."""
     kernels: tuple[KernelRecipe, ...]
     centres: int
     kernel_rows: int
@@ -117,7 +117,7 @@ def plan_for(effort: Effort, size: Size) -> Plan:
     plan = replace(
         plan,
         rows=rows,
-        races=rows >= plan.races_from,
+        races=max(rows, size.columns) >= plan.races_from,
         affords_logistic=(size.stored + 100 * size.columns) * size.labels <= plan.logistic_work,
         centres=max(int(centres), _FEWEST_CENTRES),
         neural_samples=int(plan.neural_samples * max(1, rows / 10_000) ** 0.6),

@@ -58,7 +58,7 @@ class _Fitter:
 
 
 def train_margin(problem: Problem, focus: float) -> Trained:
-    """The penalty is chosen on a few labels. The fit to all rows starts from those of the splits."""
+    """The penalty is chosen on a few labels. The last fit starts from those of the splits."""
     rows, splits, n_labels = (
         Rows(to_sparse(problem.matrix)),
         problem.splits,

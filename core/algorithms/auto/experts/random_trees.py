@@ -72,7 +72,7 @@ class TreesExpert(Expert, kind="trees_expert"):
 
 
 def train_trees(problem: Problem, columns: Ints, samples: int) -> Trained:
-    """`samples` is the number of rows that all trees see together. The trees take turns at splits."""
+    """`samples` is the number of rows that all trees see together. They share out the splits."""
     random, splits = np.random.default_rng(problem.seed), problem.few_splits
     each = min(*(len(split.train) for split in splits), _MOST_ROWS)
     n_trees = max(min(samples // each, samples // 1000), samples // _MOST_ROWS_EACH, len(splits))

@@ -32,7 +32,7 @@ class Correlations:
     def prior_variances(
         self, centred: Singles, focus: float
     ) -> Annotated[Singles, "columns labels"]:
-        """Of a linear model's weights: (|correlation| + 1 / sqrt(rows)) ^ focus, with a mean of 1."""
+        """Of linear weights: (|correlation| + 1 / sqrt(rows)) ^ focus, scaled to a mean of 1."""
         variances = np.abs(self(centred))
         variances += len(centred) ** -0.5
         variances **= focus

@@ -10,13 +10,13 @@ from scipy.special import expit
 
 from core.algorithms.auto.effort import Plan
 from core.algorithms.auto.heads.chain import ChainHead, ChainHeadLearner
+from core.algorithms.auto.heads.drawing import draw_unknown_labels
 from core.algorithms.auto.heads.mixture import Heads
 from core.algorithms.auto.heads.sets import SetHead, commonest_sets, fit_set_head
 from core.algorithms.auto.pooling import Pooled
 from core.algorithms.auto.stack import Candidate
 from core.algorithms.cutset.estimators import RCNet
 from core.algorithms.cutset.network import CutsetNetwork
-from core.algorithms.imputation import impute
 from core.arrays import Bools, Floats, Ints, log_sum_exp
 from core.calibration import Unseen
 from core.errors import CoreError
@@ -33,7 +33,9 @@ _LEAST_GAIN = 0.01
 _FOLDS = 5
 _NETWORK_ROWS = 3_000
 _EM_ROUNDS = 50
-_DRAWING_ROUNDS, _DRAWING_PENALTY = 4, 3.0
+
+_Shares = dict[int, float]
+"""Of the mixture, for each head that is kept."""
 
 
 class Mixed(NamedTuple):
@@ -58,51 +60,33 @@ class Mixer:
     def __init__(
         self, examples: Examples, pooled: Pooled, sets: Bools, plan: Plan, seed: int
     ) -> None:
-        self._pooled, self._plan = pooled, plan
-        self._splits = _head_splits(examples, seed)
-        rounds = [self._independent, *[self._even_mixture] * _DRAWING_ROUNDS]
-        self._examples = impute(examples, rounds, np.random.default_rng(seed))
-        self._sets = (
-            sets if examples.known is None else commonest_sets(self._examples.labels, plan.sets)
-        )
+        self._pooled, self._plan, self._splits = pooled, plan, _head_splits(examples, seed)
+        self._examples, self._sets = examples, sets
+        if examples.known is not None:
+            self._examples = draw_unknown_labels(examples, pooled, plan.sets, seed)
+            self._sets = commonest_sets(self._examples.labels, plan.sets)
 
     def mix(self) -> Mixed:
         tried = self._try_splits()
         *by_penalty, of_sets, of_network = np.hstack([own.likelihoods for own in tried])
         best = int(np.argmax(np.mean(by_penalty, axis=1)))
         likelihoods = np.stack([by_penalty[best], of_sets, of_network])
-        kept, shares = _useful(likelihoods)
+        shares = _useful(likelihoods, _LEAST_GAIN)
 
         def fit_kept(rows: Ints) -> Heads:
             seen, pooled = self._examples.take(rows), self._pooled.take(rows)
             chain = ChainHeadLearner(pooled.logits, seen).fit(self._plan.chain_penalties[best])
-            sets = fit_set_head(pooled, seen, self._sets) if _SETS in kept else None
-            return mixture(chain, sets, self._network(seen) if _NETWORK in kept else None)
-
-        def mixture(chain: ChainHead, sets: SetHead | None, network: CutsetNetwork | None) -> Heads:
-            heads = [
-                head if number in kept else None
-                for number, head in enumerate((chain, sets, network))
-            ]
-            own = shares[[heads[number] is not None for number in kept]]
-            return Heads(
-                chain,
-                sets if heads[_SETS] else None,
-                network if heads[_NETWORK] else None,
-                own / own.sum(),
-            )
+            sets = fit_set_head(pooled, seen, self._sets) if _SETS in shares else None
+            return _mix(shares, chain, sets, self._network(seen) if _NETWORK in shares else None)
 
         # The heads of a split that was not tried are fitted only if calibration comes to read it.
-        of_splits = [partial(mixture, own.chains[best], own.sets, own.network) for own in tried]
-        of_splits += [partial(fit_kept, split.train) for split in self._splits[len(tried) :]]
-        unseen = [
-            self._unseen(split.test, cache(heads))
-            for split, heads in zip(self._splits, of_splits, strict=True)
-        ]
-        candidates = self._candidates(
-            by_penalty, best, likelihoods, dict(zip(kept, shares.tolist(), strict=True))
+        heads = [partial(_mix, shares, own.chains[best], own.sets, own.network) for own in tried]
+        heads += [partial(fit_kept, split.train) for split in self._splits[len(tried) :]]
+        return Mixed(
+            fit_kept(np.arange(len(self._examples))),
+            [self._unseen(split.test, cache(heads[n])) for n, split in enumerate(self._splits)],
+            self._candidates(by_penalty, best, likelihoods, shares),
         )
-        return Mixed(fit_kept(np.arange(len(self._examples))), unseen, candidates)
 
     def _try_splits(self) -> list[_Tried]:
         """The network is costly and seldom wins, so it must show promise on the first split."""
@@ -110,7 +94,7 @@ class Mixer:
         trial = self._try(first, self._plan.network_depth is not None)
         *chains, of_sets, of_network = trial.likelihoods
         likelihoods = np.stack([max(chains, key=np.mean), of_sets, of_network])
-        has_promise = _NETWORK in _useful(likelihoods, _LEAST_GAIN / 2)[0]
+        has_promise = _NETWORK in _useful(likelihoods, _LEAST_GAIN / 2)
         return [trial, *in_parallel(partial(self._try, with_network=has_promise), others)]
 
     def _try(self, split: Split, with_network: bool) -> _Tried:
@@ -139,61 +123,47 @@ class Mixer:
         return network
 
     def _unseen(self, test: Ints, heads: Callable[[], Heads]) -> Unseen:
+        pooled, values = self._pooled, self._examples.values
         return Unseen(
             test,
-            lambda rows: self._posteriors(heads(), test[rows]),
-            lambda rows: expit(self._pooled.logits[test[rows]]),
+            lambda rows: heads().posteriors(pooled.take(test[rows]), values[test[rows]]),
+            lambda rows: expit(pooled.logits[test[rows]]),
         )
 
-    def _posteriors(self, heads: Heads, rows: Ints) -> list[Part]:
-        return heads.posteriors(self._pooled.take(rows), self._examples.values[rows])
-
-    def _independent(self, examples: Examples) -> Callable[[Ints], list[Part]]:
-        chain = ChainHead.independent(examples.n_labels)
-        return lambda rows: whole(chain.posterior(self._pooled.logits[rows]))
-
-    def _even_mixture(self, drawn: Examples) -> Callable[[Ints], list[Part]]:
-        chain = ChainHeadLearner(self._pooled.logits, drawn).fit(_DRAWING_PENALTY)
-        sets = fit_set_head(self._pooled, drawn, commonest_sets(drawn.labels, self._plan.sets))
-        heads = Heads(chain, sets, None, np.ones(1) if sets is None else np.full(2, 0.5))
-        return lambda rows: heads.posteriors(self._pooled.take(rows), drawn.values[rows])
-
     def _candidates(
-        self, by_penalty: list[Floats], best: int, likelihoods: Floats, shares: dict[int, float]
+        self, by_penalty: list[Floats], best: int, likelihoods: Floats, shares: _Shares
     ) -> list[Candidate]:
-        def candidate(name: str, settings: str, scores: Floats, head: int | None) -> Candidate:
+        def candidate(name: str, settings: str, scores: Floats, share: float | None) -> Candidate:
             loss = float(-scores.mean()) if np.isfinite(scores).all() else None
-            return Candidate(
-                name,
-                "head",
-                settings,
-                loss,
-                head in shares,
-                shares.get(-1 if head is None else head),
-            )
+            return Candidate(name, "head", settings, loss, share is not None, share)
 
-        plan = self._plan
+        plan, (_, of_sets, of_network) = self._plan, likelihoods
+        of_chains = {best: shares[_CHAIN]}
         candidates = [
-            candidate("chain", f"penalty {penalty:g}", scores, _CHAIN if index == best else None)
-            for index, (penalty, scores) in enumerate(
-                zip(plan.chain_penalties, by_penalty, strict=True)
-            )
+            candidate("chain", f"penalty {penalty:g}", by_penalty[n], of_chains.get(n))
+            for n, penalty in enumerate(plan.chain_penalties)
         ]
-        if not np.isnan(likelihoods[_SETS]).any():
-            candidates.append(
-                candidate("common sets", f"{len(self._sets)} sets", likelihoods[_SETS], _SETS)
-            )
+        if not np.isnan(of_sets).any():
+            settings = f"{len(self._sets)} sets"
+            candidates.append(candidate("common sets", settings, of_sets, shares.get(_SETS)))
         if plan.network_depth is not None:
-            settings = f"depth up to {plan.network_depth}"
-            candidates.append(
-                candidate("cutset network", settings, likelihoods[_NETWORK], _NETWORK)
-            )
+            settings, share = f"depth up to {plan.network_depth}", shares.get(_NETWORK)
+            candidates.append(candidate("cutset network", settings, of_network, share))
         if len(shares) > 1:
-            mixed = _mixed(likelihoods[list(shares)], np.array(list(shares.values())))
-            candidates.append(
-                replace(candidate("mixture", f"{len(shares)} heads", mixed, None), chosen=True)
-            )
+            mixed = candidate("mixture", f"{len(shares)} heads", _mixed(likelihoods, shares), None)
+            candidates.append(replace(mixed, chosen=True))
         return candidates
+
+
+def _mix(
+    shares: _Shares, chain: ChainHead, sets: SetHead | None, network: CutsetNetwork | None
+) -> Heads:
+    return Heads(
+        chain,
+        sets if _SETS in shares else None,
+        network if _NETWORK in shares else None,
+        np.array([share for head, share in shares.items() if head != _SETS or sets is not None]),
+    )
 
 
 def _head_splits(examples: Examples, seed: int) -> list[Split]:
@@ -204,23 +174,25 @@ def _head_splits(examples: Examples, seed: int) -> list[Split]:
         return splits(replace(examples, groups=None, times=None), min(_FOLDS, len(examples)), seed)
 
 
-def _useful(
-    likelihoods: Annotated[Floats, "heads rows"], least_gain: float = _LEAST_GAIN
-) -> tuple[list[int], Floats]:
-    """The heads that are kept, and their shares of the mixture, found by EM."""
-    kept, shares = [_CHAIN], np.ones(1)
+def _useful(likelihoods: Annotated[Floats, "heads rows"], least_gain: float) -> _Shares:
+    """Add each head that lowers the loss by this share, and weigh the mixture by EM."""
+    shares = {_CHAIN: 1.0}
     for head in (_SETS, _NETWORK):
         if np.isnan(likelihoods[head]).any():
             continue
-        wider, weights = likelihoods[[*kept, head]], np.full(len(kept) + 1, 1 / (len(kept) + 1))
+        heads = [*shares, head]
+        wider = dict.fromkeys(heads, 1 / len(heads))
         for _ in range(_EM_ROUNDS):
-            counts = np.exp(wider - _mixed(wider, weights)).sum(axis=1) * weights + 0.5
-            weights = counts / counts.sum()
-        loss = -_mixed(likelihoods[kept], shares).mean()
-        if -_mixed(wider, weights).mean() < loss * (1 - least_gain):
-            kept, shares = [*kept, head], weights
-    return kept, shares
+            ratios = np.exp(likelihoods[heads] - _mixed(likelihoods, wider))
+            counts = ratios.sum(axis=1) * list(wider.values()) + 0.5
+            wider = dict(zip(heads, (counts / counts.sum()).tolist(), strict=True))
+        loss = -_mixed(likelihoods, shares).mean()
+        if -_mixed(likelihoods, wider).mean() < loss * (1 - least_gain):
+            shares = wider
+    return shares
 
 
-def _mixed(likelihoods: Annotated[Floats, "heads rows"], shares: Floats) -> Floats:
-    return log_sum_exp(likelihoods + np.log(shares)[:, None], axis=0)
+def _mixed(likelihoods: Annotated[Floats, "heads rows"], shares: _Shares) -> Floats:
+    """ln sum(share * likelihood), for each row."""
+    weighed = likelihoods[list(shares)] + np.log(list(shares.values()))[:, None]
+    return log_sum_exp(weighed, axis=0)
