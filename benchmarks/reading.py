@@ -101,7 +101,10 @@ def compare(
     with ExitStack() as stack:
         pools = [stack.enter_context(multiprocessing.get_context("spawn").Pool(1)) for _ in readers]
         turns = [
-            [pool.apply(run, (read, file, style)) for pool, read in zip(pools, readers, strict=True)]
+            [
+                pool.apply(run, (read, file, style))
+                for pool, read in zip(pools, readers, strict=True)
+            ]
             for file in (warm_up, *[path] * repeats)
         ][1:]
     ours, theirs = zip(*turns, strict=True)

@@ -60,6 +60,12 @@ def parse_number(text: str, decimal: str) -> float | None:
     return number / 100 if parts["percent"] else number
 
 
+def may_blur(low: float, high: float) -> bool:
+    """Whether this range is so large, or so narrow, that single precision is in doubt."""
+    size = max(-low, high)
+    return size >= 2**24 or size >= 1_000 * (high - low)
+
+
 def is_ambiguous(text: str) -> bool:
     """Whether a text, such as 1,234, is a different number under each decimal mark."""
     readings = {parse_number(text, mark) for mark in ".,"}

@@ -49,7 +49,7 @@ class DataSummary(BaseModel):
             columns_left_out=list(dataset.columns_left_out[:_MOST_LISTED]),
             labels=[] if labels is None else list(schema.labels),
             label_cardinality=cardinality,
-            label_density=cardinality / len(schema.labels),
+            label_density=cardinality / max(1, len(schema.labels)),
             distinct_label_sets=0 if labels is None else _distinct_rows(labels),
             unknown_label_cells=0 if known is None else known.size - int(known.sum()),
         )

@@ -60,9 +60,9 @@ def _dense(
     read = written = 0
     for batch in numbers.to_batches(max(256, BATCH_CELLS // width)) if plain else ():
         kept = reader.kept[read : read + len(batch)]
-        block = batch.to_tensor(null_to_nan=True).to_numpy()
+        block = batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
         with np.errstate(over="ignore"):
-            block = block.astype(np.float32) if kept.all() else block[kept].astype(np.float32)
+            block = (block if kept.all() else block[kept]).astype(np.float32, copy=False)
         if (is_infinite := np.isinf(block)).any():
             position = plain[places[is_infinite.any(axis=0).argmax()]]
             _check_range(reader, position, reader.numbers(position))

@@ -13,7 +13,7 @@ from app.data.cells.typed import date_readings, is_gap
 from app.data.columns import identifiers, sequences, words
 from app.data.columns.reader import ColumnReader
 from app.data.dataset import Feature, FeatureType, LeftOut, Reading
-from app.data.spelling import FLAGS, parse_number
+from app.data.spelling import FLAGS, FLOAT32_OVERFLOW, may_blur, parse_number
 from app.data.table import TextColumn
 from app.errors import InvalidDataError
 from core.arrays import Floats
@@ -98,6 +98,10 @@ def _numeric(reader: ColumnReader, position: int) -> Feature | LeftOut:
         are_whole = all(word.removesuffix(".0").isdigit() for word in present)
         if are_whole and len(present) > 1 and _distinct_share(column) >= DISTINCT_SHARE:
             return LeftOut(name, IDENTIFIER)
+    if reader.table.is_numeric(position):
+        low, high = reader.table.extremes(position)
+        if not may_blur(low, high) and (low < 0 or high - low + 1 < len(reader.rows)):
+            return Feature(name)  # as most are, without a look at their cells
     numbers = reader.numbers(position)
     if may_go and identifiers.is_counter(numbers):
         return LeftOut(name, ROW_COUNTER)
@@ -107,8 +111,8 @@ def _numeric(reader: ColumnReader, position: int) -> Feature | LeftOut:
 def _would_blur(numbers: Floats) -> bool:
     """Whether single precision would spend its digits on an offset, or merge large numbers."""
     low, high = float(np.fmin.reduce(numbers)), float(np.fmax.reduce(numbers))
-    size, spread = max(-low, high), high - low
-    if not 0 < spread < 1e38 or size > 1e38 or (size < 2**24 and size < 1_000 * spread):
+    spread = high - low
+    if not (spread > 0 and max(-low, high) < FLOAT32_OVERFLOW and may_blur(low, high)):
         return False
     distinct = np.unique(numbers[~np.isnan(numbers)])
     rounded = distinct.astype(np.float32)

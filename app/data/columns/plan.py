@@ -14,8 +14,9 @@ from app.data.table import SPARSE_FEATURES, UNKNOWN_LABELS
 from app.errors import InvalidDataError
 from app.messages import listing, show, suggestion
 
-Treatment = Literal["skip", "text", "label", "infer"]
-"""A column to infer becomes numbers in spite of gaps such as NA; a label's keeps them as text."""
+Treatment = Literal["skip", "text", "label", "precise", "infer"]
+"""The last three become numbers if all cells are. A label's does not if it spells a gap such as NA,
+and a precise one is never narrowed to single precision."""
 
 EVERY_COLUMN = "*"
 _NO_HEADER = " If the file has no header row, set header to false."
@@ -33,14 +34,18 @@ def treatments(names: Sequence[str], context: Context) -> list[Treatment]:
     """Text is kept where a number would lose something: the zeros of 007, the end of a long id."""
     options, schema = context.options, context.schema
     verbatim = {*options.keep_columns, options.id_column, options.group_column}
-    measures, ignored = {options.time_column, options.weight_column}, set(options.ignore_columns)
+    precise = {options.time_column, options.weight_column}
+    precise.update([schema.names[position] for position in schema.typed] if schema else ())
+    ignored = set(options.ignore_columns)
     labels = set(options.label_columns or (schema.labels if schema else ()))
 
     def treatment(name: str) -> Treatment:
         declared = declared_type(name, context)
         if name in verbatim or declared not in (None, "numeric"):
             return "text"
-        if name in measures or name in (SPARSE_FEATURES, UNKNOWN_LABELS) or (schema and declared):
+        if name in precise:
+            return "precise"
+        if name in (SPARSE_FEATURES, UNKNOWN_LABELS) or (schema and declared):
             return "infer"
         if name in ignored or context.purpose == "predict":
             return "skip"

@@ -25,10 +25,12 @@ def build_table(
     context: Context,
     kind: TextKind,
     decimal: str | None = None,
+    as_written: Callable[[], Iterable[Batch]] | None = None,
 ) -> Table:
     """Strings that all spell numbers become numbers, a batch at a time to spare memory.
 
-    If a column proves to be text only later, `batches` is called again for its first spellings.
+    If a column proves to be text only later, its first spellings are read again: from
+    `as_written`, if `batches` gives some as numbers.
     """
     plan = treatments(names, context)
     chunks: dict[int, list[pa.Array]] = {p: [] for p, use in enumerate(plan) if use != "skip"}
@@ -39,7 +41,7 @@ def build_table(
         for position, held in chunks.items():
             column = batch[position]
             if position not in texts and not (context.is_part and _has_leading_zeros(column)):
-                column = _spelled_numbers(column, decimal, with_gaps=plan[position] == "infer")
+                column = _spelled_numbers(column, decimal, with_gaps=plan[position] != "label")
             if position not in texts and not is_number(column.type):
                 texts.add(position)
                 late += [position] if rows else []
@@ -48,7 +50,7 @@ def build_table(
         context.limits.check("max_memory_bytes", size, "bytes of texts and lists")
         rows += len(batch[0])
 
-    for index, batch in enumerate(batches() if late else ()):
+    for index, batch in enumerate((as_written or batches)() if late else ()):
         for position in late:
             chunks[position][index] = batch[position]
     columns = {
@@ -78,10 +80,9 @@ def _spelled_numbers(column: pa.Array, decimal: str | None, *, with_gaps: bool) 
         if pc.any(pc.match_substring(column, ".")).as_py():
             return column
         strings = pc.replace_substring(column, ",", ".")
-    numbers = _as_floats(strings)
-    if numbers is None and with_gaps:
-        strings = pc.utf8_trim_whitespace(strings)
-        numbers = _as_floats(pc.if_else(pc.is_in(pc.ascii_lower(strings), _GAPS), None, strings))
+    strings = pc.utf8_trim_whitespace(strings)
+    is_gap = pc.is_in(pc.ascii_lower(strings), _GAPS) if with_gaps else pc.equal(strings, "")
+    numbers = _as_floats(pc.if_else(is_gap, None, strings))
     return column if numbers is None else numbers
 
 

@@ -66,7 +66,7 @@ class TextFile:
             if b"\0" in block:
                 raise InvalidDataError(_NOT_TEXT)
             if b"\r" in block:
-                block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+                block = _with_line_feeds(block)
             # Several times faster than bytes.count.
             lines += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
             if lines > most_lines:
@@ -138,6 +138,14 @@ def _as_utf8(chunks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
             f"The file is not {encoding.removesuffix('-sig')} text at byte {offset:,}. "
             "Save it as UTF-8, or name its encoding with the option encoding."
         ) from None
+
+
+def _with_line_feeds(block: bytes) -> bytes:
+    letters = np.frombuffer(block, np.uint8)
+    after_returns = letters.take(np.flatnonzero(letters == ord("\r")) + 1, mode="clip")
+    if (after_returns == ord("\n")).all():
+        return block.replace(b"\r", b"")  # several times faster than a search for two bytes
+    return block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
 def _whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:

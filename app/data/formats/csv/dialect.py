@@ -5,6 +5,7 @@ import io
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 from app.data.context import NO_ROWS, Context
@@ -29,7 +30,7 @@ class Dialect:
     """Those of the header, or else of the first row."""
     sample: list[list[str]]
 
-    @property
+    @cached_property
     def width(self) -> int:
         """The number of cells in a row. A last delimiter may be on the header or the rows only."""
         widths = Counter(map(len, self.sample))

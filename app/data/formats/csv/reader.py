@@ -1,12 +1,13 @@
 """A CSV file becomes a table."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
-from app.data.columns.plan import settle_columns
+from app.data.columns.plan import settle_columns, treatments
 from app.data.context import Context
 from app.data.formats.batches import Batch, build_table
 from app.data.formats.csv.dialect import Dialect, find_dialect
+from app.data.formats.csv.number_types import NumberTypes, find_number_types
 from app.data.formats.csv.quotes import with_closed_quotes
 from app.data.formats.csv.records import parse_records
 from app.data.formats.decimal_mark import find_decimal, shows_decimal_commas
@@ -26,14 +27,19 @@ def read_csv(file: TextFile, context: Context) -> Table:
     format = "tsv" if dialect.delimiter == "\t" else "csv"
     least_bytes = min(len(names) * BATCH_BYTES_PER_COLUMN, LONGEST_LINE)
 
-    def batches() -> Iterator[Batch]:
+    def batches(numbers: NumberTypes | None = None) -> Iterator[Batch]:
         texts = with_closed_quotes(_body(file, dialect), dialect.delimiter, least_bytes)
-        return _prefetched(parse_records(filter(None, texts), dialect, context))
+        return parse_records(filter(None, texts), dialect, numbers, context)
+
+    def read(decimal: str | None) -> Table:
+        numbers = find_number_types(dialect.sample, treatments(names, context), decimal)
+        typed = partial(batches, None if context.is_part else numbers)
+        return build_table(format, names, typed, context, "loose", decimal, as_written=batches)
 
     decimal = find_decimal(names, dialect.sample, context, doubt_points=dialect.delimiter == ";")
-    table = build_table(format, names, batches, context, "loose", decimal)
+    table = read(decimal)
     if decimal is None and shows_decimal_commas(table, dialect.sample, context):
-        table = build_table(format, names, batches, context, "loose", ",")
+        return read(",")
     return table
 
 
@@ -44,12 +50,3 @@ def _body(file: TextFile, dialect: Dialect) -> Iterator[Block]:
             *skipped, text = text.split(b"\n", left)
             left -= len(skipped)
         yield Block(text, last_line)
-
-
-def _prefetched(batches: Iterator[Batch]) -> Iterator[Batch]:
-    """Another core parses the next batch while this one's numbers are converted."""
-    with ThreadPoolExecutor(1) as pool:
-        upcoming = pool.submit(next, batches, None)
-        while (batch := upcoming.result()) is not None:
-            upcoming = pool.submit(next, batches, None)
-            yield batch
