@@ -9,6 +9,7 @@ from dbos import DBOS, EnqueueOptions, WorkflowHandleAsync
 from dbos import error as dbos_errors
 
 from app.jobs.database import APPLICATION_VERSION, CHILD_JOB, SPLIT_JOB, WHOLE_JOB, WORK_QUEUE
+from app.jobs.full_disk import read_outcome
 from app.jobs.queue import JobQueue
 from app.jobs.run import Assignment
 from app.jobs.tasks import Json
@@ -38,8 +39,10 @@ def register_workflows(
         return await asyncio.to_thread(divide, job_id, request, parts)
 
     def end(job_id: str, outcome: Json) -> Json:
-        with suppress(StoreUnavailableError):  # the sweeper will do it
-            queue.spool(job_id).remove()
+        """Remove the spool, or leave it to the sweeper if it still speaks for the database."""
+        with suppress(StoreUnavailableError):
+            if read_outcome(spool := queue.spool(job_id)) is None:
+                spool.remove()
         return outcome
 
     # Crashes are counted in the spool, so DBOS need not limit the attempts.

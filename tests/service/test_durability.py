@@ -137,8 +137,7 @@ def test_a_job_ends_although_the_database_has_no_room_to_say_so(server, restarts
         worker.rlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
 
     assert (failed["status"], failed["error"]["code"]) == ("failed", "storage_full")
-    server.train("room-again", **QUICK)
-    eventually(lambda: not server.leftovers())
+    eventually(lambda: server.train("room-again", **QUICK) and not server.leftovers())
     assert server.job(job)["error"]["code"] == "storage_full"
 
 
