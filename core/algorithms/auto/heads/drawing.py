@@ -1,5 +1,7 @@
 """Unknown labels for the heads, by stochastic EM: draw them, fit heads, and draw them afresh."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from core.algorithms.auto.heads.chain import ChainHead, ChainHeadLearner
