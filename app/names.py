@@ -1,6 +1,7 @@
-"""Names of models and aliases, which are also safe as file names."""
+"""Names of models, aliases and datasets, which are also safe as file names, and of encoders."""
 
 import re
+from dataclasses import dataclass
 from typing import Annotated, NamedTuple
 
 from pydantic import Field
@@ -24,6 +25,15 @@ class ModelVersion(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.name}@{self.version}"
+
+
+@dataclass(frozen=True)
+class EncoderId:
+    name: str
+    checksum: str
+    """The SHA-256 of its tokenizer and its weights."""
+    revision: str | None = None
+    """Its commit on Hugging Face, so that a later one there changes nothing. None for a folder."""
 
 
 class Reference(NamedTuple):

@@ -6,6 +6,7 @@ import numpy as np
 
 from app.data.dataset import Reading
 from app.data.json.text import check_nesting
+from app.encoders import embed
 from app.errors import DamagedFileError, InvalidModelFileError
 from app.names import ModelVersion
 from app.serving.workspace import Workspace
@@ -14,23 +15,23 @@ from core.frame import Column, Dates, Frame, Lists, Numbers, Texts, Vectors, obj
 
 
 def import_model(workspace: Workspace, name: str, path: Path) -> ModelVersion:
-    limits = workspace.settings
+    settings = workspace.settings
     try:
         file = ModelFile.read(path)
     except DamagedFileError as reason:
         raise InvalidModelFileError(
             f"The file is unusable: {reason}. Send one from GET /models/{{ref}}/file."
         ) from None
-    limits.check("max_features", file.model.n_features, "features")
-    limits.check("max_labels", file.model.n_labels, "labels")
-    check_nesting(file.card.params, limits)
-    _try_out(file)
+    settings.check("max_features", file.model.n_features, "features")
+    settings.check("max_labels", file.model.n_labels, "labels")
+    check_nesting(file.card.params, settings)
+    _try_out(file, embed(_blank_row(file.card), file.card.encoder, settings.encoders))
     return workspace.store.models.publish(name, path, file.card.algorithm)
 
 
-def _try_out(file: ModelFile) -> None:
+def _try_out(file: ModelFile, row: Frame) -> None:
     try:
-        file.model.answer(_blank_row(file.card))
+        file.model.answer(row)
         file.model.predictor.describe()
     except Exception:
         raise InvalidModelFileError("The file is unusable: its model cannot predict.") from None

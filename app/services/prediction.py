@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from app.data.dataset import Dataset
+from app.encoders import embed
 from app.errors import InvalidRequestError
 from app.messages import count, listing, show, suggestion
 from app.serving.cache import LoadedModel
@@ -99,7 +100,9 @@ class Question:
         return self.loaded.model.allow_empty if chosen is None else chosen
 
     def answer(self, rows: slice, settings: Settings) -> AnswerBlock:
-        frame, query = self.rows.frame[rows], self.query
+        """With an encoder this takes milliseconds for each text."""
+        frame = embed(self.rows.frame[rows], self.loaded.card.encoder, settings.encoders)
+        query = self.query
         if query.known is not None:
             query = replace(query, known=query.known[rows])
         try:

@@ -13,7 +13,7 @@ from app.services.results import AuditResult, Suspect
 from app.services.sources import Source
 from app.services.tasks.base import JobInput, JobKind
 from app.services.tasks.draft import JobDraft
-from app.services.tasks.learning import LearningOptions, LearningTask, check_fits, training_rows
+from app.services.tasks.learning import LearningOptions, LearningTask, read_training_rows
 from core.arrays import to_dense
 from core.evaluation import audit
 from core.monitor import Monitor
@@ -27,9 +27,10 @@ class AuditOptions(LearningOptions, Recipe):
 
 def prepare_audit(draft: JobDraft, source: Source, options: AuditOptions) -> Submission:
     recipe = options.completed()
-    dataset = training_rows(draft, source, options)
-    task = AuditTask(recipe=recipe, limit=options.limit, seed=options.seed, rules=options.rules)
-    memory = check_fits([recipe], dataset.examples(), draft.settings)
+    dataset, encoder, memory = read_training_rows(draft, source, options, [recipe])
+    task = AuditTask(
+        recipe=recipe, limit=options.limit, seed=options.seed, rules=options.rules, encoder=encoder
+    )
     rows = np.arange(len(dataset)) if dataset.source_rows is None else dataset.source_rows
     return draft.submission(task, dataset, memory, State({"ids": dataset.ids}, {"rows": rows}))
 
@@ -47,7 +48,7 @@ class AuditTask(LearningTask):
         return [self.recipe.algorithm]
 
     def finish(self, job: JobInput, parts: Sequence[State], monitor: Monitor) -> TaskResult:
-        estimator, examples = self.recipe.estimator(self.seed), job.examples()
+        estimator, examples = self.recipe.estimator(self.seed), job.examples(self.encoder)
         found = audit(estimator, examples, self.limit, self.compiled_rules(job.schema), monitor)
         ids, places = job.rows.extra.document["ids"], job.rows.extra.arrays["rows"]
         labels, given = job.schema.labels, to_dense(examples.targets[found.rows])

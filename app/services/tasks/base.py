@@ -3,19 +3,23 @@
 import threading
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar, Literal
+from dataclasses import replace
+from typing import ClassVar, Literal, cast
 
 from pydantic import BaseModel
 
 from app.data.dataset import Schema
 from app.data.summary import DataSummary
+from app.encoders import embed
 from app.jobs.spool import Spool
 from app.jobs.tasks import Plan, TaskResult
+from app.names import EncoderId
 from app.services.tasks.spooled_rows import SpooledRows
 from app.serving.workspace import Workspace
 from core.examples import Examples
+from core.frame import Column, Texts
 from core.monitor import Monitor
-from core.state import State
+from core.state import Arrays, State
 
 JobKind = Literal["train", "evaluate", "audit", "drift", "calibrate"]
 
@@ -37,8 +41,9 @@ class JobInput:
 
     def __init__(self, workspace: Workspace, staged: StagedData, spool: Spool) -> None:
         self.workspace, self.staged = workspace, staged
-        self._spool, self._lock = spool, threading.Lock()
+        self._spool, self._lock = spool, threading.RLock()
         self._rows: SpooledRows | None = None
+        self._embedded: Examples | None = None
 
     @property
     def rows(self) -> SpooledRows:
@@ -50,8 +55,28 @@ class JobInput:
     def schema(self) -> Schema:
         return self.rows.schema
 
-    def examples(self) -> Examples:
-        return self.rows.examples
+    def examples(self, encoder: EncoderId | None) -> Examples:
+        """With the encoder's vectors for their texts."""
+        if encoder is None:
+            return self.rows.examples
+        with self._lock:
+            if self._embedded is None:
+                self._embedded = replace(self.rows.examples, typed=self._embed(encoder))
+            return self._embedded
+
+    def _embed(self, encoder: EncoderId) -> dict[int, Column]:
+        """Vectors cost more than many fits, so other workers and attempts find them spooled."""
+        frame = self.rows.examples.frame
+        if (saved := self._spool.load("vectors")) is None:
+            typed = embed(frame, encoder, self.workspace.settings.encoders).typed.items()
+            vectors = {str(p): c.embeddings for p, c in typed if isinstance(c, Texts)}
+            saved = State(None, cast(Arrays, vectors))
+            with self.workspace.store.lock("embeddings"):  # a blob takes one writer at a time
+                self._spool.save("vectors", saved)
+        return {
+            p: Texts(c.strings, saved.arrays[str(p)]) if isinstance(c, Texts) else c
+            for p, c in frame.typed.items()
+        }
 
 
 class TaskSpec(BaseModel):

@@ -32,4 +32,5 @@ class CalibrationTask(TaskSpec):
 
     def finish(self, job: JobInput, parts: Sequence[State], monitor: Monitor) -> TaskResult:
         file = job.workspace.store.models.load(self.model)
-        return TaskResult({}, ModelFile(file.card, file.model.recalibrated(job.examples())))
+        model = file.model.recalibrated(job.examples(file.card.encoder))
+        return TaskResult({}, ModelFile(file.card, model))

@@ -6,12 +6,11 @@ from typing import ClassVar, Literal
 
 from app.data.dataset import Dataset
 from app.errors import InvalidDataError
-from app.jobs.tasks import Plan, Submission, TaskResult
+from app.jobs.tasks import Plan, TaskResult
 from app.services.recipes import Recipe
 from app.services.results import ComparisonResult, rank
 from app.services.tasks.base import JobInput, JobKind
-from app.services.tasks.draft import JobDraft
-from app.services.tasks.learning import LearningTask, check_fits, leak_warnings
+from app.services.tasks.learning import LearningTask, leak_warnings
 from core.evaluation import Evaluation, try_split
 from core.folds import splits
 from core.monitor import Monitor
@@ -38,9 +37,30 @@ class CrossValidationTask(LearningTask):
     def plan(self) -> Plan:
         return Plan(parts=len(self.recipes) * self.folds)
 
+    def checked(self, dataset: Dataset) -> Dataset:
+        """Refuses rows that cannot be split, and warns if they allow fewer folds."""
+        if len(dataset) < self.folds:
+            raise InvalidDataError(
+                f"{self.folds} folds need at least as many rows, and there are {len(dataset)}. "
+                "Send more rows, or lower folds."
+            )
+        possible = len(splits(dataset.examples(), self.folds, self.seed))
+        if possible < 2:
+            raise InvalidDataError(
+                "The times in time_column allow only one split, and cross-validation needs two. "
+                "Train on the earlier rows, and evaluate that model on the later ones."
+            )
+        if possible == self.folds:
+            return dataset
+        warning = (
+            f"There are {possible} folds and not {self.folds}, since rows of one group or time, "
+            "and identical rows, stay together."
+        )
+        return replace(dataset, warnings=(*dataset.warnings, warning))
+
     def run_part(self, job: JobInput, part: int, monitor: Monitor) -> State:
         recipe, fold = divmod(part, self.folds)
-        examples, rules = job.examples(), self.compiled_rules(job.schema)
+        examples, rules = job.examples(self.encoder), self.compiled_rules(job.schema)
         possible = splits(examples, self.folds, self.seed)
         if fold >= len(possible):
             return State(None, {})
@@ -61,28 +81,3 @@ class CrossValidationTask(LearningTask):
         )
         warnings = leak_warnings(job.rows.examples, job.schema)
         return TaskResult({"result": result.model_dump(mode="json"), "warnings": warnings})
-
-
-def prepare_cross_validation(
-    draft: JobDraft, task: CrossValidationTask, dataset: Dataset
-) -> Submission:
-    if len(dataset) < task.folds:
-        raise InvalidDataError(
-            f"{task.folds} folds need at least as many rows, and there are {len(dataset)}. "
-            "Send more rows, or lower folds."
-        )
-    examples = dataset.examples()
-    memory = check_fits(task.recipes, examples, draft.settings)
-    possible = len(splits(examples, task.folds, task.seed))
-    if possible < 2:
-        raise InvalidDataError(
-            "The times in time_column allow only one split, and cross-validation needs two. "
-            "Train on the earlier rows, and evaluate that model on the later ones."
-        )
-    if possible < task.folds:
-        warning = (
-            f"There are {possible} folds and not {task.folds}, since rows of one group or time, "
-            "and identical rows, stay together."
-        )
-        dataset = replace(dataset, warnings=(*dataset.warnings, warning))
-    return draft.submission(task, dataset, memory)

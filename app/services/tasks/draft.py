@@ -6,6 +6,7 @@ from pathlib import Path
 from app.data import Purpose
 from app.data.dataset import Dataset, Schema
 from app.data.summary import DataSummary
+from app.encoders import check_allowed
 from app.jobs.tasks import Submission
 from app.services.sources import Source
 from app.services.tasks.base import StagedData, TaskSpec
@@ -31,6 +32,8 @@ class JobDraft:
         key = f"model {reference}"
         loaded = self.workspace.cache.current(self._earlier.get(key, reference))
         self._resolved[key] = str(loaded.version)
+        if loaded.card.encoder is not None:
+            check_allowed(loaded.card.encoder, self.settings.encoders)
         return loaded
 
     def read(self, source: Source, purpose: Purpose, schema: Schema | None = None) -> Dataset:

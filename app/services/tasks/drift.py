@@ -48,7 +48,8 @@ class DriftTask(TaskSpec):
 
     def finish(self, job: JobInput, parts: Sequence[State], monitor: Monitor) -> TaskResult:
         file = job.workspace.store.models.load(self.model)
-        found, schema = drift(file.model, job.examples().frame), file.card.columns
+        frame, schema = job.examples(file.card.encoder).frame, file.card.columns
+        found = drift(file.model, frame)
         result = DriftResult(
             columns=[
                 ColumnDrift(name=schema.features[shift.feature].name, **shift._asdict())

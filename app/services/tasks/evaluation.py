@@ -8,9 +8,9 @@ from app.jobs.tasks import Submission
 from app.names import ReferenceText
 from app.services.recipes import Algorithm, Recipe
 from app.services.sources import Source
-from app.services.tasks.cross_validation import CrossValidationTask, prepare_cross_validation
+from app.services.tasks.cross_validation import CrossValidationTask
 from app.services.tasks.draft import JobDraft
-from app.services.tasks.learning import LearningOptions, training_rows
+from app.services.tasks.learning import LearningOptions, read_training_rows
 from app.services.tasks.scoring import prepare_scoring
 from core.query.types import Objective
 
@@ -39,19 +39,22 @@ class EvaluateOptions(LearningOptions):
             raise ValueError("give either model, to score it, or algorithms, to compare them")
         if self.model is None and self.baseline is not None:
             raise ValueError("baseline goes with model, and not with algorithms")
-        if self.model is not None and self.rules is not None:
-            raise ValueError("a stored model has its own rules, so give them only with algorithms")
+        if self.model is not None and (self.rules is not None or self.encoder is not None):
+            raise ValueError("rules and encoder go with algorithms, as a model has its own")
         return self
 
 
 def prepare_evaluation(draft: JobDraft, source: Source, options: EvaluateOptions) -> Submission:
     if options.model is not None:
         return prepare_scoring(draft, source, options.model, options.baseline, options.objective)
+    recipes = [recipe.completed() for recipe in options.algorithms or ()]
+    dataset, encoder, memory = read_training_rows(draft, source, options, recipes)
     task = CrossValidationTask(
-        recipes=[recipe.completed() for recipe in options.algorithms or ()],
+        recipes=recipes,
         folds=options.folds,
         objective=options.objective,
         seed=options.seed,
         rules=options.rules,
+        encoder=encoder,
     )
-    return prepare_cross_validation(draft, task, training_rows(draft, source, options))
+    return draft.submission(task, task.checked(dataset), memory)

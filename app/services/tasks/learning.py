@@ -2,11 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
 
 from app.data.dataset import Dataset, Schema
 from app.data.labels.rules import RuleSpec
+from app.encoders import identify
+from app.errors import InvalidRequestError
 from app.limits import Limits
 from app.messages import show
+from app.names import EncoderId
 from app.services.recipes import Recipe, Seed
 from app.services.sources import Source
 from app.services.tasks.base import TaskSpec
@@ -15,6 +21,7 @@ from app.validation import Strict
 from core.estimator import memory_needed
 from core.evaluation import leaks
 from core.examples import Examples
+from core.frame import Texts
 from core.query.rules import Rules
 
 _MOST_LEAKS = 5
@@ -34,22 +41,52 @@ class LearningOptions(Strict):
     seed: Seed = 0
     rules: RuleSpec | None = None
     """Which sets of labels are possible."""
+    encoder: str | None = None
+    """A pretrained text encoder, of those that the server offers. Its vectors join the words."""
 
 
 class LearningTask(TaskSpec):
     rules: RuleSpec | None = None
+    encoder: EncoderId | None = None
 
     def compiled_rules(self, schema: Schema) -> Rules | None:
         return None if self.rules is None else self.rules.compile(schema.labels)
 
 
-def training_rows(draft: JobDraft, source: Source, options: LearningOptions) -> Dataset:
+class TrainingRows(NamedTuple):
+    dataset: Dataset
     """With the labels that the rules imply."""
+    encoder: EncoderId | None
+    memory: int
+    """The bytes that the largest fit needs."""
+
+
+def read_training_rows(
+    draft: JobDraft, source: Source, options: LearningOptions, recipes: Iterable[Recipe]
+) -> TrainingRows:
+    """Refuses whatever can be known to fail before any fit."""
+    settings = draft.settings
+    encoder, size = identify(options.encoder, settings.encoders) if options.encoder else (None, 0)
     dataset = draft.read(source, "train")
-    if options.rules is None:
-        return dataset
-    ruled = options.rules.apply(dataset.examples(), dataset.schema.labels)
-    draft.settings.check("max_labels", len(ruled.labels), "labels")
+    if options.rules is not None:
+        dataset = _under_rules(dataset, options.rules, settings)
+    examples = dataset.examples()
+    if encoder is not None:
+        examples = _with_room_for_vectors(examples, size)
+    memory = max(_check_fit(recipe, examples, settings) for recipe in recipes)
+    return TrainingRows(dataset, encoder, memory)
+
+
+def leak_warnings(examples: Examples, schema: Schema) -> list[str]:
+    return [
+        _LEAKS[leak.kind].format(show(schema.features[leak.feature].name))
+        for leak in leaks(examples)[:_MOST_LEAKS]
+    ]
+
+
+def _under_rules(dataset: Dataset, rules: RuleSpec, limits: Limits) -> Dataset:
+    ruled = rules.apply(dataset.examples(), dataset.schema.labels)
+    limits.check("max_labels", len(ruled.labels), "labels")
     return replace(
         dataset,
         schema=replace(dataset.schema, labels=ruled.labels),
@@ -59,21 +96,24 @@ def training_rows(draft: JobDraft, source: Source, options: LearningOptions) -> 
     )
 
 
-def check_fits(recipes: Iterable[Recipe], examples: Examples, limits: Limits) -> int:
-    """Refuse a fit that cannot succeed. Returns the bytes that the largest one needs."""
-    most = 0
-    for recipe in recipes:
-        estimator = recipe.estimator(0)
-        estimator.check_labels(examples.n_labels)
-        needed = memory_needed(estimator, examples)
-        what = f"bytes of memory to fit {recipe.algorithm} (an estimate)"
-        limits.check("max_memory_bytes", needed, what)
-        most = max(most, needed)
-    return most
+def _with_room_for_vectors(examples: Examples, size: int) -> Examples:
+    """For the estimate of memory: vectors of the right shape, which take up none."""
+    vectors = np.broadcast_to(np.float32(0), (len(examples), size))
+    texts = {
+        p: Texts(c.strings, vectors) for p, c in examples.typed.items() if isinstance(c, Texts)
+    }
+    if not texts:
+        raise InvalidRequestError(
+            "An encoder reads text, and no column is text. Leave encoder out, or give a column "
+            "that type in feature_types."
+        )
+    return replace(examples, typed={**examples.typed, **texts})
 
 
-def leak_warnings(examples: Examples, schema: Schema) -> list[str]:
-    return [
-        _LEAKS[leak.kind].format(show(schema.features[leak.feature].name))
-        for leak in leaks(examples)[:_MOST_LEAKS]
-    ]
+def _check_fit(recipe: Recipe, examples: Examples, limits: Limits) -> int:
+    estimator = recipe.estimator(0)
+    estimator.check_labels(examples.n_labels)
+    needed = memory_needed(estimator, examples)
+    what = f"bytes of memory to fit {recipe.algorithm} (an estimate)"
+    limits.check("max_memory_bytes", needed, what)
+    return needed

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array, hstack
 
 from app.data.dataset import Dataset
+from app.encoders import embed
 from app.errors import InvalidDataError
 from app.jobs.tasks import Submission, TaskResult
 from app.names import ModelVersion
@@ -63,9 +64,10 @@ class ScoringTask(TaskSpec):
         return self.model.name
 
     def finish(self, job: JobInput, parts: Sequence[State], monitor: Monitor) -> TaskResult:
-        model, examples = job.workspace.store.models.load(self.model).model, job.examples()
+        file = job.workspace.store.models.load(self.model)
+        examples = job.examples(file.card.encoder)
         baseline = self.baseline and _baseline(job, self.baseline)
-        evaluation = evaluate(model, examples, self.objective, baseline)
+        evaluation = evaluate(file.model, examples, self.objective, baseline)
         result = ScoringResult(
             objective=self.objective,
             scores=Metrics.of(evaluation.scores),
@@ -86,6 +88,7 @@ def _baseline(job: JobInput, version: ModelVersion) -> Baseline:
     file = job.workspace.store.models.load(version)
     places = {label: place for place, label in enumerate(job.schema.labels)}
     frame = Frame.from_state(job.rows.extra, file.model.n_features)
+    frame = embed(frame, file.card.encoder, job.workspace.settings.encoders)
     return Baseline(file.model, frame, np.array([places[n] for n in file.card.columns.labels]))
 
 

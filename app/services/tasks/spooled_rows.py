@@ -8,7 +8,6 @@ from pydantic import TypeAdapter
 
 from app.data.dataset import Dataset, Schema
 from core.examples import Examples
-from core.frame import Frame
 from core.state import State
 
 NO_EXTRA = State(None, {})
@@ -47,7 +46,3 @@ class SpooledRows:
         extra = {n.removeprefix(_EXTRA): a for n, a in arrays.items() if n.startswith(_EXTRA)}
         examples = Examples.from_state(state, *shape, schema.categorical)
         return cls(schema, examples, State(document.get("extra"), extra))
-
-
-def with_frame(examples: Examples, frame: Frame) -> Examples:
-    return replace(examples, values=frame.values, typed=frame.typed)

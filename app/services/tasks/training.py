@@ -18,9 +18,8 @@ from app.services.tasks.draft import JobDraft
 from app.services.tasks.learning import (
     LearningOptions,
     LearningTask,
-    check_fits,
     leak_warnings,
-    training_rows,
+    read_training_rows,
 )
 from app.store.catalog import Catalog
 from app.store.model_file import ModelCard, ModelFile
@@ -36,9 +35,11 @@ class TrainOptions(LearningOptions, Recipe):
 
 def prepare_training(draft: JobDraft, source: Source, options: TrainOptions) -> Submission:
     recipe = options.completed()
-    dataset = training_rows(draft, source, options)
-    task = TrainingTask(name=options.name, recipe=recipe, seed=options.seed, rules=options.rules)
-    return draft.submission(task, dataset, check_fits([recipe], dataset.examples(), draft.settings))
+    dataset, encoder, memory = read_training_rows(draft, source, options, [recipe])
+    task = TrainingTask(
+        name=options.name, recipe=recipe, seed=options.seed, rules=options.rules, encoder=encoder
+    )
+    return draft.submission(task, dataset, memory)
 
 
 class TrainingTask(LearningTask):
@@ -68,7 +69,7 @@ class TrainingTask(LearningTask):
         return Plan()
 
     def run_part(self, job: JobInput, part: int, monitor: Monitor) -> State:
-        estimator, examples = self.recipe.estimator(self.seed), job.examples()
+        estimator, examples = self.recipe.estimator(self.seed), job.examples(self.encoder)
         assert isinstance(estimator, M2CC)
         start = time.perf_counter()
         found = estimator.run_restart(examples, self.compiled_rules(job.schema), part, monitor)
@@ -77,7 +78,7 @@ class TrainingTask(LearningTask):
 
     def finish(self, job: JobInput, parts: Sequence[State], monitor: Monitor) -> TaskResult:
         estimator, schema, staged = self.recipe.estimator(self.seed), job.schema, job.staged
-        examples, rules = job.examples(), self.compiled_rules(schema)
+        examples, rules = job.examples(self.encoder), self.compiled_rules(schema)
         start = time.perf_counter() - sum(part.document["seconds"] for part in parts)
         if parts and isinstance(estimator, M2CC):
             searches = [State(document["search"], arrays) for document, arrays in parts]
@@ -97,6 +98,7 @@ class TrainingTask(LearningTask):
             trained_at=datetime.now(UTC),
             fit_seconds=seconds,
             release=version("labelset"),
+            encoder=self.encoder,
         )
         changes = _changes(job.workspace.store.models, self.name, schema)
         return TaskResult({"warnings": [*warnings, *changes]}, ModelFile(card, model))
