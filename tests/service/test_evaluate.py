@@ -65,3 +65,59 @@ def test_ranks_algorithms_on_the_same_folds(service):
 def test_a_bad_request_is_told_its_cause(http, options, status, code, cause):
     rows = {**ROWS, "features": ROWS["features"][:8], "labels": ROWS["labels"][:8]}
     assert cause in problem(http.post("/evaluate", json=options | rows), status, code)
+
+
+def test_ranking_scores_agree_with_scikit_learn_and_training_rows_are_counted(service):
+    job = service.finish(service.submit("/evaluate", model="plain", **ROWS))
+    predictions = service.predict("plain", ROWS["features"], marginals=True)["predictions"]
+    chances = np.array([list(p["marginals"].values()) for p in predictions])
+    scores = job["result"]["scores"]
+
+    assert scores["roc_auc"] == pytest.approx(metrics.roc_auc_score(TRUTH, chances), abs=1e-3)
+    assert scores["precision_at_1"] == pytest.approx(TRUTH[range(120), chances.argmax(1)].mean())
+    assert job["result"]["trained_rows"] == 120
+    assert "trained on 120 of these 120 rows" in job["warnings"][0]
+    assert "comparison" not in job["result"]
+
+
+def test_a_baseline_with_other_columns_and_labels_is_compared_on_the_same_rows(service):
+    features = [dict(zip("abcde", row, strict=True)) for row in ROWS["features"]]
+    tags = [np.array(LABELS)[row > 0].tolist() for row in TRUTH]
+    service.train("paired", algorithm="br", features=features, labels=tags)
+    poorer = {"features": [{"e": row["e"]} for row in features], "labels": [["old"], *tags[1:]]}
+    service.train("paired", algorithm="br", **poorer)
+
+    def result(**models):
+        job = service.submit("/evaluate", features=features, labels=tags, **models)
+        return service.finish(job)["result"]
+
+    both, alone = result(model="paired@1", baseline="paired"), result(model="paired")
+    gain = both["comparison"]["exact_match"]
+    assert both["baseline"] == {"name": "paired", "version": 2}
+    assert 0 < gain["low"] < gain["difference"] < gain["high"]
+    assert gain["difference"] == pytest.approx(
+        both["scores"]["exact_match"] - alone["scores"]["exact_match"]
+    )
+
+
+def test_groups_bound_the_folds(service):
+    features = [[*row, f"site{number % 3}"] for number, row in enumerate(ROWS["features"])]
+    body = {**ROWS, "features": features, "feature_names": [*"abcde", "site"]}
+    job = service.finish(
+        service.submit("/evaluate", algorithms=["br"], group_column="site", **body)
+    )
+    assert job["result"]["folds"] == len(job["result"]["ranking"][0]["fold_scores"]) == 3
+    assert "3 folds and not 5" in job["warnings"][0]
+    assert job["data"]["features"] == 5
+
+
+def test_a_retry_gets_its_job_though_the_model_has_a_newer_version(service, http):
+    def evaluate(**changes):
+        body = {"model": "moving", **ROWS, **changes}
+        return http.post("/evaluate?wait=60", json=body, headers={"Idempotency-Key": "moving"})
+
+    service.train("moving", algorithm="br", **ROWS)
+    first = evaluate().json()
+    service.train("moving", algorithm="br", **ROWS | {"features": VALUES[:, :2].tolist()})
+    assert evaluate().json() == first
+    problem(evaluate(objective="f1"), 422, "idempotency_key_reused")

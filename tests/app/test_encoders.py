@@ -1,0 +1,51 @@
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from huggingface_hub import hf_hub_download
+
+from app.encoders import embed, identify
+from app.errors import EncoderUnavailableError, InvalidRequestError
+from core.frame import Frame, Texts, objects
+
+MINILM = "Xenova/all-MiniLM-L6-v2"
+QUANTISED = f"{MINILM}#onnx/model_quantized.onnx"
+
+
+def vectors(encoder, *texts):
+    frame = Frame(np.zeros((len(texts), 1), np.float32), {0: Texts(objects(texts))})
+    return embed(frame, encoder, [encoder.name]).typed[0].embeddings
+
+
+@pytest.mark.parametrize("name", [MINILM, QUANTISED])
+def test_a_vector_carries_meaning_and_ignores_its_batch(name):
+    encoder, size = identify(name, [name])
+    texts = "I want my money back", "please refund me", "the sky is blue", "word " * 9000, ""
+    batch = vectors(encoder, *texts)
+
+    assert batch.shape == (5, size) == (5, 384)
+    assert batch[0] @ batch[1] > batch[0] @ batch[2] + 0.3
+    assert np.array_equal(vectors(encoder, texts[1])[0], batch[1])
+    assert np.isfinite(batch[3]).all() and np.isnan(batch[4]).all()
+
+
+def test_a_folder_is_known_by_its_checksum(tmp_path):
+    (tmp_path / "onnx").mkdir()
+    shutil.copy(hf_hub_download(MINILM, "tokenizer.json"), tmp_path)
+    shutil.copy(hf_hub_download(MINILM, "onnx/model_quantized.onnx"), tmp_path / "onnx/model.onnx")
+    name = str(tmp_path)
+    encoder, _ = identify(name, [name])
+    assert encoder.checksum == identify(QUANTISED, [QUANTISED])[0].checksum
+
+    with (tmp_path / "tokenizer.json").open("a") as file:
+        file.write("\n")
+    with pytest.raises(EncoderUnavailableError, match="differs from the one"):
+        vectors(encoder, "text")
+    with pytest.raises(EncoderUnavailableError, match="cannot be loaded"):
+        vectors(replace(encoder, name=f"{name}/absent"), "text")
+
+
+def test_a_request_can_choose_only_what_the_operator_lists(tmp_path):
+    with pytest.raises(InvalidRequestError, match="LABELSET_ENCODERS"):
+        identify(str(tmp_path), [MINILM])
