@@ -27,7 +27,8 @@ def test_a_vector_carries_meaning_and_ignores_its_batch(name):
     assert batch.shape == (5, size) == (5, 384)
     assert batch[0] @ batch[1] > batch[0] @ batch[2] + 0.3
     assert np.array_equal(vectors(encoder, texts[1])[0], batch[1])
-    assert np.isfinite(batch[3]).all() and np.isnan(batch[4]).all()
+    assert np.isfinite(batch[3]).all()
+    assert np.isnan(batch[4]).all()
 
 
 def test_a_folder_is_known_by_its_checksum(tmp_path):

@@ -72,7 +72,8 @@ def test_an_unfamiliar_row_is_never_accepted_and_its_column_is_named(ask, repeat
     odd, usual = reply["predictions"][:2]
     assert (odd["unfamiliar"], odd["accepted"], usual["unfamiliar"]) == (True, False, False)
     (warning,) = reply["warnings"]
-    assert f"{repeats} row" in warning and "'2'" in warning
+    assert f"{repeats} row" in warning
+    assert "'2'" in warning
 
 
 def test_csv_keeps_its_columns_and_appends_what_was_asked(ask, http):
@@ -128,7 +129,7 @@ def test_drift_names_the_column_that_moved(ask, service):
     def check(rows):
         return service.finish(service.submit("/drift", model="judged", features=rows))["result"]
 
-    moved = check((np.array(FRESH["features"]) + [0, 1.5, 0, 0]).tolist())
+    moved = check(np.add(FRESH["features"], [0, 1.5, 0, 0]).tolist())
     assert [column["name"] for column in moved["columns"] if column["drifted"]] == ["1"]
     assert moved["columns"][0]["name"] == "1"
     assert {label["name"] for label in moved["labels"]} == {*LABELS}

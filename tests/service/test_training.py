@@ -25,7 +25,8 @@ def test_rules_complete_the_rows_and_bind_every_answer(service, http):
     assert any("broken by 1 training row" in warning for warning in job["warnings"])
     assert ["animal/cat", "animal"] in service.describe("ruled")["rules"]["implies"]
     for each in (answer, *answer["alternatives"]):
-        assert "animal" in each["labels"] and len(each["labels"]) <= 2
+        assert "animal" in each["labels"]
+        assert len(each["labels"]) <= 2
 
 
 @pytest.mark.parametrize(
