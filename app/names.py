@@ -11,10 +11,12 @@ from app.messages import show
 
 NAME = "[a-z][a-z0-9_-]{0,63}"
 REFERENCE = f"({NAME})(?:@(?:([0-9]{{1,9}})|({NAME})))?"
+REVISION = f"({NAME})(?:@([0-9]{{1,9}}))?"
 
 Name = Annotated[str, Field(pattern=f"^{NAME}$")]
 # The pattern is for the schema alone: `Reference.parse` explains a mismatch better.
 ReferenceText = Annotated[str, Field(json_schema_extra={"pattern": f"^{REFERENCE}$"})]
+DatasetText = Annotated[str, Field(json_schema_extra={"pattern": f"^{REVISION}$"})]
 
 _REFERENCE = re.compile(REFERENCE)
 
@@ -25,6 +27,26 @@ class ModelVersion(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.name}@{self.version}"
+
+
+@dataclass(frozen=True)
+class DatasetRevision:
+    name: str
+    revision: int
+
+    def __str__(self) -> str:
+        return f"{self.name}@{self.revision}"
+
+    @staticmethod
+    def parse(text: str) -> tuple[str, int | None]:
+        """The name, and the revision if the text has one."""
+        found = re.fullmatch(REVISION, text)
+        if found is None:
+            raise InvalidRequestError(
+                f"{show(text)} does not refer to a dataset. Write name or name@3, where names "
+                f"match {NAME}."
+            )
+        return found[1], None if found[2] is None else int(found[2])
 
 
 @dataclass(frozen=True)

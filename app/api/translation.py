@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from app.api.intake.multipart import split_form
-from app.api.intake.parsing import parse, required_file
+from app.api.intake.parsing import parse
 from app.api.intake.payload import Payload
 from app.api.schemas import jobs
-from app.api.schemas.rows import Rows, Upload
+from app.api.schemas.datasets import RowsBody, RowsForm
+from app.api.schemas.rows import required_file
 from app.jobs.tasks import Submission
 from app.names import ModelVersion
+from app.services.datasets import Addition
 from app.services.importing import import_model
 from app.services.sources import Source
 from app.services.tasks.audit import prepare_audit
@@ -23,8 +25,8 @@ from app.serving.workspace import Workspace
 
 
 class JobRoute(NamedTuple):
-    body: type[Rows]
-    form: type[Upload]
+    body: type[jobs.JobBody]
+    form: type[jobs.JobForm]
     prepare: Callable[[JobDraft, Source, Any], Submission]
 
 
@@ -49,7 +51,23 @@ def prepare_job(
     """`from_path` stands for the options of a route whose only one is in its path."""
     request = parse(payload, route.body, route.form, workspace.settings)
     draft = JobDraft(workspace, staged_folder(payload), earlier)
-    return route.prepare(draft, request.sent(), from_path or request)
+    return route.prepare(draft, request.source(), from_path or request)
+
+
+def add_to_dataset(workspace: Workspace, payload: Payload, name: str, key: str | None) -> Addition:
+    from app.services.datasets.adding import add_rows
+
+    request = parse(payload, RowsBody, RowsForm, workspace.settings)
+    return add_rows(workspace, name, request.sent(), key)
+
+
+def dataset_file(workspace: Workspace, place: Payload, reference: str, as_csv: bool) -> Path:
+    from app.services.datasets.reading import export_dataset
+
+    path = place.path("export")
+    dataset = export_dataset(workspace, reference, path, as_csv)
+    ending = "csv" if as_csv else "parquet"
+    return path.rename(place.path(f"{dataset.name}-r{dataset.revision}.{ending}"))
 
 
 def import_file(workspace: Workspace, payload: Payload, name: str) -> ModelVersion:

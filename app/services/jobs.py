@@ -1,13 +1,15 @@
 """A job as users see it."""
 
 from datetime import datetime
+from typing import Annotated
 
 from app.data.summary import DataSummary
 from app.jobs.records import Failure, JobRecord, Progress, Status
+from app.names import DatasetRevision
 from app.services.results import ModelId, Result
 from app.services.tasks import JobRequest
 from app.services.tasks.base import JobKind
-from app.validation import Documented
+from app.validation import OMIT_NONE, Documented
 
 
 class Job(Documented):
@@ -22,6 +24,8 @@ class Job(Documented):
     """Once it has succeeded: the version that it added, or examined."""
     result: Result | None
     """What an evaluation, an audit or a check for drift found."""
+    dataset: Annotated[DatasetRevision | None, OMIT_NONE] = None
+    """That its rows came from."""
     data: DataSummary
     warnings: list[str]
     error: Failure | None
@@ -40,6 +44,7 @@ class Job(Documented):
             algorithms=request.task.algorithms,
             model=output.get("model"),
             result=output.get("result"),
+            dataset=request.dataset,
             data=request.data,
             warnings=request.warnings + output.get("warnings", []),
             error=record.error,

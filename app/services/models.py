@@ -10,7 +10,7 @@ from app.data.dataset import FeatureType
 from app.data.labels.rules import RuleSpec, describe_rules
 from app.data.summary import DataSummary
 from app.errors import DamagedFileError
-from app.names import EncoderId, ModelVersion, Reference
+from app.names import DatasetRevision, EncoderId, ModelVersion, Reference
 from app.services.scores import LabelMetrics, Metrics, per_label
 from app.serving.cache import LoadedModel
 from app.serving.workspace import Workspace
@@ -57,6 +57,8 @@ class ModelDescription(ModelSummary):
     allow_empty: bool
     rules: Annotated[RuleSpec | None, OMIT_NONE] = None
     encoder: Annotated[EncoderId | None, OMIT_NONE] = None
+    dataset: Annotated[DatasetRevision | None, OMIT_NONE] = None
+    """That it was trained on."""
     fingerprint: str
     """The SHA-256 of the training rows, as they were understood."""
     data: DataSummary
@@ -118,6 +120,7 @@ def _description(loaded: LoadedModel, index: Index) -> ModelDescription:
         allow_empty=loaded.model.allow_empty,
         rules=rules and describe_rules(rules, labels),
         encoder=card.encoder,
+        dataset=card.dataset,
         fingerprint=card.fingerprint,
         data=card.data,
         warnings=card.warnings,

@@ -1,11 +1,15 @@
 """Where the rows of a request come from."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import orjson
+
 from app.data import FileOptions, Purpose, read_file, read_rows
+from app.data.body.options import body_options
 from app.data.dataset import Dataset, Schema
 from app.limits import Limits
 
@@ -15,8 +19,15 @@ class InlineRows:
     fields: Mapping[str, Any]
     """Parsed JSON: the rows, their labels and the options for reading them."""
 
+    @property
+    def options(self) -> FileOptions:
+        return body_options(self.fields)
+
     def read(self, limits: Limits, purpose: Purpose, schema: Schema | None = None) -> Dataset:
         return read_rows(self.fields, limits, purpose, schema)
+
+    def digest(self) -> str:
+        return hashlib.sha256(orjson.dumps(self.fields)).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -27,5 +38,18 @@ class UploadedFile:
     def read(self, limits: Limits, purpose: Purpose, schema: Schema | None = None) -> Dataset:
         return read_file(self.path, self.options, limits, purpose, schema)
 
+    def digest(self) -> str:
+        with self.path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256")
+        digest.update(repr(self.options).encode())
+        return digest.hexdigest()
 
-Source = InlineRows | UploadedFile
+
+@dataclass(frozen=True)
+class StoredDataset:
+    reference: str
+    options: FileOptions
+
+
+SentRows = InlineRows | UploadedFile
+Source = SentRows | StoredDataset

@@ -9,7 +9,7 @@ from pydantic import AwareDatetime, BaseModel, FiniteFloat, ValidationError, fie
 from app.data.dataset import Schema
 from app.data.summary import DataSummary
 from app.errors import DamagedFileError
-from app.names import EncoderId
+from app.names import DatasetRevision, EncoderId
 from app.store.archive import read_archive, write_archive
 from core.errors import CorruptModelError
 from core.model import Model
@@ -31,6 +31,7 @@ class ModelCard(BaseModel):
     fit_seconds: FiniteFloat
     release: str
     encoder: EncoderId | None = None
+    dataset: DatasetRevision | None = None
 
     @field_validator("algorithm")
     @classmethod

@@ -37,7 +37,7 @@ def test_top_labels_ranks_the_marginals(ask):
         assert "marginals" not in answer
         assert [entry["label"] for entry in answer["ranked"]] == [label for label, _ in best]
         assert answer["ranked"][0]["probability"] == pytest.approx(best[0][1])
-    assert len(ask(top_labels=10**30)["predictions"][0]["ranked"]) == len(LABELS)
+    assert len(ask(top_labels=10**9)["predictions"][0]["ranked"]) == len(LABELS)
 
 
 @pytest.mark.parametrize("objective", ["micro_f1", "macro_f1"])

@@ -1,6 +1,5 @@
 """From a payload to the request model that suits its encoding."""
 
-from pathlib import Path
 from typing import Any, TypeVar
 
 from app.api.intake.multipart import split_form
@@ -31,13 +30,7 @@ def parse(payload: Payload, body: type[Body], form: type[Form], limits: Limits) 
     file, parts = split_form(payload, limits)
     filled = {name: [value for value in values if value] for name, values in parts.items()}
     fields = {name: _field(name, values, limits) for name, values in filled.items() if values}
-    return validate(form, {**fields, "file": required_file(file)}, is_text=True)
-
-
-def required_file(file: Path | None) -> Path:
-    if file is None:
-        raise InvalidRequestError("Send exactly one file, in the form field named file.")
-    return file
+    return validate(form, {**fields, "file": file}, is_text=True)
 
 
 def _field(name: str, values: list[bytes], limits: Limits) -> Any:

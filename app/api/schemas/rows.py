@@ -8,6 +8,7 @@ from pydantic import Field, WithJsonSchema
 
 from app.data import FileOptions
 from app.data.dataset import FeatureType
+from app.errors import InvalidRequestError
 from app.services.sources import InlineRows, UploadedFile
 from app.validation import Strict
 
@@ -28,6 +29,8 @@ class _Dates(Strict):
 
 
 class _Roles(Strict):
+    ignore_columns: list[str] | None = None
+    """Columns that are neither features nor labels."""
     label_values: dict[str, Literal["on", "off", "unknown"]] | None = None
     """What the cells of label columns mean, such as {"": "off", "-1": "unknown"}."""
     id_column: str | None = None
@@ -75,12 +78,10 @@ class LabelledRows(_Roles, Rows):
 
 
 class _File(Strict):
-    file: Annotated[Path, _FILE]
+    file: Annotated[Path | None, _FILE] = None
     """CSV, TSV, xlsx, Parquet, JSON Lines, ARFF or LIBSVM, told from the content."""
     label_columns: tuple[str, ...] = ()
     """The columns that hold labels: 0/1 columns, or one of tags. `NR-*` is a pattern."""
-    ignore_columns: tuple[str, ...] = ()
-    """Columns that are neither features nor labels."""
     keep_columns: tuple[str, ...] = ()
     """Columns to copy beside the predictions; `*` is all of them."""
     feature_types: dict[str, FeatureType] = Field(default_factory=dict)
@@ -102,7 +103,17 @@ class _File(Strict):
 
 
 class Upload(_Roles, _Dates, _File):
+    @property
+    def options(self) -> FileOptions:
+        given = {field.name: getattr(self, field.name) for field in fields(FileOptions)}
+        given["ignore_columns"] = tuple(self.ignore_columns or ())
+        return FileOptions(**{name: value for name, value in given.items() if value is not None})
+
     def sent(self) -> UploadedFile:
-        options = {field.name: getattr(self, field.name) for field in fields(FileOptions)}
-        given = {name: value for name, value in options.items() if value is not None}
-        return UploadedFile(self.file, FileOptions(**given))
+        return UploadedFile(required_file(self.file), self.options)
+
+
+def required_file(file: Path | None) -> Path:
+    if file is None:
+        raise InvalidRequestError("Send exactly one file, in the form field named file.")
+    return file

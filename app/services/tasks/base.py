@@ -13,7 +13,7 @@ from app.data.summary import DataSummary
 from app.encoders import embed
 from app.jobs.spool import Spool
 from app.jobs.tasks import Plan, TaskResult
-from app.names import EncoderId
+from app.names import DatasetRevision, EncoderId
 from app.services.tasks.spooled_rows import SpooledRows
 from app.serving.workspace import Workspace
 from core.examples import Examples
@@ -32,6 +32,7 @@ class StagedData(BaseModel):
     warnings: list[str]
     memory: int = 0
     """The estimated peak bytes of one fit, which bounds how many may run side by side."""
+    dataset: DatasetRevision | None = None
     resolved: dict[str, str] = {}
     """What each reference in the request meant at the time."""
 

@@ -8,7 +8,8 @@ from app.data.dataset import Dataset, Schema
 from app.data.summary import DataSummary
 from app.encoders import check_allowed
 from app.jobs.tasks import Submission
-from app.services.sources import Source
+from app.names import DatasetRevision
+from app.services.sources import Source, StoredDataset
 from app.services.tasks.base import StagedData, TaskSpec
 from app.services.tasks.spooled_rows import NO_EXTRA, SpooledRows
 from app.serving.cache import LoadedModel
@@ -25,19 +26,30 @@ class JobDraft:
         even if there are newer versions by now, or it would count as another request.
         """
         self.workspace, self.settings = workspace, workspace.settings
-        self.folder, self._earlier = folder, earlier
-        self._resolved: dict[str, str] = {}
+        self.folder = folder
+        self._resolved = dict(earlier)
+        self._dataset: DatasetRevision | None = None
 
     def model(self, reference: str) -> LoadedModel:
         key = f"model {reference}"
-        loaded = self.workspace.cache.current(self._earlier.get(key, reference))
+        loaded = self.workspace.cache.current(self._resolved.get(key, reference))
         self._resolved[key] = str(loaded.version)
         if loaded.card.encoder is not None:
             check_allowed(loaded.card.encoder, self.settings.encoders)
         return loaded
 
     def read(self, source: Source, purpose: Purpose, schema: Schema | None = None) -> Dataset:
-        return source.read(self.settings, purpose, schema)
+        if not isinstance(source, StoredDataset):
+            return source.read(self.settings, purpose, schema)
+        from app.services.datasets.reading import read_dataset  # which loads Arrow
+
+        key = f"dataset {source.reference}"
+        reference = self._resolved.get(key, source.reference)
+        self._dataset, rows = read_dataset(
+            self.workspace, reference, source.options, purpose, schema
+        )
+        self._resolved[key] = str(self._dataset)
+        return rows
 
     def submission(
         self, task: TaskSpec, dataset: Dataset, memory: int = 0, extra: State = NO_EXTRA
@@ -50,6 +62,7 @@ class JobDraft:
             fingerprint=write_archive(self.folder / "examples.safetensors", "examples", state),
             warnings=list(dataset.warnings),
             memory=memory,
+            dataset=self._dataset,
             resolved=self._resolved,
         )
         return Submission(

@@ -99,6 +99,7 @@ class TrainingTask(LearningTask):
             fit_seconds=seconds,
             release=version("labelset"),
             encoder=self.encoder,
+            dataset=staged.dataset,
         )
         changes = _changes(job.workspace.store.models, self.name, schema)
         return TaskResult({"warnings": [*warnings, *changes]}, ModelFile(card, model))

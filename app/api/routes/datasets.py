@@ -1,0 +1,87 @@
+"""Stored datasets."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Path, Request, Response
+from fastapi.responses import StreamingResponse
+
+from app.api import problems, translation
+from app.api.access import may_manage
+from app.api.intake.bodies import receive
+from app.api.intake.payload import Payload, stream
+from app.api.negotiation import preferred
+from app.api.openapi import request_body
+from app.api.parameters import Limit, Page, TheService
+from app.api.routes.models import Cursor
+from app.api.routes.training import IdempotencyKey
+from app.api.schemas.datasets import RowsBody, RowsForm
+from app.names import NAME, DatasetText
+from app.services.datasets import (
+    Addition,
+    DatasetDescription,
+    dataset_store,
+    describe_dataset,
+    list_datasets,
+)
+
+router = APIRouter(tags=["Datasets"], dependencies=[Depends(may_manage)], responses=problems.USUAL)
+
+DatasetName = Annotated[str, Path(pattern=f"^{NAME}$")]
+Revision = Annotated[DatasetText, Path(description="`name` (the latest revision) or `name@3`.")]
+
+_PARQUET, _CSV = "application/vnd.apache.parquet", "text/csv"
+_FILE = {"schema": {"type": "string", "format": "binary"}}
+
+
+@router.post(
+    "/datasets/{name}/rows", status_code=201, openapi_extra=request_body(RowsBody, form=RowsForm)
+)
+async def add_rows(
+    request: Request, service: TheService, name: DatasetName, idempotency_key: IdempotencyKey = None
+) -> Addition:
+    """Add labelled rows, making the dataset if need be. A row with a known id replaces the old."""
+    payload = await receive(request, service)
+    try:
+        return await service.read(translation.add_to_dataset, payload, name, idempotency_key)
+    finally:
+        await payload.discard()
+
+
+@router.get("/datasets")
+def get_datasets(
+    service: TheService, limit: Limit = 100, cursor: Cursor = None
+) -> Page[DatasetDescription]:
+    """By name, each at its latest revision."""
+    items, rest = list_datasets(service.workspace, limit, cursor)
+    return Page[DatasetDescription](items=items, next=rest)
+
+
+@router.get("/datasets/{name}")
+def get_dataset(service: TheService, name: Revision) -> DatasetDescription:
+    return describe_dataset(service.workspace, name)
+
+
+@router.delete("/datasets/{name}", status_code=204)
+async def delete_dataset(service: TheService, name: DatasetName) -> None:
+    """Remove every revision's rows from the store. Models that were trained on them stay."""
+    await service.change_store(dataset_store(service.workspace).delete, name)
+
+
+@router.get(
+    "/datasets/{name}/file",
+    response_class=Response,
+    responses={200: {"content": {_PARQUET: _FILE, _CSV: _FILE}}},
+)
+async def export_dataset(request: Request, service: TheService, name: Revision) -> Response:
+    """The rows as Parquet, or with `Accept: text/csv` as CSV. `labels` holds lists of names."""
+    as_csv = preferred(request, _PARQUET, _CSV) == _CSV
+    place = Payload(b"", service.scratch.reserve())
+    try:
+        path = await service.read(translation.dataset_file, place, name, as_csv)
+        return StreamingResponse(
+            stream(path.open("rb")),
+            headers={"Content-Disposition": f'attachment; filename="{path.name}"'},
+            media_type=_CSV if as_csv else _PARQUET,
+        )
+    finally:
+        await place.discard()

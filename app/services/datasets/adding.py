@@ -1,0 +1,149 @@
+"""Adding rows to a dataset, which makes it if need be."""
+
+import hashlib
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from app.data import FileOptions
+from app.data.stored import column_types, label_names, read_table
+from app.data.table import LABELS, SPARSE_FEATURES, UNKNOWN_LABELS
+from app.errors import (
+    IdempotencyKeyReusedError,
+    InvalidDataError,
+    InvalidRequestError,
+    LimitExceededError,
+)
+from app.messages import count, listing, show
+from app.names import DatasetRevision
+from app.services.datasets import Addition, DatasetDescription, dataset_store
+from app.services.sources import InlineRows, SentRows
+from app.serving.workspace import Workspace
+from app.settings import Settings
+from app.store.datasets import Manifest, Part
+
+
+def add_rows(workspace: Workspace, name: str, sent: SentRows, key: str | None) -> Addition:
+    """The lock covers the reading too, since the dataset says how its columns are to be read."""
+    store, settings = dataset_store(workspace), workspace.settings
+    key, request = key and hashlib.sha256(key.encode()).hexdigest(), key and sent.digest()
+    with store.lock(name), workspace.store.scratch_file() as file:
+        manifest = store.find(name) or Manifest()
+        if key and (earlier := _revision_with(manifest, key, request)):
+            return _addition(name, earlier, manifest, [])
+        table, warnings = _read(sent, manifest, settings)
+        pq.write_table(table, file, compression="zstd", write_page_checksum=True)
+        known = {label for part in manifest.parts for label in part.new_labels}
+        part = Part(
+            added_at=datetime.now(UTC),
+            bytes=file.stat().st_size,
+            memory=table.nbytes,
+            new_labels=[label for label in label_names(table) if label not in known],
+            key=key,
+            request=request,
+        )
+        _check_room([*manifest.parts, part], settings)
+        id_column = manifest.roles.get("id_column")
+        ids = table[id_column].to_pylist() if id_column else [None] * len(table)
+        store.append(name, manifest, part, file, ids)
+
+    if len(manifest.parts) > 1:
+        if part.new_labels:
+            warnings.append(f"New labels: {listing(part.new_labels)}.")
+        if replaced := manifest.parts[-2].total_rows + len(table) - part.total_rows:
+            warnings.append(f"Replaced {count(replaced, 'row')} with the same id.")
+    return _addition(name, len(manifest.parts), manifest, warnings)
+
+
+def _addition(name: str, revision: int, manifest: Manifest, warnings: list[str]) -> Addition:
+    description = DatasetDescription.of(DatasetRevision(name, revision), manifest)
+    return Addition(**dict(description), warnings=warnings)
+
+
+def _revision_with(manifest: Manifest, key: str, request: str | None) -> int | None:
+    for revision, part in enumerate(manifest.parts, start=1):
+        if part.key == key and part.request != request:
+            raise IdempotencyKeyReusedError(
+                f"Revision {revision} was added with this Idempotency-Key but another request. "
+                "Use a new key for a new request."
+            )
+        if part.key == key:
+            return revision
+    return None
+
+
+def _read(sent: SentRows, manifest: Manifest, settings: Settings) -> tuple[pa.Table, list[str]]:
+    """The rows with the dataset's columns. The manifest takes in what they add to those."""
+    options = _with_roles(sent.options, manifest)
+    types = {name: kind for name, kind in manifest.columns.items() if kind}
+    content = _named(sent, manifest) if isinstance(sent, InlineRows) else sent.path
+    table, warnings = read_table(content, options, settings, types | dict(options.feature_types))
+    if manifest.parts:
+        table = _matched(table, manifest, has_named_labels=bool(options.label_columns))
+    else:
+        manifest.roles, manifest.ignored = options.role_columns, list(options.ignore_columns)
+        manifest.label_columns = list(options.label_columns)
+        manifest.is_sparse = SPARSE_FEATURES in table.column_names
+        manifest.columns = column_types(table, options)
+    manifest.feature_types |= options.feature_types
+    manifest.columns |= {n: t for n, t in options.feature_types.items() if n in manifest.columns}
+    manifest.columns |= dict.fromkeys(_not_features(manifest))
+    return table, list(warnings)
+
+
+def _with_roles(options: FileOptions, manifest: Manifest) -> FileOptions:
+    for option, column in options.role_columns.items() if manifest.parts else ():
+        if (own := manifest.roles.get(option)) != column:
+            raise InvalidRequestError(
+                f"The dataset's {option} is {show(own) if own else 'not set'}, and only its first "
+                f"rows can set it. Leave {option} out."
+            )
+    roles: dict[str, Any] = manifest.roles
+    return replace(options, **roles)
+
+
+def _named(sent: InlineRows, manifest: Manifest) -> dict[str, Any]:
+    """Arrays without names are in the dataset's order."""
+    match sent.fields:
+        case {"features": [list(first), *_]} if len(first) == len(manifest.columns):
+            return {"feature_names": list(manifest.columns), **sent.fields}
+    return dict(sent.fields)
+
+
+def _matched(table: pa.Table, manifest: Manifest, has_named_labels: bool) -> pa.Table:
+    """Without the columns that the first rows left out, and with exactly the others."""
+    present = [name for name in table.column_names if name not in (LABELS, UNKNOWN_LABELS)]
+    spare = [name for name in present if name not in manifest.columns and name != SPARSE_FEATURES]
+    if not has_named_labels and (own := [n for n in spare if n in manifest.label_columns]):
+        raise InvalidDataError(
+            f"The file has both predicted labels and the dataset's {listing(own)}. "
+            "Say which to take, with label_columns."
+        )
+    extra = [name for name in spare if name not in (*manifest.ignored, *manifest.label_columns)]
+    missing = [name for name in manifest.columns if name not in table.column_names]
+    if (SPARSE_FEATURES in present) != manifest.is_sparse:
+        (missing if manifest.is_sparse else extra).append(SPARSE_FEATURES)
+    if extra or missing:
+        raise InvalidDataError(
+            "The columns differ from the dataset's."
+            + (f" These rows lack {listing(missing)}; add them, if only blank." if missing else "")
+            + (f" It has no {listing(extra)}; leave them out with ignore_columns." if extra else "")
+        )
+    return table.drop_columns(spare)
+
+
+def _not_features(manifest: Manifest) -> list[str]:
+    return [column for option, column in manifest.roles.items() if option != "time_column"]
+
+
+def _check_room(parts: list[Part], settings: Settings) -> None:
+    if (size := sum(part.bytes for part in parts)) > settings.max_dataset_bytes:
+        raise LimitExceededError(
+            f"With these rows the dataset would take {size:,} bytes, past the limit of "
+            f"{settings.max_dataset_bytes:,}. Raise LABELSET_MAX_DATASET_BYTES on the server, or "
+            "export it into a new one, which drops the rows that have been replaced."
+        )
+    settings.check("max_labels", sum(len(part.new_labels) for part in parts), "labels")

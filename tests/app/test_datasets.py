@@ -1,0 +1,63 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from app.data import FileOptions
+from app.errors import LimitExceededError
+from app.services.datasets import describe_dataset
+from app.services.datasets.adding import add_rows
+from app.services.datasets.reading import read_dataset
+from app.services.sources import InlineRows
+
+
+def add(workspace, ids, value=0):
+    features = [{"id": int(id), "x": value + 0.5} for id in ids]
+    body = {"features": features, "labels": [["a"]] * len(ids), "id_column": "id"}
+    return add_rows(workspace, "rows", InlineRows(body), None)
+
+
+def stored(workspace):
+    _, dataset = read_dataset(workspace, "rows", FileOptions(), "train", None)
+    return dict(zip(map(int, dataset.ids), dataset.values[:, 0] - 0.5, strict=True))
+
+
+def test_a_dataset_behaves_as_a_dictionary_of_its_ids(workspace):
+    random, expected = np.random.default_rng(0), {}
+    for step in range(40):
+        ids = random.choice(300, random.integers(1, 30), replace=False)
+        expected |= dict.fromkeys(ids.tolist(), step)
+        assert add(workspace, ids, step).rows == len(expected)
+    assert stored(workspace) == expected
+    assert len(list(workspace.settings.store.rglob("*.ids"))) <= np.log2(len(expected))
+
+
+def test_an_addition_reads_no_earlier_part(workspace):
+    add(workspace, range(50))
+    next(workspace.settings.store.rglob("*.parquet")).unlink()
+    assert add(workspace, [49, 50]).rows == 51
+
+
+def test_an_addition_that_breaks_off_leaves_no_trace(workspace, monkeypatch):
+    add(workspace, [1, 2])
+    blobs, write = workspace.store.blobs, workspace.store.blobs.write
+
+    def fail_at_the_manifest(key, content):
+        if key.endswith("manifest.json"):
+            raise OSError("the power failed")
+        write(key, content)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(blobs, "write", fail_at_the_manifest)
+        with pytest.raises(OSError, match="power"):
+            add(workspace, [2, 3, 4], 1)
+    assert add(workspace, [4], 2).rows == 3
+    assert stored(workspace) == {1: 0, 2: 0, 4: 2}
+
+
+def test_a_dataset_is_bounded(workspace):
+    size = add(workspace, [1]).bytes
+    settings = workspace.settings.model_copy(update={"max_dataset_bytes": size + 10})
+    with pytest.raises(LimitExceededError, match="LABELSET_MAX_DATASET_BYTES"):
+        add(replace(workspace, settings=settings), [2])
+    assert describe_dataset(workspace, "rows").revision == 1
