@@ -1,5 +1,6 @@
 """From a payload to the request model that suits its encoding."""
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from app.api.intake.multipart import split_form
@@ -20,11 +21,17 @@ Body = TypeVar("Body", bound=Rows)
 Form = TypeVar("Form", bound=Upload)
 
 
-def parse(payload: Payload, body: type[Body], form: type[Form], limits: Limits) -> Body | Form:
+def parse(
+    payload: Payload,
+    body: type[Body],
+    form: type[Form],
+    limits: Limits,
+    read_json: Callable[[bytes, Limits], Any] = parse_json,
+) -> Body | Form:
     """A field that is null, or blank in a form, counts as not given."""
     if payload.boundary is None:
-        document = parse_json(payload.read(), limits)
-        if isinstance(document, dict) and None in document.values():
+        document = read_json(payload.read(), limits)
+        if isinstance(document, dict) and any(value is None for value in document.values()):
             document = {name: value for name, value in document.items() if value is not None}
         return validate(body, document)
     file, parts = split_form(payload, limits)

@@ -4,6 +4,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
+import numpy as np
 from pydantic import Field, WithJsonSchema
 
 from app.data import FileOptions
@@ -63,8 +64,8 @@ class Rows(_Dates):
 
     @property
     def row_count(self) -> int:
-        rows = self.features or self.sparse_features
-        return len(rows) if isinstance(rows, list) else 0
+        rows = self.sparse_features if self.features is None else self.features
+        return len(rows) if isinstance(rows, list | np.ndarray) else 0
 
     def sent(self) -> InlineRows:
         return InlineRows({name: value for name, value in vars(self).items() if value is not None})

@@ -5,6 +5,7 @@ from typing import Protocol
 
 import orjson
 
+from app.api.intake.numbers import parse_with_matrix
 from app.api.intake.parsing import parse
 from app.api.intake.payload import Payload
 from app.api.schemas.prediction import PredictBody, PredictForm
@@ -34,7 +35,7 @@ class Codec:
     media_type = "application/json"
 
     def decode(self, payload: Payload, limits: Limits) -> PredictRequest:
-        return parse(payload, PredictBody, PredictForm, limits)
+        return parse(payload, PredictBody, PredictForm, limits, parse_with_matrix)
 
     def headers(self, question: Question) -> dict[str, str] | None:
         """Asked for once the answers have been encoded."""
