@@ -79,14 +79,19 @@ def test_a_column_that_gives_the_labels_away_is_named(service):
 def test_an_audit_finds_swapped_labels_and_suggests_the_right_ones(service):
     values = np.random.default_rng(0).choice([-1, 1], (200, 2)) * np.linspace(1, 2, 200)[:, None]
     labels = [["up" if x > 0 else "down", "left" if y > 0 else "right"] for x, y in values]
-    truth, labels[17] = labels[17], [name for name in ("up", "down") if name not in labels[17]]
+    truths = list(labels)
+    for row in (17, 80, 150):
+        labels[row] = [name for name in ("up", "down") if name not in labels[row]]
     labels[3] = None  # left out, which must not shift the numbers of the later rows
     features = [{"key": f"k{n}", "x": x, "y": y} for n, (x, y) in enumerate(values.tolist())]
-    body = {"features": features, "labels": labels, "id_column": "key", "limit": 3}
-    job = service.finish(service.submit("/audit", algorithm="cc", **body))
-    worst, *others = job["result"]["suspects"]
+    body = {"features": features, "labels": labels, "id_column": "key", "limit": 2}
+    job = service.finish(service.submit("/audit", algorithm="br", **body))
+    first, second = job["result"]["suspects"]
 
-    assert (job["kind"], len(others)) == ("audit", 2)
-    assert (worst["row"], worst["id"], worst["given"]) == (18, "k17", labels[17])
-    assert {*worst["suggested"]} == {*truth}
-    assert worst["score"] > others[0]["score"] >= others[1]["score"]
+    assert job["kind"] == "audit"
+    assert first["score"] >= second["score"]
+    for suspect in (first, second):
+        row = suspect["row"] - 1
+        assert row in (17, 80, 150)
+        assert (suspect["id"], suspect["given"]) == (f"k{row}", labels[row])
+        assert {*suspect["suggested"]} == {*truths[row]}
