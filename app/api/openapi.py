@@ -17,6 +17,7 @@ from core.registry import ALGORITHMS
 Document = dict[str, Any]
 
 _TEMPLATE = "#/components/schemas/{model}"
+_USUAL_FIELDS = ("file", "model", "label_columns")
 _INTRODUCTION = f"""\
 Predicts the most probable set of labels for each row, with its joint probability.
 
@@ -58,7 +59,7 @@ def complete(app: FastAPI) -> Document:
         schemas[name]["properties"]["params"] |= {"anyOf": [_reference(p) for p in params]}
     for form in _documented:
         if issubclass(form, Upload):
-            _as_form(schemas[form.__name__]["properties"])
+            _as_form(schemas[form.__name__])
     document["components"]["schemas"] |= schemas
     document["info"]["description"] = _INTRODUCTION
     document["paths"]["/train"]["post"]["description"] += _algorithm_table()
@@ -75,20 +76,26 @@ def _algorithm_table() -> str:
     return "\n".join(lines)
 
 
-def _as_form(properties: Document) -> None:
-    """A form holds only text and files, and /docs must not prefill its optional fields."""
-    for name, field in properties.items():
-        description = field.get("description", "")
-        if name in JSON_FIELDS:
-            field = {"type": "string", "description": f"JSON text. {description}"}
-        elif name in REPEATABLE_FIELDS:
-            field = {"type": "array", "items": {"type": "string"}, "default": []}
-            field["description"] = description
-        elif "anyOf" in field:
-            field = {**field["anyOf"][0], "description": description}
-        # Swagger UI would make up a value, such as true, for a field with no default or example.
-        is_open = field.keys().isdisjoint({"default", "format"})
-        properties[name] = {**field, "examples": [""]} if is_open else field
+def _as_form(schema: Document) -> None:
+    """With the fields that most requests need at the top."""
+    fields, first = schema["properties"], {*schema.get("required", ()), *_USUAL_FIELDS}
+    names = sorted(fields, key=lambda name: name not in first)
+    schema["properties"] = {name: _form_field(name, fields[name]) for name in names}
+
+
+def _form_field(name: str, field: Document) -> Document:
+    """A form holds only text and files."""
+    description = field.get("description", "")
+    if name in JSON_FIELDS:
+        field = {"type": "string", "description": f"JSON text. {description}"}
+    elif name in REPEATABLE_FIELDS:
+        field = {"type": "array", "items": {"type": "string"}, "default": []}
+        field["description"] = description
+    elif "anyOf" in field:
+        field = {**field["anyOf"][0], "description": description}
+    # Swagger UI would make up a value, such as true, for a field with no default or example.
+    is_open = field.keys().isdisjoint({"default", "format"})
+    return {**field, "examples": [""]} if is_open else field
 
 
 def _reference(model: type[BaseModel]) -> Document:

@@ -11,7 +11,8 @@ from labelset import LabelsetError
 from typer import Typer
 from typer.core import TyperCommand, TyperOption
 
-from app.cli.console import advice, fail
+from app.cli.advice import advice
+from app.cli.console import fail
 
 Verb = Callable[..., None]
 
