@@ -159,8 +159,8 @@ def test_unknown_labels_do_not_count_as_off():
     values, labels = generated(1400)
     hidden = np.where(np.random.default_rng(0).random((600, 4)) < 0.5, np.nan, labels[:600])
     whole, partial = (Auto().fit(values[:600], given) for given in (labels[:600], hidden))
-    rates = partial.predict_proba(values[600:]).mean(axis=0)
-    np.testing.assert_allclose(rates, labels[600:].mean(axis=0), atol=0.05)
+    rates = [auto.predict_proba(values[600:]).mean(axis=0) for auto in (whole, partial)]
+    np.testing.assert_allclose(*rates, atol=0.05)
     assert (
         partial.score(values[600:], labels[600:]) > whole.score(values[600:], labels[600:]) - 0.04
     )

@@ -4,30 +4,53 @@ import numpy as np
 
 from core.algorithms.auto.effort import Plan
 from core.algorithms.auto.experts.base import Problem
+from core.algorithms.auto.experts.linear import first_split_loss
 from core.arrays import Matrix, row_blocks, stack_rows, to_dense, to_sparse
 from core.examples import Examples
 from core.features.base import FeatureMap
 from core.features.scaling import BlockScaler, fit_scaling
-from core.features.standardising import Standardiser
-from core.folds import splits
+from core.features.standardising import Standardiser, TermWeighter
+from core.folds import Split, splits
 
 _FEW_FOLDS, _MANY_FOLDS = 3, 10
-_LEAST_SHARE, _MOST_HELD_OUT = 1 / 8, 25_000
+_FEWEST_PARTS, _MOST_HELD_OUT = 8, 25_000
+_PILOT_ROWS, _PILOT_COLUMNS = 1_000, 2_000
+# The other scaling must beat the likelier one by this share, as the pilot is small.
+_UPSET = 0.05
 
 
 def pose(examples: Examples, plan: Plan, seed: int) -> tuple[FeatureMap, Problem]:
-    features = fit_scaling(examples)
-    if isinstance(features, Standardiser):
-        features = BlockScaler.fit(examples)
+    features = _best_scaling(examples, seed)
     matrix = _scaled(features, examples.values)
     if len(examples) < plan.one_split_from[features.is_sparse]:
         counts = _FEW_FOLDS, plan.linear_folds, _MANY_FOLDS
-        return features, Problem(
-            examples, matrix, *(splits(examples, n, seed) for n in counts), seed
-        )
-    count = max(round(1 / _LEAST_SHARE), len(examples) // _MOST_HELD_OUT)
-    one = splits(examples, count // (1 if examples.times is None else 2), seed)[:1]
+        few, usual, many = (splits(examples, count, seed) for count in counts)
+        return features, Problem(examples, matrix, few, usual, many, seed)
+    parts = max(_FEWEST_PARTS, len(examples) // _MOST_HELD_OUT)
+    # Splits by time test only the later half of the rows.
+    one = splits(examples, parts if examples.times is None else parts // 2, seed)[:1]
     return features, Problem(examples, matrix, one, one, one, seed)
+
+
+def _best_scaling(examples: Examples, seed: int) -> FeatureMap:
+    """Plain columns that are mostly zero may be counts of terms, or amounts and flags."""
+    likeliest = fit_scaling(examples)
+    if isinstance(likeliest, Standardiser):
+        return BlockScaler.fit(examples)
+    if not isinstance(likeliest, TermWeighter) or examples.n_features > _PILOT_COLUMNS:
+        return likeliest
+    split = splits(examples, _FEW_FOLDS, seed)[0]
+    train, test = (rows[:: -(-len(rows) // _PILOT_ROWS)] for rows in split)
+    sample = examples.take(np.append(train, test))
+    own = [Split(np.arange(len(train)), len(train) + np.arange(len(test)))]
+
+    def loss(features: FeatureMap) -> float:
+        return first_split_loss(
+            Problem(sample, _scaled(features, sample.values), own, own, own, seed)
+        )
+
+    other = BlockScaler.fit(examples)
+    return other if loss(other) < loss(likeliest) * (1 - _UPSET) else likeliest
 
 
 def _scaled(features: FeatureMap, values: Matrix) -> Matrix:

@@ -19,7 +19,8 @@ Fit = TypeVar("Fit")
 _TOLERANCE = 0.05
 _FIRST_PENALTY = 0.5
 _PENALTY_STEP = 3.0
-_LONGEST_WALK = 5
+_LONGEST_WALK = 7
+_LEAST_VARIANCE = 0.01
 # The penalty is chosen on as many splits as it takes to hold out this many rows.
 _JUDGED_ROWS = 1_500
 
@@ -39,52 +40,94 @@ class LinearExpert(Expert, kind="linear_expert"):
         return self.weights.astype(np.float64, "C")
 
 
-class _Part(NamedTuple):
+class _Regression(NamedTuple):
     """Some rows, ready for fits at any penalty."""
 
     design: Design
     targets: Bools
-    weights: Singles | None
+    cases: Singles | None
     penalties: Weights
+    """Relative to one another."""
+
+    @classmethod
+    def on(cls, problem: Problem, rows: Ints | slice, focus: float) -> "_Regression":
+        seen = _with_ones(problem.matrix[rows])
+        penalties = 1 / Correlations(seen).prior_variances(problem.centred(rows), focus)
+        penalties[-1] = 0
+        cases = None if problem.examples.case_weights is None else problem.weights[rows]
+        return cls(Design(seen), problem.labels[rows], cases, penalties)
 
     def fit(self, penalty: float, start: Weights | None) -> Weights:
+        penalties = np.float32(penalty) * self.penalties
         return fit_logistic(
             self.design,
             self.targets,
-            np.float32(penalty) * self.penalties,
+            penalties,
             start=start,
             tolerance=_TOLERANCE,
-            case_weights=self.weights,
+            case_weights=self.cases,
         )
+
+    def sharpened(self, weights: Weights) -> "_Regression":
+        """Adaptive ridge: the smaller a weight has come out, the harder it is now held down."""
+        squares = weights[:-1] ** 2
+        typical = squares.mean(axis=0) + np.float32(1e-12)
+        penalties = np.zeros_like(weights)
+        penalties[:-1] = typical / (squares + _LEAST_VARIANCE * typical)
+        return self._replace(penalties=penalties)
+
+
+class _Attempt(NamedTuple):
+    loss: float
+    weights: list[Weights]
 
 
 def train_linear(problem: Problem, focus: float) -> Trained:
-    matrix, splits, logits = _with_ones(problem.matrix), problem.splits, problem.untested()
+    splits, logits = problem.splits, problem.untested()
+    judges = [_Regression.on(problem, s.train, focus) for s in splits[: n_judging(problem)]]
+    penalty, plain = _walk(problem, judges, _FIRST_PENALTY, None)
+    judges = [judge.sharpened(own) for judge, own in zip(judges, plain.weights, strict=True)]
+    second_penalty, sharp = _walk(problem, judges, penalty, plain.weights)
+    is_sharp = sharp.loss < plain.loss
+    del judges
 
-    def part(rows: Ints | slice) -> _Part:
-        seen, is_weighed = matrix[rows], problem.examples.case_weights is not None
-        penalties = 1 / Correlations(seen).prior_variances(problem.centred(rows), focus)
-        penalties[-1] = 0
-        weights = problem.weights[rows] if is_weighed else None
-        return _Part(Design(seen), problem.labels[rows], weights, penalties)
+    def fit(rows: Ints | slice, start: Weights | None) -> Weights:
+        regression = _Regression.on(problem, rows, focus)
+        weights = regression.fit(penalty, start)
+        return regression.sharpened(weights).fit(second_penalty, weights) if is_sharp else weights
 
-    def attempt(penalty: float, starts: list[Weights] | None) -> tuple[float, list[Weights]]:
-        # Never from another split's weights, which have seen this split's test rows.
-        fitted = [p.fit(penalty, starts[n] if starts else None) for n, p in enumerate(judges)]
-        loss = 0.0
-        for (_, test), weights in zip(splits, fitted, strict=False):
-            margins = matrix[test] @ weights * to_signs(problem.labels[test])
-            loss -= (log_sigmoid(margins) * problem.weights[test]).sum()
-        return loss, fitted
-
-    judges = [part(split.train) for split in splits[: n_judging(problem)]]
-    penalty, fitted = walk_penalty(attempt, _FIRST_PENALTY, (_PENALTY_STEP, 1 / _PENALTY_STEP))
-    del judges[:]
-    fitted += [part(split.train).fit(penalty, None) for split in splits[len(fitted) :]]
+    fitted = (sharp if is_sharp else plain).weights
+    fitted = [*fitted, *(fit(split.train, None) for split in splits[len(fitted) :])]
     for (_, test), weights in zip(splits, fitted, strict=True):
-        logits[test] = matrix[test] @ weights
-    expert = LinearExpert(part(slice(None)).fit(penalty, np.mean(fitted, axis=0)))
-    return Trained(expert, opinion_from_logits(logits), {"penalty": penalty, "focus": focus})
+        logits[test] = problem.matrix[test] @ weights[:-1] + weights[-1]
+    expert = LinearExpert(fit(slice(None), np.mean(plain.weights, axis=0)))
+    settings = {"penalty": penalty, "focus": focus} | (
+        {"adaptive penalty": second_penalty} if is_sharp else {}
+    )
+    return Trained(expert, opinion_from_logits(logits), settings)
+
+
+def first_split_loss(problem: Problem) -> float:
+    """Of logistic regressions at their best penalty: a quick measure of a problem's scaling."""
+    judge = _Regression.on(problem, problem.splits[0].train, focus=1)
+    return _walk(problem, [judge], _FIRST_PENALTY, None)[1].loss
+
+
+def _walk(
+    problem: Problem, judges: list[_Regression], first: float, starts: list[Weights] | None
+) -> tuple[float, _Attempt]:
+    def attempt(penalty: float, best: _Attempt | None) -> tuple[float, _Attempt]:
+        # Never from another split's weights, which have seen this split's test rows.
+        near = best.weights if best else starts
+        fitted = [judge.fit(penalty, near[n] if near else None) for n, judge in enumerate(judges)]
+        loss = 0.0
+        for (_, test), weights in zip(problem.splits, fitted, strict=False):
+            logits = problem.matrix[test] @ weights[:-1] + weights[-1]
+            logs = log_sigmoid(logits * to_signs(problem.labels[test]))
+            loss -= float((logs * problem.weights[test]).sum())
+        return loss, _Attempt(loss, fitted)
+
+    return walk_penalty(attempt, first, (_PENALTY_STEP, 1 / _PENALTY_STEP))
 
 
 def n_judging(problem: Problem) -> int:
