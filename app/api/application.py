@@ -11,6 +11,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp
 
 from app.api import openapi, problems
 from app.api.access import Access
@@ -20,7 +21,7 @@ from app.api.metrics import ServiceMetrics
 from app.api.middleware import RequestMiddleware
 from app.api.routes import ROUTERS, predict
 from app.api.routes.health import DatabaseProbe
-from app.api.routing import allowed_methods, plain_route, route_path
+from app.api.routing import PlainRoute, allowed_methods, route_path
 from app.api.runtime import Service
 from app.api.siblings import Siblings
 from app.api.waiting import JobWatcher
@@ -28,7 +29,7 @@ from app.errors import InvalidRequestError
 from app.validation import describe
 
 
-def create_application(service: Service) -> FastAPI:
+def create_application(service: Service) -> ASGIApp:
     settings, cache = service.settings, service.workspace.cache
     siblings = Siblings() if settings.processes > 1 else None
     dispatcher, metrics = Dispatcher(service.workspace), ServiceMetrics(cache.__len__, siblings)
@@ -50,20 +51,22 @@ def create_application(service: Service) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         lifespan=lifespan,
-        exception_handlers={HTTPException: _no_such_route, RequestValidationError: _bad_parameter},
+        exception_handlers={
+            HTTPException: _no_such_route,
+            RequestValidationError: _bad_parameter,
+            Exception: _leave_to_middleware,
+        },
     )
     app.state.service, app.state.dispatcher, app.state.metrics = service, dispatcher, metrics
     app.state.access = Access(settings)
     app.state.body_budget = BodyBudget()
     app.state.job_watcher = JobWatcher(service)
     app.state.database_probe = DatabaseProbe(service.queue.check)
-    app.add_middleware(RequestMiddleware, service, metrics)
     for router in ROUTERS:
         app.include_router(router)
-    # Matched first. The declared route behind it documents it.
-    app.routes[:0] = [plain_route(r) for r in predict.router.routes if isinstance(r, APIRoute)]
     app.openapi = partial(openapi.complete, app)  # type: ignore[method-assign]
-    return app
+    (declared,) = (route for route in predict.router.routes if isinstance(route, APIRoute))
+    return RequestMiddleware(app, PlainRoute(app, declared))
 
 
 async def _no_such_route(request: Request, error: HTTPException) -> Response:
@@ -78,3 +81,7 @@ async def _no_such_route(request: Request, error: HTTPException) -> Response:
 
 async def _bad_parameter(request: Request, error: RequestValidationError) -> Response:
     return problems.for_error(request, InvalidRequestError(describe(error.errors())))
+
+
+async def _leave_to_middleware(request: Request, error: Exception) -> Response:
+    raise error

@@ -48,10 +48,7 @@ class Dispatcher:
         self._loading: dict[ModelVersion, asyncio.Future[LoadedModel]] = {}
 
     async def model(self, reference: str) -> LoadedModel:
-        references = self._cache.references
-        version = references.recent(reference)
-        if version is None:
-            version = await asyncio.to_thread(references.resolve, reference)
+        version = await self._cache.references.recent(reference)
         loaded = self._cache.peek(version)
         if loaded is not None and loaded in self._batchers:
             return loaded

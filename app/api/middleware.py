@@ -6,7 +6,7 @@ import time
 from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
-from fastapi import Request, Response
+from fastapi import FastAPI, Request, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app import logs
@@ -23,36 +23,39 @@ _SLASH_REDIRECT = 307
 
 
 class RequestMiddleware:
-    def __init__(self, app: ASGIApp, service: Service, metrics: ServiceMetrics) -> None:
-        self._app, self._service, self._metrics = app, service, metrics
+    def __init__(self, app: FastAPI, handler: ASGIApp) -> None:
+        """`handler` is the application, or something in front of it."""
+        self._app, self._handler = app, handler
+        self._service: Service = app.state.service
+        self._metrics: ServiceMetrics = app.state.metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            await self._app(scope, receive, send)
+            await self._handler(scope, receive, send)
             return
         start, method, headers = time.perf_counter(), scope["method"], dict(scope["headers"])
         request_id = _request_id(headers.get(b"x-request-id", b""))
         logs.request_id.set(request_id.decode())
         if method == "HEAD":
             scope = {**scope, "method": "GET"}  # the server keeps its own scope, and drops the body
-        apply_prefix(scope, self._service.settings.root_path, headers.get(b"x-forwarded-prefix"))
-        status, is_recorded = None, False
+        prefix, forwarded = self._service.settings.root_path, headers.get(b"x-forwarded-prefix")
+        if prefix or forwarded:
+            apply_prefix(self._app, scope, prefix, forwarded)
+        status = None
 
         async def send_with_id(message: Message) -> None:
-            nonlocal status, is_recorded
+            nonlocal status
             if message["type"] == "http.response.start":
                 status, own = message["status"], message["headers"]
                 if status == _SLASH_REDIRECT:
                     own = [(n, _without_origin(v) if n == b"location" else v) for n, v in own]
                 message["headers"] = [*own, (b"x-request-id", request_id)]
-            elif status and not message.get("more_body"):
-                # Before the last bytes, so that whoever has a reply can find it in the log.
-                is_recorded = True
-                self._record(scope, method, status, start)
+                # Before the reply leaves, so that whoever has one can find it in the log.
+                self._record(scope, method, message["status"], start)
             await send(message)
 
         try:
-            await self._app(scope, receive, send_with_id)
+            await self._handler(scope, receive, send_with_id)
         except ConnectionAbortedError:
             pass
         except Exception as error:
@@ -60,8 +63,8 @@ class RequestMiddleware:
                 raise
             await (await self._problem(Request(scope), error))(scope, receive, send_with_id)
         finally:
-            if not is_recorded:
-                self._record(scope, method, status or _CLIENT_LEFT, start)
+            if status is None:
+                self._record(scope, method, _CLIENT_LEFT, start)
 
     async def _problem(self, request: Request, error: Exception) -> Response:
         if isinstance(error, UnknownNameError):

@@ -3,10 +3,10 @@
 import re
 from functools import lru_cache
 
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, Request
 from fastapi.routing import APIRoute
-from starlette.routing import Match, Route
-from starlette.types import Scope
+from starlette.routing import Match
+from starlette.types import Receive, Scope, Send
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "DELETE")
 _PREFIX = re.compile(rb"(/[\w~-][\w.~-]*)+/?")
@@ -17,14 +17,14 @@ def route_path(scope: Scope) -> str:
     return path.removeprefix(scope["root_path"])
 
 
-def apply_prefix(scope: Scope, configured: str, forwarded: bytes | None) -> None:
+def apply_prefix(app: FastAPI, scope: Scope, configured: str, forwarded: bytes | None) -> None:
     """Make `root_path` the prefix and `path` the whole, whether or not the proxy stripped it."""
     if not configured and forwarded and _PREFIX.fullmatch(forwarded):
         configured = forwarded.decode()
     if not (prefix := configured.rstrip("/")):
         return
     # Under a prefix that is also a route, such as /models, a path can only be taken as stripped.
-    is_ambiguous = allowed_methods(scope["app"], f"/{prefix.split('/')[1]}")
+    is_ambiguous = allowed_methods(app, f"/{prefix.split('/')[1]}")
     if is_ambiguous or not f"{scope['path']}/".startswith(f"{prefix}/"):
         scope["path"] = prefix + scope["path"]
     scope["root_path"] = prefix
@@ -41,18 +41,24 @@ def allowed_methods(app: FastAPI, path: str) -> tuple[str, ...]:
     return tuple(m for m in _METHODS if allows("GET" if m == "HEAD" else m))
 
 
-def plain_route(declared: APIRoute) -> Route:
-    """The same route without FastAPI's parameter solving, which costs as much as a small model.
+class PlainRoute:
+    """Serves one declared route ahead of FastAPI, whose layers cost as much as a small model.
 
-    Its endpoint and its dependencies must take the request alone.
+    The route's endpoint and its dependencies, such as the key check, must take the request alone.
     """
-    checks = [depends.dependency for depends in declared.dependencies if depends.dependency]
 
-    async def endpoint(request: Request) -> Response:
-        request.scope["route"] = declared
-        for check in checks:
+    def __init__(self, app: FastAPI, declared: APIRoute) -> None:
+        self._app, self._route = app, declared
+        self._checks = [each.dependency for each in declared.dependencies if each.dependency]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        route = self._route
+        if scope.get("method") not in route.methods or route_path(scope) != route.path:
+            await self._app(scope, receive, send)
+            return
+        scope["app"], scope["route"] = self._app, route
+        request = Request(scope, receive)
+        for check in self._checks:
             await check(request)
-        response: Response = await declared.endpoint(request)
-        return response
-
-    return Route(declared.path, endpoint, methods=declared.methods, include_in_schema=False)
+        response = await route.endpoint(request)
+        await response(scope, receive, send)

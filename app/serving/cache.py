@@ -25,7 +25,7 @@ class ModelCache:
     """Versions never change, so only what a reference points to can go stale."""
 
     def __init__(self, catalog: Catalog, settings: Settings) -> None:
-        self.references = References(catalog)
+        self.references = References(catalog, is_remote=isinstance(settings.store, str))
         self._catalog = catalog
         self._lock = threading.Lock()
         count, size = settings.max_cached_models, settings.max_cached_bytes

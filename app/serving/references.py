@@ -1,5 +1,6 @@
 """What names and aliases point to, remembered briefly and through an outage of the store."""
 
+import asyncio
 import mmap
 import os
 import threading
@@ -30,24 +31,27 @@ class _Entry(NamedTuple):
 
 
 class References:
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
+    def __init__(self, catalog: Catalog, is_remote: bool) -> None:
+        """Only a remote store is asked on threads, which cost more than a read from a folder."""
+        self._catalog, self._is_remote = catalog, is_remote
         self._entries: LRUCache[str, _Entry] = LRUCache(_MOST_REFERENCES)
         self._lock = threading.Lock()
         self._epoch = mmap.mmap(-1, _EPOCH_BYTES)
         self._failed_lookup: Future[ModelVersion] | None = None
 
-    def recent(self, reference: str) -> ModelVersion | None:
-        """The version, if it was looked up a moment ago. Never blocks."""
+    async def recent(self, reference: str) -> ModelVersion:
+        """For the event loop: the version as of a moment ago."""
         entry = self._entry(reference)
         if entry and time.monotonic() < entry.expiry and entry.epoch == self._epoch[:]:
             return entry.version
-        return None
+        if self._is_remote:
+            return await asyncio.to_thread(self.resolve, reference)
+        return self.resolve(reference)
 
     def resolve(self, reference: str) -> ModelVersion:
         """The version according to the store, or while that is down, the last one seen."""
         last = self._entry(reference)
-        if last is None:
+        if last is None or not self._is_remote:
             return self._look_up(reference)
         if (failed := self._failed_lookup) is not None:
             # One lookup at a time watches for the store's return, and no request waits for it.

@@ -105,22 +105,25 @@ def test_a_reference_is_trusted_for_less_than_a_second_or_until_a_sibling_change
 ):
     now = [0.0]
     monkeypatch.setattr(references, "time", SimpleNamespace(monotonic=lambda: now[0]))
-    ours, sibling = References(StubCatalog()), References(StubCatalog())
+    catalog = StubCatalog()
+    ours, sibling = References(catalog, False), References(catalog, False)
     for each in (ours, sibling):
         each.share_expiry(tmp_path / "shared")
-    version = ours.resolve("model")
-    assert [ours.recent("model") for now[0] in (0.1, 0.2, 0.9)] == [version, version, None]
 
-    assert ours.resolve("model") == ours.recent("model")
+    def version_at(moment):
+        now[0], catalog.version = moment, catalog.version + 1
+        return asyncio.run(ours.recent("model")).version
+
+    assert [version_at(moment) for moment in (0.0, 0.1, 0.2, 0.9)] == [2, 2, 2, 5]
     sibling.expire()
-    assert ours.recent("model") is None
+    assert version_at(0.9) == 6
 
 
 @pytest.mark.parametrize("is_silent", [False, True])
 def test_known_references_outlast_the_store_and_follow_it_when_it_returns(monkeypatch, is_silent):
     monkeypatch.setattr(references, "_LOOKUP_SECONDS", 0.05)
     catalog = StubCatalog()
-    known = References(catalog)
+    known = References(catalog, is_remote=True)
     version = known.resolve("model")
     catalog.error = UnavailableError()
     with pytest.raises(UnavailableError):
@@ -138,7 +141,7 @@ def test_known_references_outlast_the_store_and_follow_it_when_it_returns(monkey
 
 def test_an_outage_does_not_bring_back_a_deleted_model():
     catalog = StubCatalog()
-    known = References(catalog)
+    known = References(catalog, is_remote=True)
     known.resolve("model")
     for catalog.error in (ModelNotFoundError(), UnavailableError()):
         with pytest.raises(type(catalog.error)):

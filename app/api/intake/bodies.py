@@ -2,14 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
 from pathlib import Path
 
 from fastapi import Request
 from python_multipart.multipart import parse_options_header
 
-from app.api.intake.compression import decompressed
+from app.api.intake.compression import Decompressor
 from app.api.intake.payload import MOST_IN_MEMORY, SMALL_BYTES, Payload, append
 from app.api.runtime import Service
 from app.data import parse_json
@@ -40,17 +38,23 @@ async def receive(request: Request, service: Service, *, is_file: bool = False) 
     boundary, charset = _form_options(headers.get(b"content-type", b""))
     limit = "max_upload_bytes" if is_file or boundary else "max_body_bytes"
     _check(settings, limit, int(headers.get(b"content-length", 0)))
-    chunks = _chunks(request, settings, limit)
-    if (coding := headers.get(b"content-encoding", b"identity").lower()) != b"identity":
-        chunks = decompressed(chunks, coding, settings)
+    coding = headers.get(b"content-encoding", b"identity").decode("latin-1").lower()
+    decompressor = None if coding == "identity" else Decompressor(coding, settings)
 
     place = service.scratch.reserve()
     body = _Body(request.app.state.body_budget, settings, place)
+    incoming = _Incoming(request, settings.body_timeout_seconds)
     try:
-        async with aclosing(chunks):
-            async for chunk in chunks:
-                _check(settings, limit, body.size + len(chunk))
+        while not incoming.is_complete:
+            chunk = await incoming.read()
+            _check(settings, limit, incoming.size)
+            if decompressor is None:
                 await body.add(chunk)
+                continue
+            for piece in decompressor.pieces(chunk, incoming.is_complete):
+                _check(settings, limit, body.size + len(piece))
+                await body.add(piece)
+                await asyncio.sleep(0)  # one chunk can expand for a long time
         return Payload(await body.content(), place, boundary, charset)
     except BaseException:
         await Payload(b"", place).discard()
@@ -113,27 +117,31 @@ class _Body:
         self._chunks = []
 
 
-async def _chunks(request: Request, settings: Settings, limit: str) -> AsyncGenerator[bytes, None]:
-    longest = patience = settings.body_timeout_seconds
-    size, has_more = 0, True
-    while has_more:
+class _Incoming:
+    """The chunks of a body as they arrive, which they must do in time."""
+
+    def __init__(self, request: Request, timeout: float) -> None:
+        self._request = request
+        self._timeout = self._seconds_left = timeout
+        self.size, self.is_complete = 0, False
+
+    async def read(self) -> bytes:
         start = time.monotonic()
         try:
-            async with asyncio.timeout(patience):
-                message = await request.receive()
+            async with asyncio.timeout(self._seconds_left):
+                message = await self._request.receive()
         except TimeoutError:
             raise RequestTimeoutError(
-                f"The body stalled after {size:,} bytes. Send it again, or raise "
+                f"The body stalled after {self.size:,} bytes. Send it again, or raise "
                 "LABELSET_BODY_TIMEOUT_SECONDS on the server."
             ) from None
         if message["type"] != "http.request":
             raise ConnectionAbortedError
-        chunk, has_more = message.get("body", b""), message.get("more_body", False)
-        earned = len(chunk) / _LEAST_BYTES_PER_SECOND
-        patience = min(patience - (time.monotonic() - start) + earned, longest)
-        size += len(chunk)
-        _check(settings, limit, size)
-        yield chunk
+        chunk: bytes = message.get("body", b"")
+        self.size, self.is_complete = self.size + len(chunk), not message.get("more_body")
+        gained = len(chunk) / _LEAST_BYTES_PER_SECOND - (time.monotonic() - start)
+        self._seconds_left = min(self._seconds_left + gained, self._timeout)
+        return chunk
 
 
 def _form_options(content_type: bytes) -> tuple[bytes | None, str | None]:
