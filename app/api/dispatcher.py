@@ -64,6 +64,8 @@ class Dispatcher:
         if asked.explain or asked.row_count > _MOST_INLINE_ROWS:
             return await self._offload(request, payload, codec)
         loaded = await self.model(asked.model)
+        if loaded.card.encoder is not None:  # it takes milliseconds for each text
+            return await self._offload(request, payload, codec)
         question = asked.question(loaded, self._settings)
         frame, query = question.rows.frame, question.query
         batcher, rows = self._batcher(loaded, query), workload(frame)
