@@ -73,14 +73,12 @@ class Service:
         """Call one of the functions of `translation`, in a process."""
         return await self._readers.run(function, payload, *arguments, is_small=payload.is_small)
 
-    async def submit(
-        self, payload: Payload, route: translation.JobRoute, from_path: str | None, key: str | None
-    ) -> Job:
+    async def submit(self, payload: Payload, route: translation.JobRoute, key: str | None) -> Job:
         try:
             await self.ask(self.queue.check)
             earlier = await self.ask(self.queue.find, key) if key else None
             resolved = earlier.request.get("resolved", {}) if earlier else {}
-            job = await self.read(translation.prepare_job, payload, route, from_path, resolved)
+            job = await self.read(translation.prepare_job, payload, route, resolved)
             staged = translation.staged_folder(payload)
             size = sum(file.stat().st_size for file in staged.iterdir())
             seconds = _DATABASE_SECONDS + size / _LEAST_BYTES_PER_SECOND

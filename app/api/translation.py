@@ -1,6 +1,10 @@
-"""From payloads to calls of the services. These run in the pool, since parsing can take long."""
+"""From payloads to calls of the services. These run in the pool, since parsing can take long.
+
+What loads Arrow is imported late, as the API's own process imports this module too.
+"""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,7 +38,14 @@ TRAIN = JobRoute(jobs.TrainBody, jobs.TrainForm, prepare_training)
 EVALUATE = JobRoute(jobs.EvaluateBody, jobs.EvaluateForm, prepare_evaluation)
 AUDIT = JobRoute(jobs.AuditBody, jobs.AuditForm, prepare_audit)
 DRIFT = JobRoute(jobs.DriftBody, jobs.DriftForm, prepare_drift)
-CALIBRATE = JobRoute(jobs.CalibrationBody, jobs.CalibrationForm, prepare_calibration)
+
+
+def calibration_of(model: str) -> JobRoute:
+    return JobRoute(jobs.CalibrationBody, jobs.CalibrationForm, partial(_calibrate, model))
+
+
+def _calibrate(model: str, draft: JobDraft, source: Source, _: object) -> Submission:
+    return prepare_calibration(draft, source, model)
 
 
 def staged_folder(payload: Payload) -> Path:
@@ -42,16 +53,11 @@ def staged_folder(payload: Payload) -> Path:
 
 
 def prepare_job(
-    workspace: Workspace,
-    payload: Payload,
-    route: JobRoute,
-    from_path: str | None,
-    earlier: Mapping[str, str],
+    workspace: Workspace, payload: Payload, route: JobRoute, earlier: Mapping[str, str]
 ) -> Submission:
-    """`from_path` stands for the options of a route whose only one is in its path."""
     request = parse(payload, route.body, route.form, workspace.settings)
     draft = JobDraft(workspace, staged_folder(payload), earlier)
-    return route.prepare(draft, request.source(), from_path or request)
+    return route.prepare(draft, request.source(), request)
 
 
 def add_to_dataset(workspace: Workspace, payload: Payload, name: str, key: str | None) -> Addition:

@@ -11,7 +11,7 @@ from app.api.intake.bodies import receive
 from app.api.openapi import request_body
 from app.api.parameters import TheService, Wait
 from app.api.routes.models import Ref
-from app.api.translation import AUDIT, CALIBRATE, DRIFT, EVALUATE, TRAIN, JobRoute
+from app.api.translation import AUDIT, DRIFT, EVALUATE, TRAIN, JobRoute, calibration_of
 from app.api.waiting import wait_for_job
 from app.errors import JobCancelledError
 from app.services.jobs import Job
@@ -35,11 +35,11 @@ class _Submitter:
         self._request, self._service, self._wait = request, service, wait
         self._key = idempotency_key
 
-    async def submit(self, route: JobRoute, from_path: str | None = None) -> Response:
+    async def submit(self, route: JobRoute) -> Response:
         request, service = self._request, self._service
         payload = await receive(request, service)
         deadline = time.monotonic() + self._wait
-        job = await service.submit(payload, route, from_path, self._key)
+        job = await service.submit(payload, route, self._key)
         job = await wait_for_job(request, job, deadline)
         if job.status == "failed":
             return problems.for_failed_job(request, job)
@@ -88,7 +88,7 @@ async def drift(submitter: Submitter) -> Response:
     return await submitter.submit(DRIFT)
 
 
-@router.post("/models/{ref}/calibration", **_starts_job(CALIBRATE))
+@router.post("/models/{ref}/calibration", **_starts_job(calibration_of("{ref}")))
 async def calibrate(submitter: Submitter, ref: Ref) -> Response:
     """Add a version whose confidence and guarantees rest on these fresh labelled rows."""
-    return await submitter.submit(CALIBRATE, ref)
+    return await submitter.submit(calibration_of(ref))

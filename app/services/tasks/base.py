@@ -71,7 +71,7 @@ class JobInput:
         if (saved := self._spool.load("vectors")) is None:
             typed = embed(frame, encoder, self.workspace.settings.encoders).typed.items()
             vectors = {str(p): c.embeddings for p, c in typed if isinstance(c, Texts)}
-            saved = State(None, cast(Arrays, vectors))
+            saved = State({}, cast(Arrays, vectors))
             with self.workspace.store.lock("embeddings"):  # a blob takes one writer at a time
                 self._spool.save("vectors", saved)
         return {

@@ -63,7 +63,7 @@ class CrossValidationTask(LearningTask):
         examples, rules = job.examples(self.encoder), self.compiled_rules(job.schema)
         possible = splits(examples, self.folds, self.seed)
         if fold >= len(possible):
-            return State(None, {})
+            return State({}, {})
         estimator = self.recipes[recipe].estimator(self.seed)
         evaluation = try_split(estimator, examples, possible[fold], self.objective, rules)
         return State(evaluation.to_json(), {})

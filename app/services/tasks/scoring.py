@@ -41,10 +41,10 @@ def prepare_scoring(
     other = draft.model(baseline)
     check_query(other, Query(objective=objective))
     its_rows = draft.read(source, "evaluate", other.card.columns)
-    if len(its_rows) != len(dataset):
+    if not np.array_equal(its_rows.source_rows, dataset.source_rows):  # type: ignore[arg-type]
         raise InvalidDataError(
-            f"{loaded.version} reads {len(dataset):,} labelled rows here, and {other.version} "
-            f"{len(its_rows):,}. Give label_columns and id_column, so that both read the same."
+            f"{loaded.version} and {other.version} find different labelled rows here. "
+            "Give label_columns, label_values and id_column, so that both read the same."
         )
     task = ScoringTask(model=loaded.version, objective=objective, baseline=other.version)
     dataset = _with_labels(dataset, other.card.columns.labels)

@@ -10,7 +10,7 @@ from app.data.dataset import Dataset, Schema
 from core.examples import Examples
 from core.state import State
 
-NO_EXTRA = State(None, {})
+NO_EXTRA = State({}, {})
 
 _SCHEMA = TypeAdapter(Schema)
 _EXTRA = "extra/"
@@ -45,4 +45,4 @@ class SpooledRows:
         shape = len(schema.features), len(schema.labels)
         extra = {n.removeprefix(_EXTRA): a for n, a in arrays.items() if n.startswith(_EXTRA)}
         examples = Examples.from_state(state, *shape, schema.categorical)
-        return cls(schema, examples, State(document.get("extra"), extra))
+        return cls(schema, examples, State(document.get("extra", {}), extra))
