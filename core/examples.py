@@ -10,15 +10,16 @@ from scipy.sparse import csr_array
 
 from core.arrays import Bools, Floats, Ints, Matrix, to_dense, to_sparse
 from core.errors import CoreError
-from core.frame import Column, Frame, Texts, Vectors
+from core.frame import Column, Dates, Frame, Lists, Texts, Vectors
 from core.state import Arrays, State
 
 MOST_CATEGORIES = 256
 """A feature with more categories is encoded as a sparse block, like the words of a text."""
 
 _OPTIONAL_ARRAYS = ("known", "weights", "groups", "times")
-# Rough bounds on what an encoding makes of a column of text or lists.
-_TERMS_PER_LETTER, _MOST_TERMS = 3, 150_000
+# Rough bounds on what an encoding makes of a typed column.
+_TERMS_PER_LETTER, _MOST_TERMS = 3, 120_000
+_DATE_COLUMNS = 1 + 7 + 12 + 24
 
 
 class Size(NamedTuple):
@@ -31,6 +32,8 @@ class Size(NamedTuple):
     labels: int
     stored: int
     """Values held: all of a dense matrix's, the non-zeros of a sparse one's."""
+    terms: int = 0
+    """The columns that are terms: of texts, of lists, and of features with many categories."""
 
 
 class Block(NamedTuple):
@@ -116,12 +119,14 @@ class Examples:
     def size(self) -> Size:
         """Before encoding, this is an estimate of the size after it."""
         highest = np.fmax.reduce(to_dense(self.values[:, list(self.categorical)]), axis=0)
-        columns = self.n_features + int(np.nansum(highest.clip(0, len(self))))
-        stored = int(self.values.size)
-        for column in self.typed.values():
-            width, cells = _encoded_size(column, len(self))
-            columns, stored = columns + width, stored + cells
-        return Size(len(self), self.n_features, columns, self.n_labels, stored)
+        levels = np.nan_to_num(highest).clip(0, len(self))
+        sizes = [_encoded_size(column, len(self)) for column in self.typed.values()]
+        dense, terms, cells = map(int, np.sum([(0, 0, 0), *sizes], axis=0))
+        columns = self.n_features + int(levels.sum()) + dense + terms
+        terms += int(levels[levels >= MOST_CATEGORIES].sum())
+        terms += sum(block.stop - block.start for block in self.blocks if block.kind == "terms")
+        stored = int(self.values.size) + cells
+        return Size(len(self), self.n_features, columns, self.n_labels, stored, terms)
 
     def take(self, rows: Ints) -> "Examples":
         frame, arrays = self.frame[rows], self._optional_arrays()
@@ -180,14 +185,18 @@ def _checked_weights(weights: Any, n_rows: int) -> Floats:
     return given
 
 
-def _encoded_size(column: Column, n_rows: int) -> tuple[int, int]:
-    """Roughly the columns and the stored values that a typed column becomes."""
-    if isinstance(column, Vectors):
-        return column.values.shape[1], column.values.size
-    cells, *_ = vars(column).values()
-    if cells.dtype != object:
-        return 4, 4 * n_rows
-    terms = sum(map(len, cells)) * (_TERMS_PER_LETTER if isinstance(column, Texts) else 1)
-    embeddings = column.embeddings if isinstance(column, Texts) else None
-    size = 0 if embeddings is None else embeddings.shape[1]
-    return min(terms // 2, _MOST_TERMS) + size, terms + size * n_rows
+def _encoded_size(column: Column, n_rows: int) -> tuple[int, int, int]:
+    """Roughly the dense columns, the terms and the stored values that a typed column becomes."""
+    match column:
+        case Texts(strings, embeddings):
+            size = 0 if embeddings is None else embeddings.shape[1]
+            cells = sum(map(len, strings)) * _TERMS_PER_LETTER
+            return size, min(cells // 2, _MOST_TERMS), cells + size * n_rows
+        case Lists(items):
+            cells = sum(map(len, items))
+            return 1, min(cells, _MOST_TERMS), cells + n_rows
+        case Vectors(values):
+            return values.shape[1], 0, values.size
+        case Dates():
+            return _DATE_COLUMNS, 0, _DATE_COLUMNS * n_rows
+    return 1, 0, n_rows

@@ -5,12 +5,13 @@ from functools import partial
 
 import numpy as np
 
+from core.algorithms.auto.candidate import Candidate
 from core.algorithms.auto.effort import Effort, plan_for
 from core.algorithms.auto.heads.mixing import Mixer
 from core.algorithms.auto.heads.sets import commonest_sets, frequent_members
 from core.algorithms.auto.posing import pose
 from core.algorithms.auto.race import entrants, race
-from core.algorithms.auto.stack import Candidate, Selected, Stack
+from core.algorithms.auto.stack import Selected, Stack
 from core.algorithms.chains.estimators import ProbabilisticChain
 from core.calibration.conditions import Conditions
 from core.estimator import Estimator, Fitted

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from core.algorithms.auto.candidate import Candidate
 from core.algorithms.auto.experts.base import Expert
 from core.algorithms.auto.heads.mixture import Heads
 from core.algorithms.auto.pooling import Pooled, Pooling
 from core.arrays import Bools, Floats, Matrix
 from core.features.base import FeatureMap
 from core.predictor import Part, Predictor, Weighing
-from core.state import Stored, require
+from core.state import require
 
 _SIMILARITIES_PER_ROW = 2048
 
@@ -59,18 +60,6 @@ class Stack(Predictor, kind="stack"):
     def _pooled(self, values: Matrix) -> Pooled:
         mapped = self.features.transform(values)
         return self.pooling([expert.opinion(values, mapped) for expert in self.experts])
-
-
-@dataclass(frozen=True)
-class Candidate(Stored, kind="candidate"):
-    name: str
-    layer: str
-    """Losses compare within a layer: experts score labels one by one, heads score whole sets."""
-    settings: str
-    log_loss: float | None
-    """Per held-out row; None if some row's set was impossible."""
-    chosen: bool
-    share: float | None = None
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from scipy.special import expit
 
+from core.algorithms.auto.candidate import Candidate
 from core.algorithms.auto.effort import Plan
 from core.algorithms.auto.heads.chain import ChainHead, ChainHeadLearner
 from core.algorithms.auto.heads.drawing import draw_unknown_labels
 from core.algorithms.auto.heads.mixture import Heads
 from core.algorithms.auto.heads.sets import SetHead, commonest_sets, fit_set_head
 from core.algorithms.auto.pooling import Pooled
-from core.algorithms.auto.stack import Candidate
 from core.algorithms.cutset.estimators import RCNet
 from core.algorithms.cutset.network import CutsetNetwork
 from core.arrays import Bools, Floats, Ints, log_sum_exp
