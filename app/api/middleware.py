@@ -76,7 +76,7 @@ class RequestMiddleware:
         route, seconds = getattr(scope.get("route"), "path", "other"), time.perf_counter() - start
         self._metrics.count_request(method, route, status, seconds)
         if self._service.settings.access_log:
-            # Not through `logging`, whose records would add a tenth to a prediction's cost.
+            # Not through `logging`, whose records are too costly for every prediction.
             logs.write(
                 {
                     "time": datetime.now(UTC),

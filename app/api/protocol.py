@@ -1,7 +1,7 @@
 """uvicorn's fast HTTP parser, mended for clients that offer an upgrade.
 
 Java's HttpClient and `curl --http2` offer `Upgrade: h2c`, and httptools then skips the body.
-uvicorn's other parser, h11, keeps it, but adds half again to the cost of a small prediction.
+uvicorn's other parser, h11, keeps it, but is pure Python and too slow for small predictions.
 """
 
 import httptools
