@@ -13,9 +13,10 @@ from app.data.summary import DataSummary
 from app.encoders import embed
 from app.jobs.spool import Spool
 from app.jobs.tasks import Plan, TaskResult
-from app.names import DatasetRevision, EncoderId
+from app.names import DatasetRevision, EncoderId, ModelVersion
 from app.services.tasks.spooled_rows import SpooledRows
 from app.serving.workspace import Workspace
+from app.store.model_file import ModelFile
 from core.examples import Examples
 from core.frame import Column, Texts
 from core.monitor import Monitor
@@ -103,3 +104,19 @@ class TaskSpec(BaseModel):
 
     @abstractmethod
     def finish(self, job: JobInput, parts: Sequence[State], monitor: Monitor) -> TaskResult: ...
+
+
+class ModelTask(TaskSpec):
+    """A task on a stored model."""
+
+    kind: str
+    model: ModelVersion
+
+    @property
+    def subject(self) -> str:
+        return self.model.name
+
+    def load(self, job: JobInput) -> tuple[ModelFile, Examples]:
+        """The model, and the job's rows as it reads them."""
+        file = job.workspace.store.models.load(self.model)
+        return file, job.examples(file.card.encoder)

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from typing import ClassVar, Literal
 
 from app.jobs.tasks import Submission, TaskResult
-from app.names import ModelVersion
 from app.services.sources import Source
-from app.services.tasks.base import JobInput, JobKind, TaskSpec
+from app.services.tasks.base import JobInput, JobKind, ModelTask
 from app.services.tasks.draft import JobDraft
 from app.store.model_file import ModelFile
 from core.monitor import Monitor
@@ -19,18 +18,12 @@ def prepare_calibration(draft: JobDraft, source: Source, model: str) -> Submissi
     return draft.submission(CalibrationTask(model=loaded.version), dataset)
 
 
-class CalibrationTask(TaskSpec):
+class CalibrationTask(ModelTask):
     job_kind: ClassVar[JobKind] = "calibrate"
     adds_version: ClassVar[bool] = True
 
     kind: Literal["calibrate"] = "calibrate"
-    model: ModelVersion
-
-    @property
-    def subject(self) -> str:
-        return self.model.name
 
     def finish(self, job: JobInput, parts: Sequence[State], monitor: Monitor) -> TaskResult:
-        file = job.workspace.store.models.load(self.model)
-        model = file.model.recalibrated(job.examples(file.card.encoder))
-        return TaskResult({}, ModelFile(file.card, model))
+        file, examples = self.load(job)
+        return TaskResult({}, ModelFile(file.card, file.model.recalibrated(examples)))

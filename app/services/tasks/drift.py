@@ -6,10 +6,10 @@ from typing import ClassVar, Literal
 
 from app.errors import InvalidRequestError
 from app.jobs.tasks import Submission, TaskResult
-from app.names import ModelVersion, ReferenceText
+from app.names import ReferenceText
 from app.services.results import ColumnDrift, DriftResult, LabelDrift
 from app.services.sources import Source
-from app.services.tasks.base import JobInput, JobKind, TaskSpec
+from app.services.tasks.base import JobInput, JobKind, ModelTask
 from app.services.tasks.draft import JobDraft
 from app.validation import Strict
 from core.evaluation import drift
@@ -36,20 +36,14 @@ def prepare_drift(draft: JobDraft, source: Source, options: DriftOptions) -> Sub
     return draft.submission(DriftTask(model=loaded.version), unlabelled)
 
 
-class DriftTask(TaskSpec):
+class DriftTask(ModelTask):
     job_kind: ClassVar[JobKind] = "drift"
 
     kind: Literal["drift"] = "drift"
-    model: ModelVersion
-
-    @property
-    def subject(self) -> str:
-        return self.model.name
 
     def finish(self, job: JobInput, parts: Sequence[State], monitor: Monitor) -> TaskResult:
-        file = job.workspace.store.models.load(self.model)
-        frame, schema = job.examples(file.card.encoder).frame, file.card.columns
-        found = drift(file.model, frame)
+        file, examples = self.load(job)
+        found, schema = drift(file.model, examples.frame), file.card.columns
         result = DriftResult(
             columns=[
                 ColumnDrift(name=schema.features[shift.feature].name, **shift._asdict())

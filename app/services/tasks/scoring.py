@@ -16,7 +16,7 @@ from app.services.prediction import check_query
 from app.services.results import Interval, ModelId, ScoringResult
 from app.services.scores import Metrics, per_label
 from app.services.sources import Source
-from app.services.tasks.base import JobInput, JobKind, TaskSpec
+from app.services.tasks.base import JobInput, JobKind, ModelTask
 from app.services.tasks.draft import JobDraft
 from core.arrays import to_sparse
 from core.evaluation import Baseline, evaluate
@@ -51,21 +51,15 @@ def prepare_scoring(
     return draft.submission(task, dataset, extra=its_rows.frame.to_state())
 
 
-class ScoringTask(TaskSpec):
+class ScoringTask(ModelTask):
     job_kind: ClassVar[JobKind] = "evaluate"
 
     kind: Literal["score"] = "score"
-    model: ModelVersion
     objective: Objective
     baseline: ModelVersion | None = None
 
-    @property
-    def subject(self) -> str:
-        return self.model.name
-
     def finish(self, job: JobInput, parts: Sequence[State], monitor: Monitor) -> TaskResult:
-        file = job.workspace.store.models.load(self.model)
-        examples = job.examples(file.card.encoder)
+        file, examples = self.load(job)
         baseline = self.baseline and _baseline(job, self.baseline)
         evaluation = evaluate(file.model, examples, self.objective, baseline)
         result = ScoringResult(
