@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
-from app.data.cells.dates import ORDERS
 from app.data.dataset import FeatureType, Schema
+from app.data.spelling import DATE_ORDERS
 from app.errors import InvalidDataError
 from app.limits import Limits
 from app.messages import listing, show
@@ -56,9 +56,9 @@ class FileOptions:
     def __post_init__(self) -> None:
         if self.decimal not in (None, "", ".", ","):
             raise InvalidDataError(f'decimal cannot be {show(self.decimal)}. Use "." or ",".')
-        if self.date_order and self.date_order not in ORDERS:
+        if self.date_order and self.date_order not in DATE_ORDERS:
             raise InvalidDataError(
-                f"date_order cannot be {show(self.date_order)}. Use one of {listing(ORDERS)}."
+                f"date_order cannot be {show(self.date_order)}. Use one of {listing(DATE_ORDERS)}."
             )
         for name, kind in self.feature_types.items():
             if kind not in get_args(FeatureType):

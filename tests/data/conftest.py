@@ -1,7 +1,7 @@
 import pytest
 
 from app.data.columns import frame
-from app.data.formats import libsvm, parquet, python_values, text_file
+from app.data.formats import parquet, python_values, text_file
 from app.data.formats.arff import rows as arff_rows
 from app.data.formats.csv import reader as csv_reader
 from tests.data.writers import WRITERS
@@ -17,7 +17,7 @@ def small_batches(monkeypatch):
     """Make a few rows span many blocks, as a large file's do."""
     monkeypatch.setattr(text_file, "BLOCK_BYTES", 16)
     monkeypatch.setattr(csv_reader, "BATCH_BYTES_PER_COLUMN", 1)
-    for module in (arff_rows, frame, libsvm, parquet, python_values):
+    for module in (arff_rows, frame, parquet, python_values):
         monkeypatch.setattr(module, "BATCH_CELLS", 4)
     for module in (parquet, python_values):
         monkeypatch.setattr(module, "FEWEST_BATCH_ROWS", 2)

@@ -208,6 +208,11 @@ def test_the_dates_and_times_of_a_workbook():
     assert columns(train([time(1, 30), timedelta(days=2)], as_xlsx))["c"] == [5_400, 172_800]
 
 
+def test_days_written_as_numbers_are_dates():
+    assert columns(train([20210924, None, 19700102]))["c"] == [DAY, None, 86_400]
+    assert type_of(train([20210924, 20211324])) == "numeric"
+
+
 def test_an_ambiguous_date_names_the_way_out():
     cells = ["03/04/2021", "05/04/2021"]
     unsettled = train(cells)

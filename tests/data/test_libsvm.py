@@ -40,7 +40,6 @@ def test_counts_may_number_from_one():
 
 
 @pytest.mark.parametrize("seed", range(5))
-@pytest.mark.usefixtures("small_batches")
 def test_files_written_by_scikit_learn(seed):
     random = np.random.default_rng(seed)
     values = random_array((60, 5), density=0.25, rng=random, dtype=np.float32).toarray()

@@ -108,7 +108,7 @@ def test_a_role_needs_a_column_that_is_no_label(option):
 def test_our_own_predictions_are_no_features():
     notes = ["=1+1", "-a;@b"]
     table = {
-        "note": [*map(safe_cell, notes)],
+        safe_cell("@note"): [*map(safe_cell, notes)],
         "confidence": [3, 4],
         "labels": [safe_cell("+a|b"), "b"],
         "probability": [0.5, 0.6],
@@ -120,7 +120,7 @@ def test_our_own_predictions_are_no_features():
     }
     for labels in ("labels", ()):
         dataset = read(as_csv(table), labels=labels)
-        assert columns(dataset) == {"note": notes, "confidence": [3, 4]}
+        assert columns(dataset) == {"@note": notes, "confidence": [3, 4]}
         assert label_sets(dataset) == [{"+a", "b"}, {"b"}]
         assert warned(dataset, "own predictions", "'probability'")
 

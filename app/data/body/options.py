@@ -21,7 +21,11 @@ def body_options(body: Mapping[str, Any]) -> FileOptions:
     given = {key: value for key, value in body.items() if key in _SHAPES and value is not None}
     for key, value in given.items():
         kind, shape = _SHAPES[key]
-        is_array = isinstance(value, list | tuple)
-        if not isinstance(value, kind) or (is_array and set(map(type, value)) - {str}):
+        are_names = key != "ignore_columns" or _are_names(value)
+        if not (isinstance(value, kind) and are_names):
             raise InvalidDataError(f"{key} must be {shape}, not {show(value)}.")
     return FileOptions(**given) if given else _NO_OPTIONS
+
+
+def _are_names(value: object) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(name, str) for name in value)

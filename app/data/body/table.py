@@ -1,19 +1,19 @@
 """A body's rows as a table. JSON has types of its own, so a string is never taken for a number."""
 
 from collections.abc import Sequence
-from types import NoneType
 from typing import Any
 
 import pyarrow as pa
 
 from app.data.body.rows import Rows
+from app.data.cells.durations import parse_duration
 from app.data.columns.plan import check_named, declared_type
 from app.data.context import Context, check_dense
-from app.data.formats.python_values import to_array
+from app.data.formats.python_values import cell_types, to_array
 from app.data.json import values as json_values
-from app.data.json.text import check_nesting
 from app.data.spelling import FLAGS, parse_number
-from app.data.table import JSON, Table, TextKind, arrow_table
+from app.data.table import Table, arrow_table, is_number
+from app.errors import InvalidDataError
 from app.messages import cell_error, show
 
 
@@ -35,46 +35,36 @@ def _dense_table(rows: Rows, context: Context) -> Table:
         rows.require_features(context)
         roles = (name for name in context.options.role_columns.values() if name in names)
         names = list(dict.fromkeys([*context.schema.names, *roles]))
+    if not names:
+        raise InvalidDataError("There is no feature to learn from. Give each row some values.")
     context.limits.check("max_features", len(names), "features")
     check_dense(context.limits, len(rows.rows), len(names))
     columns = zip(names, zip(*rows.ordered(names), strict=True), strict=True)
     arrays = {name: _array(cells, name, context) for name, cells in columns}
-    kinds: dict[str, TextKind] = dict.fromkeys(names, "category")
-    # Without a column, an Arrow table would have no length.
-    return Table(
-        "json", names, arrow_table(arrays, kinds) if names else _no_columns(len(rows.rows))
-    )
-
-
-def _no_columns(length: int) -> pa.Table:
-    return pa.table({"": pa.nulls(length)}).select([])
+    return Table("json", names, arrow_table(arrays, dict.fromkeys(names, "category")))
 
 
 def _own_names(rows: list[Any], context: Context) -> list[str]:
     if not isinstance(rows[0], dict):
-        width = len(rows[0]) if isinstance(rows[0], list) else 0
+        width = len(rows[0]) if isinstance(rows[0], list) else 1  # such a row is refused later
         return context.schema.names if context.schema else list(map(str, range(width)))
     return list(dict.fromkeys(name for row in rows if isinstance(row, dict) for name in row))
 
 
 def _array(cells: Sequence[Any], name: str, context: Context) -> pa.Array:
     limits, declared = context.limits, declared_type(name, context)
-    types = set(map(type, cells)) - {NoneType}
-    if types & {list, dict} and declared in (None, "list", "vector"):
-        check_nesting([cell for cell in cells if _is_deep(cell)], limits, depth=2)
-        array = to_array(cells)
-        if array.type != JSON or (dict not in types and not any(map(_is_deep, cells))):
-            return array
+    types = cell_types(cells)
     if declared in ("categorical", "text") and types != {str}:
         return to_array([json_values.category(c, row, name, limits) for row, c in enumerate(cells)])
-    if types <= {int, float} or types == {bool}:
+    if types <= {int, float} and is_number((array := to_array(cells)).type):
+        return array
+    if declared in (None, "list", "vector") and list in types and all(map(_is_flat, cells)):
         return to_array(cells)
 
     strings = {cell for cell in cells if isinstance(cell, str)}
-    feature = context.schema and context.schema.features[context.schema.positions.get(name, 0)]
-    is_duration = feature and feature.reading and feature.reading.kind == "duration"
     are_flags = declared is None and all(word.lower() in FLAGS for word in strings)
-    if are_flags or (declared == "numeric" and not is_duration) or types & {list, dict}:
+    if are_flags or types & {list, dict} or (declared == "numeric" and not _are_durations(strings)):
+        # Refuses whatever is no number.
         return to_array([json_values.number(c, row, name, limits) for row, c in enumerate(cells)])
     if declared is None and name not in context.options.role_columns.values():
         _refuse_mixture(cells, name)
@@ -85,9 +75,14 @@ def _array(cells: Sequence[Any], name: str, context: Context) -> pa.Array:
     return to_array(cells)
 
 
-def _is_deep(cell: object) -> bool:
-    is_list = isinstance(cell, list)
-    return isinstance(cell, dict) or (is_list and not {list, dict}.isdisjoint(map(type, cell)))
+def _is_flat(cell: Any) -> bool:
+    if isinstance(cell, list):
+        return cell_types(cell).isdisjoint({list, dict})
+    return not isinstance(cell, dict)
+
+
+def _are_durations(strings: set[str]) -> bool:
+    return bool(strings) and all(parse_duration(text) is not None for text in strings)
 
 
 def _refuse_mixture(cells: Sequence[Any], name: str) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 
 from app.data.cells.errors import CellError
+from app.data.spelling import DATE_ORDERS
 
-ORDERS = ("DMY", "MDY", "YMD")
 ANY_ORDER = ""
 
 Readings = Mapping[str, float]
@@ -91,7 +91,7 @@ def from_number(number: float) -> Readings:
 
 def evident_order(texts: Iterable[object], meanings: Iterable[Readings]) -> str | None:
     """The one order that all the cells allow. None if none of them depends on it."""
-    possible, doubt, dotted = set(ORDERS), None, True
+    possible, doubt, dotted = set(DATE_ORDERS), None, True
     for index, (text, options) in enumerate(zip(texts, meanings, strict=True)):
         if not options or ANY_ORDER in options:
             continue
@@ -108,7 +108,7 @@ def evident_order(texts: Iterable[object], meanings: Iterable[Readings]) -> str 
         return None
     if dotted and "DMY" in possible:  # no country writes the month first between points
         return "DMY"
-    choices = " or ".join(f'"{order}"' for order in ORDERS if order in possible)
+    choices = " or ".join(f'"{order}"' for order in DATE_ORDERS if order in possible)
     raise CellError(doubt, f"may have its day or its month first. Set date_order to {choices}.")
 
 

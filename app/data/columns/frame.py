@@ -87,7 +87,7 @@ def _sparse(
         blocks.append(csc_array(numbers.astype(np.float32)[:, np.newaxis]))
         stored += blocks[-1].nnz
         check_sparse(reader.context.limits, len(reader.rows), stored)
-    matrix = csr_array(hstack(blocks, format="csc")[:, columns], dtype=np.float32)
+    matrix = csr_array(hstack(blocks, format="csc")[:, columns]).astype(np.float32, copy=False)
     matrix.eliminate_zeros()
     matrix.sort_indices()
     return matrix

@@ -10,6 +10,9 @@ from core.arrays import Floats
 
 UNNAMED = "Unnamed: "
 PANDAS_INDEX = "__index_level_"
+DISTINCT_SHARE = 0.95
+# In fewer rows than this, honest categories are often all different.
+FEWEST_DISTINCT = 10
 
 _NAME = re.compile(r"(?i:(.*[ _.-])?(id|uuid|guid)|unnamed: \d+)|.*[a-z]I[dD]")
 _CODE = re.compile(r"(?=.*[0-9])\{?[\w.:/#+-]+[=}]{0,2}", re.ASCII)

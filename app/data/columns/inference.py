@@ -1,9 +1,6 @@
 """The type of a column. It is decided here alone, by content, whatever the format."""
 
-import re
-from collections import Counter
 from collections.abc import Sequence
-from statistics import mean
 
 import numpy as np
 
@@ -11,12 +8,15 @@ from app.data.cells import dates
 from app.data.cells.durations import parse_duration
 from app.data.cells.typed import date_readings, is_gap
 from app.data.columns import identifiers, sequences, words
+from app.data.columns.identifiers import DISTINCT_SHARE, FEWEST_DISTINCT
+from app.data.columns.language import PHRASE_WORDS, is_language, mean_words
 from app.data.columns.reader import ColumnReader
 from app.data.dataset import Feature, FeatureType, LeftOut, Reading
 from app.data.spelling import FLAGS, FLOAT32_OVERFLOW, may_blur, parse_number
 from app.data.table import TextColumn
 from app.errors import InvalidDataError
-from core.arrays import Floats
+from app.messages import show
+from core.arrays import Floats, Ints
 
 IDENTIFIER = "it is an identifier, new in nearly every row"
 ROW_COUNTER = "it only counts the rows"
@@ -24,12 +24,6 @@ NESTED = "its cells are objects, or arrays that are neither lists of names nor v
 
 SAMPLE_ROWS = 1_000
 MOSTLY = 0.9
-DISTINCT_SHARE = 0.95
-# In fewer rows than this, honest categories are often all different.
-FEWEST_DISTINCT = 10
-
-_SCRIPTS_WITHOUT_SPACES = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"[{_SCRIPTS_WITHOUT_SPACES}]{{1,2}}|(?<!\S)\W*[^\W\d]")
 
 
 def infer_feature(reader: ColumnReader, position: int) -> Feature | LeftOut:
@@ -46,6 +40,11 @@ def infer_feature(reader: ColumnReader, position: int) -> Feature | LeftOut:
     cells, codes = reader.cells(position)
     sample = _sample(cells, codes)
     if table.is_nested(position):
+        if declared not in (None, "list", "vector"):
+            raise InvalidDataError(
+                f"Column {show(name)} holds arrays or objects, so it cannot be {declared}. "
+                "Make it a list or a vector (feature_types), or name it in ignore_columns."
+            )
         reading = sequences.infer_nested(sample, declared)
         return Feature(name, reading=reading) if reading else LeftOut(name, NESTED)
 
@@ -81,7 +80,7 @@ def date_reading(reader: ColumnReader, position: int) -> Reading:
     return Reading("date", date_order=order, has_strays=strays and not is_declared)
 
 
-def _sample(cells: Sequence[object], codes: np.ndarray) -> list[object]:
+def _sample(cells: Sequence[object], codes: Ints) -> list[object]:
     """The cells of some rows that have one, from all over the table."""
     present = codes[~np.fromiter(map(is_gap, cells), np.bool_, len(cells))[codes]]
     if len(present) > SAMPLE_ROWS:
@@ -96,7 +95,7 @@ def _numeric(reader: ColumnReader, position: int) -> Feature | LeftOut:
         column = reader.text(position)
         present = column.counts.keys() - words.gaps(column)
         are_whole = all(word.removesuffix(".0").isdigit() for word in present)
-        if are_whole and len(present) > 1 and _distinct_share(column) >= DISTINCT_SHARE:
+        if are_whole and len(present) > 1 and words.distinct_share(column) >= DISTINCT_SHARE:
             return LeftOut(name, IDENTIFIER)
     if reader.table.is_numeric(position):
         low, high = reader.table.extremes(position)
@@ -105,18 +104,27 @@ def _numeric(reader: ColumnReader, position: int) -> Feature | LeftOut:
     numbers = reader.numbers(position)
     if may_go and identifiers.is_counter(numbers):
         return LeftOut(name, ROW_COUNTER)
+    if name not in options.feature_types and _are_days(numbers):
+        return Feature(name, reading=Reading("date"))
     return Feature(name, reading=Reading("precise") if _would_blur(numbers) else None)
 
 
 def _would_blur(numbers: Floats) -> bool:
     """Whether single precision would spend its digits on an offset, or merge large numbers."""
-    low, high = float(np.fmin.reduce(numbers)), float(np.fmax.reduce(numbers))
-    spread = high - low
-    if not (spread > 0 and max(-low, high) < FLOAT32_OVERFLOW and may_blur(low, high)):
+    distinct = np.unique(numbers[np.abs(numbers) < FLOAT32_OVERFLOW])
+    if len(distinct) < 2 or not may_blur(distinct[0], distinct[-1]):
         return False
-    distinct = np.unique(numbers[~np.isnan(numbers)])
     rounded = distinct.astype(np.float32)
-    return bool((np.diff(rounded) == 0).any() or np.abs(rounded - distinct).max() > spread / 1e4)
+    error = np.abs(rounded - distinct).max()
+    return bool((rounded[1:] == rounded[:-1]).any() or error > np.ptp(distinct) / 1e4)
+
+
+def _are_days(numbers: Floats) -> bool:
+    """Whether all are written as 20210924 is."""
+    present = numbers[~np.isnan(numbers)]
+    if not len(present) or present.min() < 1900_01_01 or present.max() > 2100_01_01:
+        return False
+    return all(map(dates.from_number, np.unique(present).tolist()))
 
 
 def _are_numbers(column: TextColumn, texts: list[str]) -> bool:
@@ -140,16 +148,10 @@ def _are_dates(texts: list[str]) -> bool:
     return bool(texts) and sum(bool(dates.readings(t)) for t in texts) >= MOSTLY * len(texts)
 
 
-def _distinct_share(column: TextColumn) -> float:
-    missing = words.gaps(column)
-    rows = sum(column.counts.values()) - sum(column.counts[word] for word in missing)
-    return (len(column.counts) - len(missing)) / max(1, rows)
-
-
 def _is_identifier(column: TextColumn, texts: list[str]) -> bool:
-    if len(texts) < 2 or _distinct_share(column) < DISTINCT_SHARE:
+    if len(texts) < 2 or words.distinct_share(column) < DISTINCT_SHARE:
         return False
-    if identifiers.is_identifier_name(column.name) and mean(map(_word_count, texts)) < 3:
+    if identifiers.is_identifier_name(column.name) and mean_words(texts) < PHRASE_WORDS:
         return True
     if len(texts) < FEWEST_DISTINCT or sequences.vector_size(texts):
         return False
@@ -165,27 +167,4 @@ def _text_reading(
         return None
     if reading := sequences.infer_written(column, texts, declared):
         return reading
-    return Reading("text") if texts and _is_language(column, set(texts)) else None
-
-
-def _is_language(column: TextColumn, texts: set[str]) -> bool:
-    """The longer the cells, the more they may repeat and still be better known by their words.
-
-    The share of rows whose cell occurs once is the chance that the next row's is new (Good-Turing),
-    and a category says nothing of such a row.
-    """
-    length, distinct = mean(map(_word_count, texts)), len(column.counts) - len(words.gaps(column))
-    share = _distinct_share(column)
-    unseen = Counter(column.counts.values())[1] * share / distinct
-    if length >= 6:
-        return distinct > 1
-    if length >= 3:
-        return (unseen >= 0.5 and distinct > 1) or (distinct >= 30 and unseen >= 0.02)
-    is_open = (share >= DISTINCT_SHARE and distinct >= FEWEST_DISTINCT) or (
-        unseen >= 0.3 and distinct >= 50
-    )
-    return is_open and not identifiers.are_codes(texts)
-
-
-def _word_count(text: str) -> int:
-    return len(_WORD.findall(text))
+    return Reading("text") if texts and is_language(column, set(texts)) else None

@@ -16,7 +16,7 @@ _OUTPUT = re.compile(
     re.DOTALL,
 )
 # The apostrophe that `safe_cell` puts before what a spreadsheet would run as a formula.
-_GUARD = r"(^|[;\t\r\n])'([\s\"]*[-=+@\x{ff0b}\x{ff0d}\x{ff1d}\x{ff20}]|[\t\r])"
+_GUARD = "(^|[;\t\r\n])'([\\s\"]*[-=+@\uff0b\uff0d\uff1d\uff20]|[\t\r])"
 
 
 def output_columns(names: Sequence[str]) -> set[str]:
@@ -33,6 +33,10 @@ def output_columns(names: Sequence[str]) -> set[str]:
 def predicted_labels(names: Sequence[str]) -> str | None:
     ours = output_columns(names)
     return next((name for name in ("labels", f"{_RENAMED}labels") if name in ours), None)
+
+
+def unguarded_names(names: list[str]) -> list[str]:
+    return [re.sub(_GUARD, r"\1\2", name) for name in names] if output_columns(names) else names
 
 
 def without_guards(table: Table) -> Table:

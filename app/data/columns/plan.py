@@ -10,7 +10,7 @@ from app.data.context import Context
 from app.data.dataset import FeatureType
 from app.data.labels.layouts import NAME_THE_LABELS
 from app.data.labels.reading import expand_patterns
-from app.data.table import SPARSE_FEATURES, UNKNOWN_LABELS
+from app.data.table import ROW_WEIGHT, SPARSE_FEATURES, UNKNOWN_LABELS
 from app.errors import InvalidDataError
 from app.messages import listing, show, suggestion
 
@@ -34,7 +34,7 @@ def treatments(names: Sequence[str], context: Context) -> list[Treatment]:
     """Text is kept where a number would lose something: the zeros of 007, the end of a long id."""
     options, schema = context.options, context.schema
     verbatim = {*options.keep_columns, options.id_column, options.group_column}
-    precise = {options.time_column, options.weight_column}
+    precise = {options.time_column, options.weight_column, ROW_WEIGHT}
     precise.update([schema.names[position] for position in schema.typed] if schema else ())
     ignored = set(options.ignore_columns)
     labels = set(options.label_columns or (schema.labels if schema else ()))

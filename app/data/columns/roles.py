@@ -18,6 +18,8 @@ def read_weights(reader: ColumnReader) -> Floats | None:
         return None
     advice = "Give each row a finite weight of at least 0."
     weights = reader.numbers(reader.table.positions[name], advice)
+    if name == ROW_WEIGHT:  # a dataset's other rows may have come without one
+        weights = np.where(np.isnan(weights), 1.0, weights)
     _refuse(reader, name, ~(np.isfinite(weights) & (weights >= 0)), f"is not a weight. {advice}")
     if not weights.any():
         raise InvalidDataError(f"Every weight in {show(name)} is 0. Give some row more.")

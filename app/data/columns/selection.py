@@ -19,9 +19,8 @@ def select_features(
 ) -> tuple[list[Feature], list[LeftOut]]:
     table, context = reader.table, reader.context
     options = context.options
-    asked = {name: f"it is the {option}" for option, name in options.role_columns.items()}
-    if options.time_column and asked[options.time_column] == "it is the time_column":
-        del asked[options.time_column]  # it is a feature as well
+    roles = options.role_columns.items()
+    asked = {name: f"it is the {option}" for option, name in roles if option != "time_column"}
     asked |= dict.fromkeys(options.ignore_columns, "it is named in ignore_columns")
     outputs = output_columns(table.arrow.column_names).difference(options.feature_types)
     unused = {*label_columns, ROW_WEIGHT}

@@ -30,6 +30,13 @@ def gaps(column: TextColumn) -> set[str]:
     return found - {"-"} if "+" in column.counts else found
 
 
+def distinct_share(column: TextColumn) -> float:
+    """Distinct words for each row that has one."""
+    missing = gaps(column)
+    rows = sum(column.counts.values()) - sum(column.counts[word] for word in missing)
+    return (len(column.counts) - len(missing)) / max(1, rows)
+
+
 def read_numbers(column: TextColumn, usual: str | None, advice: str, context: Context) -> Floats:
     """Each row's number, by the decimal mark that is given, evident or `usual` in the file."""
     present = [word for word in column.counts if word.lower() not in MISSING_NUMBER]

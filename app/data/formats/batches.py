@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from app.data.columns.plan import treatments
 from app.data.context import Context, check_dense
-from app.data.spelling import FLOAT32_OVERFLOW, MISSING_NUMBER, as_text, is_ambiguous
+from app.data.spelling import MISSING_NUMBER, as_text, is_ambiguous
 from app.data.table import JSON, Table, TextKind, arrow_table, as_json, is_nested, is_number
-from core.arrays import Floats
 
 Batch = Sequence[pa.Array]
 """The columns of some consecutive rows."""
@@ -82,22 +80,10 @@ def _spelled_numbers(column: pa.Array, decimal: str | None, *, with_gaps: bool) 
         strings = pc.replace_substring(column, ",", ".")
     strings = pc.utf8_trim_whitespace(strings)
     is_gap = pc.is_in(pc.ascii_lower(strings), _GAPS) if with_gaps else pc.equal(strings, "")
-    numbers = _as_floats(pc.if_else(is_gap, None, strings))
-    return column if numbers is None else numbers
-
-
-def plain_numbers(strings: pa.Array) -> Floats | None:
-    """The numbers, with NaN for null, if all are written plainly and fit single precision."""
-    floats = _as_floats(strings)
-    numbers = None if floats is None else floats.to_numpy(zero_copy_only=False)
-    return None if numbers is None or (np.abs(numbers) >= FLOAT32_OVERFLOW).any() else numbers
-
-
-def _as_floats(strings: pa.Array) -> pa.Array | None:
     try:
-        return strings.cast(pa.float64())
+        return pc.if_else(is_gap, None, strings).cast(pa.float64())
     except pa.ArrowInvalid:
-        return None
+        return column
 
 
 def cell_text(cell: object, decimal: str | None) -> str | None:

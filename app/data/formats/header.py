@@ -8,6 +8,7 @@ from statistics import median_high
 from typing import NamedTuple
 
 from app.data.columns.identifiers import UNNAMED
+from app.data.columns.outputs import unguarded_names
 from app.data.context import Context, check_width
 from app.data.spelling import parse_number
 from app.errors import InvalidDataError
@@ -74,7 +75,7 @@ def column_names(cells: Sequence[str], context: Context) -> list[str]:
     """Blank and repeated names are mended as pandas does: "Unnamed: 0", "x.1"."""
     check_width(context.limits, len(cells))
     names = [cell.strip() or f"{UNNAMED}{position}" for position, cell in enumerate(cells)]
-    names = _as_expected(names, context)
+    names = _as_expected(unguarded_names(names), context)
     taken = set(names)
     if len(taken) == len(names):
         return names

@@ -1,5 +1,6 @@
 """LIBSVM's multi-label format, and the Extreme Classification format that adds a line of counts."""
 
+import math
 import re
 from array import array
 from collections.abc import Iterator
@@ -12,14 +13,12 @@ from numpy.typing import NDArray
 
 from app.data.columns.plan import check_named
 from app.data.context import NO_ROWS, Context, check_sparse
-from app.data.formats.batches import plain_numbers
 from app.data.formats.sparse import sparse_matrix
 from app.data.formats.text_file import TextFile
+from app.data.spelling import FLOAT32_OVERFLOW
 from app.data.table import Table
 from app.errors import InvalidDataError
 from app.messages import OUT_OF_RANGE, count, line_error, listing
-
-BATCH_CELLS = 1 << 18
 
 _COUNTS = re.compile(r"\s*+([0-9]{1,18})[ \t]++([0-9]{1,18})[ \t]++([0-9]{1,18})\s*+")
 _LABELS = re.compile(r"\s*+(?:[0-9]{1,18}(?![^\s,])(?:,\s*+[0-9]{1,18}(?![^\s,]))*+|\?(?!\S))?")
@@ -63,7 +62,7 @@ def read_libsvm(file: TextFile, context: Context) -> Table:
             f"{listing(context.schema.positions)}. Send a file with these columns."
         )
     columns, matrix = sparse_matrix(
-        names, rows.ends, np.searchsorted(features, indices), rows.values(), context
+        names, rows.ends, np.searchsorted(features, indices), rows.values, context
     )
     check_named(list(columns), context, "the file")
     tags = None if context.purpose == "predict" else _tags(rows, counts)
@@ -113,9 +112,7 @@ class _Rows:
     tags: list[list[str] | None] = field(default_factory=list)
     ends: "array[int]" = field(default_factory=lambda: array("q"))
     indices: "array[int]" = field(default_factory=lambda: array("q"))
-    _numbers: bytearray = field(default_factory=bytearray)
-    _pending: list[tuple[int, list[str]]] = field(default_factory=list)
-    """Lines whose values are still text: they are converted in bulk."""
+    values: "array[float]" = field(default_factory=lambda: array("f"))
 
     def add(self, number: int, line: str) -> None:
         labels = found[0] if (found := _LABELS.match(line)) else ""
@@ -131,26 +128,20 @@ class _Rows:
         self.tags.append(None if tags == ["?"] else [tag.lstrip("0") or "0" for tag in tags])
         self.indices.extend(indices)
         self.ends.append(len(self.indices))
-        self._pending.append((number, words[1::2]))
-        if len(self.indices) - len(self._numbers) // 4 + len(self._pending) >= BATCH_CELLS:
-            self._convert()
-
-    def values(self) -> NDArray[np.float32]:
-        self._convert()
-        return np.frombuffer(self._numbers, dtype=np.float32)
-
-    def _convert(self) -> None:
-        numbers = _to_numbers([text for _, texts in self._pending for text in texts])
-        if numbers is None:
-            number, texts = next(line for line in self._pending if _to_numbers(line[1]) is None)
-            wrong = next(text for text in texts if _to_numbers([text]) is None)
-            raise line_error(number, wrong, OUT_OF_RANGE)
-        self._numbers += numbers.astype(np.float32).tobytes()
-        self._pending.clear()
+        self.values.extend(_numbers(number, words[1::2]))
 
 
-def _to_numbers(texts: list[str]) -> NDArray[np.float64] | None:
-    return plain_numbers(pa.array([None if t == "?" else t for t in texts], pa.large_string()))
+def _numbers(line_number: int, texts: list[str]) -> list[float]:
+    numbers = []
+    for text in texts:
+        try:
+            number = math.nan if text == "?" else float(text)
+        except ValueError:
+            number = math.inf
+        if abs(number) >= FLOAT32_OVERFLOW:
+            raise line_error(line_number, text, OUT_OF_RANGE)
+        numbers.append(number)
+    return numbers
 
 
 def _numbering(used: NDArray[np.int64], declared: int | None, noun: str) -> NDArray[np.int64]:

@@ -102,6 +102,8 @@ def _simplified(column: pa.Array) -> pa.Array:
     kind = column.type
     if pa.types.is_decimal(kind):
         return column.cast(pa.string()).cast(pa.float64())
+    if pa.types.is_timestamp(kind):
+        column[:1].fill_null(0).cast(pa.string())  # fails here, not later, on an unknown zone
     if kind == pa.float16():
         return column.cast(pa.float32())
     if is_number(kind) or pa.types.is_temporal(kind) or pa.types.is_nested(kind) or kind == JSON:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from itertools import chain, islice
 from types import NoneType
 
+import numpy as np
 import pyarrow as pa
 
 from app.data.formats.batches import Batch, cell_text
@@ -26,9 +27,11 @@ def batches(rows: Iterable[Sequence[object]], width: int, decimal: str | None) -
 
 
 def to_array(cells: Sequence[object], decimal: str | None = None) -> pa.Array:
-    types = _types(cells)
+    types = cell_types(cells)
+    if float in types and types <= _NUMBERS:
+        return pa.array(np.array(cells, np.float64), from_pandas=True)
     lists = (cell for cell in cells if isinstance(cell, list))
-    values = _types(chain.from_iterable(lists)) if types == {list} else types
+    values = cell_types(chain.from_iterable(lists)) if types == {list} else types
     if values <= _NUMBERS or values in ({bool}, {str}):
         with suppress(OverflowError, pa.ArrowInvalid):  # as text, long integers keep their digits
             return pa.array(cells)
@@ -37,5 +40,5 @@ def to_array(cells: Sequence[object], decimal: str | None = None) -> pa.Array:
     return pa.array([cell_text(cell, decimal) for cell in cells], pa.large_string())
 
 
-def _types(cells: Iterable[object]) -> set[type]:
+def cell_types(cells: Iterable[object]) -> set[type]:
     return set(map(type, cells)) - {NoneType}

@@ -60,4 +60,8 @@ def category(value: object, row: int, name: str, limits: Limits) -> str | None:
 
 def _not_a_value(value: object, row: int, name: str, limits: Limits) -> InvalidDataError:
     check_nesting(value, limits, depth=3)
-    return cell_error(row, name, value, "is not a value. Use a number, boolean, string or null.")
+    problem = (
+        "is not a value. Use a number, boolean, string or null; or, in every row of a "
+        "list or a vector, a flat array."
+    )
+    return cell_error(row, name, value, problem)

@@ -13,7 +13,6 @@ from app.data.columns.plan import declared_type, treatments
 from app.data.context import Context
 from app.data.formats.arff.header import Attribute
 from app.data.formats.arff.rows import Cells
-from app.data.formats.batches import plain_numbers
 from app.data.spelling import FLOAT32_OVERFLOW, parse_number, unquote
 from app.data.table import TextKind
 from app.messages import OUT_OF_RANGE, cell_error, listing
@@ -53,8 +52,7 @@ class Values:
         values = np.zeros(len(columns))
 
         chosen = np.flatnonzero(self._is_number[columns])
-        plain = texts.take(chosen)
-        numbers = plain_numbers(pc.if_else(pc.equal(plain, "?"), None, plain))
+        numbers = _plain_numbers(texts.take(chosen))
         if numbers is None:
             chosen = np.flatnonzero(self._is_number[columns] | self._is_text[columns])
         else:
@@ -110,6 +108,16 @@ class Values:
             self._letters += 200 + len(word)  # what Python spends on a string in a dictionary
             self._context.limits.check("max_memory_bytes", self._letters, "bytes of texts")
         return places.setdefault(word, len(places))
+
+
+def _plain_numbers(texts: pa.Array) -> Floats | None:
+    """None unless each is ?, or is written plainly and fits single precision."""
+    try:
+        floats = pc.if_else(pc.equal(texts, "?"), None, texts).cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+    numbers: Floats = floats.to_numpy(zero_copy_only=False)
+    return None if (np.abs(numbers) >= FLOAT32_OVERFLOW).any() else numbers
 
 
 def _iso_date(text: str, java_pattern: str) -> str:

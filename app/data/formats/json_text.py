@@ -1,3 +1,0 @@
-from app.data.json.text import check_nesting
-
-__all__ = ["check_nesting"]
