@@ -81,7 +81,7 @@ class _Requirement(HTTPBearer):
         super().__init__(scheme_name="key")
         self._right: Right = right
 
-    async def __call__(self, request: Request) -> None:
+    async def __call__(self, request: Request) -> None:  # type: ignore[override]
         request.app.state.access.require(request, self._right)
 
 

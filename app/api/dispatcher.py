@@ -1,7 +1,7 @@
 """Sends each prediction the quickest way that holds up no other: to a batcher, or to the pool."""
 
 import asyncio
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -33,8 +33,9 @@ async def respond(request: Request, codec: Codec) -> Response:
     payload = await receive(request, state.service)
     reply: bulk.Reply = await state.dispatcher.predict(request, payload, codec)
     state.metrics.rows.inc(reply.rows)
-    kind = Response if isinstance(reply.content, bytes) else StreamingResponse
-    return kind(reply.content, headers=reply.headers, media_type=codec.media_type)
+    if isinstance(reply.content, Iterator):
+        return StreamingResponse(reply.content, headers=reply.headers, media_type=codec.media_type)
+    return Response(reply.content, headers=reply.headers, media_type=codec.media_type)
 
 
 class Dispatcher:

@@ -52,7 +52,7 @@ class ServiceMetrics:
         else:
             self._registry = CollectorRegistry()
             self._registry.register(_EachProcess(siblings))
-            multiprocess.MultiProcessCollector(self._registry)
+            multiprocess.MultiProcessCollector(self._registry)  # type: ignore[no-untyped-call]
 
     def count_request(self, method: str, route: str, status: int, seconds: float) -> None:
         self._requests(method, route, status).inc()
@@ -89,7 +89,7 @@ class _EachProcess(Collector):
         families: dict[str, Metric] = {}
         for pid in self._siblings.pids():
             if not is_running(pid):
-                multiprocess.mark_process_dead(pid)
+                multiprocess.mark_process_dead(pid)  # type: ignore[no-untyped-call]
                 continue
             for family in ProcessCollector(pid=partial(str, pid), registry=None).collect():
                 samples = [sample._replace(labels={"pid": str(pid)}) for sample in family.samples]

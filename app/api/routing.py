@@ -48,12 +48,12 @@ class PlainRoute:
     """
 
     def __init__(self, app: FastAPI, declared: APIRoute) -> None:
-        self._app, self._route = app, declared
+        self._app, self._route, self._methods = app, declared, declared.methods or ()
         self._checks = [each.dependency for each in declared.dependencies if each.dependency]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         route = self._route
-        if scope.get("method") not in route.methods or route_path(scope) != route.path:
+        if scope.get("method") not in self._methods or route_path(scope) != route.path:
             await self._app(scope, receive, send)
             return
         scope["app"], scope["route"] = self._app, route

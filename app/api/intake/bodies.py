@@ -3,13 +3,13 @@
 import asyncio
 import time
 from pathlib import Path
+from typing import Protocol
 
 from fastapi import Request
 from python_multipart.multipart import parse_options_header
 
 from app.api.intake.compression import Decompressor
 from app.api.intake.payload import MOST_IN_MEMORY, SMALL_BYTES, Payload, append
-from app.api.runtime import Service
 from app.data import parse_json
 from app.errors import (
     BodyTooLargeError,
@@ -19,10 +19,16 @@ from app.errors import (
     UnavailableError,
 )
 from app.settings import Settings
+from app.store.scratch import Scratch
 from app.validation import Fields, validate
 
 # Each of these bytes extends a body's deadline by a second, so that a trickle cannot last.
 _LEAST_BYTES_PER_SECOND = 1024
+
+
+class Receiver(Protocol):
+    settings: Settings
+    scratch: Scratch
 
 
 class BodyBudget:
@@ -32,7 +38,7 @@ class BodyBudget:
         self.in_memory = self.in_flight = 0
 
 
-async def receive(request: Request, service: Service, *, is_file: bool = False) -> Payload:
+async def receive(request: Request, service: Receiver, *, is_file: bool = False) -> Payload:
     """The caller must hand the payload to the service, which discards it."""
     settings, headers = service.settings, dict(request.scope["headers"])
     boundary, charset = _form_options(headers.get(b"content-type", b""))
@@ -61,7 +67,7 @@ async def receive(request: Request, service: Service, *, is_file: bool = False) 
         raise
 
 
-async def receive_fields(request: Request, service: Service, kind: type[Fields]) -> Fields:
+async def receive_fields(request: Request, service: Receiver, kind: type[Fields]) -> Fields:
     """For a small JSON body. FastAPI would read one of any size, and before checking the key."""
     payload = await receive(request, service)
     await payload.discard()

@@ -44,7 +44,7 @@ def _describe(feature: Feature) -> TensorDescription:
 
 def read_tensors(tensors: list[Tensor], binary: memoryview, limits: Limits) -> list[Array]:
     """Each as an array of rows by values. Those sent as JSON hold Python objects."""
-    sizes = [tensor.parameters and tensor.parameters.binary_data_size for tensor in tensors]
+    sizes = [t.parameters.binary_data_size if t.parameters else None for t in tensors]
     if (total := sum(filter(None, sizes))) != len(binary):
         raise InvalidRequestError(
             f"The inputs' binary_data_size add up to {total:,} bytes, but {len(binary):,} follow "
