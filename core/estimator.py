@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+from scipy.sparse import issparse
 
 from core.arrays import Bools, Floats
 from core.calibration import Unseen
@@ -14,6 +15,7 @@ from core.errors import CoreError
 from core.examples import Examples, Size
 from core.features.encoding import Encoding
 from core.folds import Split, splits
+from core.memory import PROCESS_BYTES, examples_memory, logistic_memory
 from core.model import Model
 from core.monitor import SILENT, Monitor
 from core.named_columns import column_names, in_order
@@ -25,6 +27,8 @@ from core.query.types import Query
 from core.sklearn_tags import multi_label_tags
 
 MAX_SEED = 2**32 - 1
+MOST_PAIRED_LABELS = 2000
+"""For the algorithms that hold a table of all pairs of labels."""
 
 _CALIBRATION_FOLDS = 5
 # Weights count as rows. Past this many, priors are negligible and single precision is at risk.
@@ -41,8 +45,7 @@ class Fitted(NamedTuple):
 class Estimator(ABC):
     """Fields are the parameters. `fit` sets `model_`, which answers every kind of query."""
 
-    most_labels: ClassVar[int | None] = 2000
-    """For the algorithms that hold a table of all pairs of labels."""
+    most_labels: ClassVar[int | None] = MOST_PAIRED_LABELS
 
     seed: int = parameter(0, "Seeds all randomness, in training and prediction.", ge=0, le=MAX_SEED)
     calibrate: bool = parameter(
@@ -156,15 +159,13 @@ class Estimator(ABC):
         self, examples: Examples, rules: Rules | None, fit: Callable[[Examples], Fitted]
     ) -> Model:
         given, encoding, encoded = self._prepare(examples, rules)
-        fitted = fit(encoded)
-        if isinstance(fitted, Model):  # BRIDGE: until auto returns Fitted
-            model = Model.build(fitted.predictor, given, encoding, rules, int(self.seed))
-            return replace(model, held_out=fitted.held_out)
-        predictor, unseen = fitted
+        predictor, unseen = fit(encoded)
         return Model.build(predictor, given, encoding, rules, int(self.seed), unseen)
 
-    def _wrap(self, predictor: Predictor, examples: Examples) -> Model:  # BRIDGE
-        return Model(predictor, examples.n_features, examples.n_labels, examples.has_empty_set, 0)
+    @property
+    def _models_held(self) -> int:
+        """At the end of a fit."""
+        return 1 + _CALIBRATION_FOLDS * self.calibrate
 
     @property
     def _model(self) -> Model:
@@ -186,6 +187,12 @@ def learn(estimator: Estimator, examples: Examples) -> Predictor:
 
 
 def memory_needed(estimator: Estimator, examples: Examples) -> int:
-    """A bound on the peak bytes, by which a fit that cannot succeed is refused before it starts."""
+    """A bound on a process's peak bytes in one fit, so that a hopeless one is refused at once."""
     size = examples.size
-    return 4 * size.stored + estimator._memory(size)
+    of_fit = estimator._memory(size)
+    if examples.known is not None:
+        # Unknown labels are drawn from a logistic chain, unless they are too many for one.
+        drawing = logistic_memory(size) if size.labels <= MOST_PAIRED_LABELS else 0
+        of_fit = max(of_fit, drawing) + (24 if drawing else 4) * size.rows * size.labels
+    copies = 2 + estimator.calibrate
+    return PROCESS_BYTES + examples_memory(size, issparse(examples.values), copies) + of_fit

@@ -66,5 +66,6 @@ def _each_withheld(row: Matrix, shares: csr_array) -> Matrix:
     )
     gaps = csr_array((changes.astype(np.float32), shares.indices, shares.indptr), shares.shape)
     if isinstance(row, np.ndarray):
-        return row + gaps.toarray()
+        copies: Matrix = row + to_dense(gaps)
+        return copies
     return csr_array(vstack([row] * shares.shape[0], format="csr") + gaps)

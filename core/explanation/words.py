@@ -30,10 +30,14 @@ def telling_words(model: Model, count: int) -> list[list[Word]]:
     parts = blocks(len(columns), max(predictor.row_width, model.n_labels, encoding.n_dense))
     rises = np.vstack([predictor.log_odds(_probes(encoding, columns[p], 1)) for p in parts])
     rises -= predictor.log_odds(_probes(encoding, columns[:1], 0))
-    named = [(feature, term or "") for feature, term in map(encoding.source, columns.tolist())]
+
+    def word(place: int, label: int) -> Word:
+        feature, term = encoding.source(int(columns[place]))
+        return Word(feature, term or "", float(rises[place, label]))
+
     return [
-        [Word(*named[place], float(own[place])) for place in best if own[place] > _LEAST_WEIGHT]
-        for own, best in zip(rises.T, np.argsort(-rises.T, kind="stable")[:, :count], strict=True)
+        [word(place, label) for place in best if rises[place, label] > _LEAST_WEIGHT]
+        for label, best in enumerate(np.argsort(-rises.T, kind="stable")[:, :count])
     ]
 
 

@@ -100,7 +100,8 @@ def _chosen_columns(
         is_term[start:stop] = kind == "terms"
     if examples.n_features <= WIDE and not is_term.any():
         return columns, np.zeros(len(columns), bool)
-    filled = csr_array(to_sparse(examples.values) != 0)
+    filled = to_sparse(examples.values).astype(bool)
+    filled.eliminate_zeros()
     counts = weights @ filled
     kept = (counts > 0) & ~is_term
     terms = np.flatnonzero(is_term)

@@ -12,10 +12,12 @@ from core.algorithms.chains.logistic import Weights
 from core.algorithms.chains.order_search import predecessors
 from core.algorithms.chains.predictors import MOST_SAMPLES, Chains, DependencyNetwork, LinkTree
 from core.algorithms.chains.tan import TanLearner
-from core.algorithms.counts import Counts, spanning_trees
+from core.algorithms.counts import MOST_PAIRED_TERMS, Counts, spanning_trees
 from core.arrays import Floats, Ints
 from core.estimator import Estimator
 from core.examples import Examples, Size
+from core.features.binarizer import WIDE
+from core.memory import bits_memory, logistic_memory
 from core.monitor import Monitor
 from core.parallel import in_parallel
 from core.parameters import parameter
@@ -53,11 +55,21 @@ class _Linked(Estimator):
         return NaiveBayesLearner(examples)
 
     def _memory(self, size: Size) -> int:
-        inputs = size.columns + size.labels
-        shared = 20 * size.rows * size.labels + 24 * inputs * size.labels
         if self.base == "logistic":
-            return shared + 8 * size.stored + 4 * size.rows * (size.columns - size.features)
-        return shared + 6 * size.rows * inputs + (self.base == "tan") * 200 * inputs**2
+            learning = logistic_memory(size)
+        else:
+            bits, learning = bits_memory(size, MOST_PAIRED_TERMS if self.base == "tan" else WIDE)
+            inputs = bits + size.labels
+            learning += 3 * size.rows * inputs + 120 * inputs * size.labels
+            learning += 200 * inputs**2 if self.base == "tan" else 0
+        return learning + self._models_held * self._model_memory(size)
+
+    def _model_memory(self, size: Size) -> int:
+        """Of the weights as they are stored, and as predictions read them."""
+        if self.base == "logistic":
+            return 12 * (size.columns + size.labels) * size.labels + 16 * size.columns
+        bits, _ = bits_memory(size, WIDE)
+        return (64 if self.base == "tan" else 12) * (bits + size.labels) * size.labels
 
 
 @dataclass(kw_only=True, eq=False)
@@ -152,9 +164,8 @@ class ChainEnsemble(ClassifierChain):
             monitor.progress(len(weights), self.chains)
         return self._chains(learner, orders, weights)
 
-    def _memory(self, size: Size) -> int:
-        weights = self.chains * (size.columns + size.labels) * size.labels
-        return super()._memory(size) + weights * (64 if self.base == "tan" else 16)
+    def _model_memory(self, size: Size) -> int:
+        return self.chains * super()._model_memory(size)
 
 
 def _link_tree(learner: LinkLearner, parent: Ints) -> LinkTree:

@@ -6,10 +6,17 @@ from typing import Literal
 
 from core.algorithms.chains.estimators import MCC
 from core.algorithms.chains.learners import LinkInputs, LinkLearner
-from core.algorithms.chains.order_search import OrderSearch, best_search, predecessors, search_order
+from core.algorithms.chains.order_search import (
+    BATCH_LINKS,
+    ROUND_CELLS,
+    OrderSearch,
+    best_search,
+    predecessors,
+    search_order,
+)
 from core.algorithms.chains.predictors import Chains
 from core.estimator import Fitted
-from core.examples import Examples
+from core.examples import Examples, Size
 from core.folds import splits
 from core.model import Model
 from core.monitor import SILENT, Monitor
@@ -51,6 +58,11 @@ class M2CC(MCC):
     def _learn(self, examples: Examples, monitor: Monitor) -> Chains:
         learner = self._learner(self._imputed(examples))
         return self._finish(learner, self._search(learner, range(self.restarts), monitor))
+
+    def _memory(self, size: Size) -> int:
+        """A round keeps every link that it tries, with its likelihood for every row."""
+        per_link = 48 * size.rows + 40 * (size.columns - (self.base != "logistic") * size.terms)
+        return super()._memory(size) + (size.labels + BATCH_LINKS) * per_link + 16 * ROUND_CELLS
 
     def _search(self, learner: LinkLearner, restarts: range, monitor: Monitor) -> OrderSearch:
         examples = learner.examples

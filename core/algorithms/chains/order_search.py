@@ -13,9 +13,9 @@ from core.state import Stored, flatten, restore
 
 # A smaller rise could be the solver's tolerance, not the order's merit.
 _LEAST_RISE = 1e-6
-_ROUND_CELLS = 1 << 23
+ROUND_CELLS = 1 << 23
 _LONGEST_ROUND = 25
-_BATCH_LINKS = 16
+BATCH_LINKS = 16
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def _climb(
     first, offset = random.integers((0, 1), n_labels, (proposals, 2)).T
     swaps = np.sort([first, (first + offset) % n_labels], axis=0).T
     cells = max(judged.design.matrix.shape) * n_labels
-    round_size = min(max(_ROUND_CELLS // cells, 1), _LONGEST_ROUND)
+    round_size = min(max(ROUND_CELLS // cells, 1), _LONGEST_ROUND)
     while (done := search.proposals_done) < proposals:
         search = _Round(learner, judged, search).run(swaps[done : done + round_size])
         yield search
@@ -150,7 +150,7 @@ class _Round:
         wanted: dict[_Key, None] = {}
         for swap in swaps:
             wanted |= {key: None for key in self._swapped(*swap)[1] if key not in self._links}
-            if len(wanted) >= _BATCH_LINKS:
+            if len(wanted) >= BATCH_LINKS:
                 break
         targets = np.array([label for label, _ in wanted])
         parents = np.zeros((len(wanted), len(self._order)), bool)

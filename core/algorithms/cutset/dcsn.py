@@ -19,10 +19,10 @@ from core.algorithms.cutset.leaf import Branch
 from core.arrays import Floats, Ints, blocks, to_dense
 from core.posterior.forest import ROOT
 
-_MOST_CANDIDATES = 2048
+MOST_CANDIDATES = 2048
 _REFIT_CELLS = 1 << 18
 _FEWEST_REFITS = 32
-_SEARCHED_BITS = 64, 512
+_FEWEST_SEARCHED_BITS, MOST_SEARCHED_BITS = 64, 512
 # A smaller share of a node's weight could be the rounding of a subtraction.
 _LEAST_SHARE = 1e-9
 
@@ -61,22 +61,26 @@ class Grower:
     def grow(self, rows: WeightedRows) -> tuple[Branch, ...]:
         if isinstance(rows.values, csr_array):
             return tuple(self._sparse_branches(rows))
-        root = _Node.fit(self.learner, rows, self.learner.whole, {})
-        return tuple(self._branches(root, rows.total))
+        return tuple(self._branches(rows))
 
-    def _branches(self, node: _Node, total: float) -> Iterator[Branch]:
-        n_rows = node.rows.total
-        may_split = n_rows > int(self.min_split_share * total) + 1
-        if may_split and len(node.path) < self.max_depth:
-            variable, gain = self._best_split(node)
-            if gain / n_rows > np.log(total) / (2 * total):
-                is_on = node.rows.dense[:, variable]
-                on = node.rows.where(is_on).counts(self.learner.n_parents)
-                for value, counts in ((False, node.counts - on), (True, on)):
-                    rows, path = node.rows.where(is_on == value), {**node.path, variable: value}
-                    yield from self._branches(_Node.fit(self.learner, rows, counts, path), total)
-                return
-        yield node.branch(total)
+    def _branches(self, root: WeightedRows) -> Iterator[Branch]:
+        """Depth first, the off side first. The on side's counts are not kept while it waits."""
+        total, n_parents = root.total, self.learner.n_parents
+        waiting: list[tuple[WeightedRows, Counts | None, dict[int, bool]]]
+        waiting = [(root, self.learner.whole, {})]
+        while waiting:
+            rows, counts, path = waiting.pop()
+            node = _Node.fit(self.learner, rows, counts or rows.counts(n_parents), path)
+            may_split = (
+                rows.total > int(self.min_split_share * total) + 1 and len(path) < self.max_depth
+            )
+            variable, gain = self._best_split(node) if may_split else (0, -np.inf)
+            if gain / rows.total > np.log(total) / (2 * total):
+                on, off = rows.where(rows.dense[:, variable]), rows.where(~rows.dense[:, variable])
+                waiting.append((on, None, path | {variable: True}))
+                waiting.append((off, node.counts - on.counts(n_parents), path | {variable: False}))
+            else:
+                yield node.branch(total)
 
     def _sparse_branches(self, rows: WeightedRows) -> Iterator[Branch]:
         """Splits are sought among the commonest bits; the leaves are then fitted to all of them.
@@ -85,7 +89,7 @@ class Grower:
         """
         learner, n_labels = self.learner, self.learner.n_parents
         on = learner.whole.on[0, n_labels:]
-        count = int(np.clip(np.sqrt(on.sum()), *_SEARCHED_BITS))
+        count = int(np.clip(np.sqrt(on.sum()), _FEWEST_SEARCHED_BITS, MOST_SEARCHED_BITS))
         searched = np.append(np.arange(n_labels), n_labels + _highest(on, count))
         narrow = WeightedRows(to_dense(rows.values[:, searched]) > 0, rows.weights)
         grower = replace(self, learner=replace(learner, whole=narrow.counts(n_labels)))
@@ -100,7 +104,7 @@ class Grower:
         balance = np.minimum(on, node.rows.total - on)
         balance[: self.first_candidate] = 0
         n_divided = int((balance > _LEAST_SHARE * self.learner.whole.rows[0, 0]).sum())
-        candidates = _highest(balance, min(n_divided, _MOST_CANDIDATES))
+        candidates = _highest(balance, min(n_divided, MOST_CANDIDATES))
         if not len(candidates):
             return 0, -np.inf
         cells = node.counts.both_on.size

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array, hstack
 from core.algorithms.chains.imputation import impute_by_chain
 from core.algorithms.counts import MOST_PAIRED_TERMS, Bits, WeightedRows
 from core.algorithms.cutset.chow_liu import TreeLearner
-from core.algorithms.cutset.dcsn import Grower
+from core.algorithms.cutset.dcsn import MOST_CANDIDATES, MOST_SEARCHED_BITS, Grower
 from core.algorithms.cutset.em import fit_mixture
 from core.algorithms.cutset.leaf import Branch
 from core.algorithms.cutset.network import CutsetNetwork
@@ -19,6 +19,7 @@ from core.algorithms.imputation import impute
 from core.estimator import Estimator
 from core.examples import Examples, Size
 from core.features.binarizer import WIDE, Binarizer
+from core.memory import bits_memory
 from core.monitor import SILENT, Monitor
 from core.parameters import parameter
 
@@ -43,7 +44,7 @@ class _TreeBased(Estimator):
     ) -> tuple[Branch, ...]: ...
 
     def _learn(self, examples: Examples, monitor: Monitor) -> CutsetNetwork:
-        binarizer = Binarizer.fit(examples, WIDE if self._restricted else MOST_PAIRED_TERMS)
+        binarizer = Binarizer.fit(examples, self._most_terms)
         network = partial(self._network, binarizer)
         # Draws from a chain start EM near its end, however much is unknown.
         examples = impute_by_chain(examples, self.seed)
@@ -67,9 +68,27 @@ class _TreeBased(Estimator):
         return np.hstack([examples.labels, binarizer.bits(examples.values)])
 
     def _memory(self, size: Size) -> int:
-        variables = size.columns + size.labels
+        bits, binarizing = bits_memory(size, self._most_terms)
+        variables = bits + size.labels
         parents = size.labels if self._restricted else variables
-        return 5 * size.rows * variables + 100 * variables * max(parents, min(size.columns, 2048))
+        if (
+            self._restricted
+            and size.columns > WIDE
+            and size.stored < _SPARSE_BELOW * size.rows * size.columns
+        ):
+            rows, searched = size.rows * (MOST_SEARCHED_BITS + size.labels), MOST_SEARCHED_BITS**2
+        else:
+            rows, searched = size.rows * variables, variables * min(bits, MOST_CANDIDATES)
+        tables = 100 * max(variables * parents, searched)
+        leaves = self._models_held * self._most_leaves(size) * variables * 60
+        return binarizing + 5 * rows + 40 * size.rows + tables + leaves
+
+    def _most_leaves(self, size: Size) -> int:
+        return 1
+
+    @property
+    def _most_terms(self) -> int:
+        return WIDE if self._restricted else MOST_PAIRED_TERMS
 
 
 @dataclass(kw_only=True, eq=False)
@@ -93,6 +112,10 @@ class _Cutset(_TreeBased):
         self, learner: TreeLearner, rows: WeightedRows, n_labels: int, monitor: Monitor
     ) -> tuple[Branch, ...]:
         return Grower(learner, n_labels, self.min_split_share, self.max_depth).grow(rows)
+
+    def _most_leaves(self, size: Size) -> int:
+        """At each depth, at most 1 / min_split_share nodes may split."""
+        return min(size.rows, 1 + self.max_depth * int(1 / self.min_split_share))
 
 
 @dataclass(kw_only=True, eq=False)
@@ -126,3 +149,9 @@ class TreeMixture(_TreeBased):
         self, learner: TreeLearner, rows: WeightedRows, n_labels: int, monitor: Monitor
     ) -> tuple[Branch, ...]:
         return fit_mixture(learner, rows, self.components, self.iterations, self.seed, monitor)
+
+    def _memory(self, size: Size) -> int:
+        return super()._memory(size) + 48 * size.rows * self.components
+
+    def _most_leaves(self, size: Size) -> int:
+        return self.components

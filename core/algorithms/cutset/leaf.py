@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
@@ -78,7 +78,8 @@ class LeafInference:
 
     def _given_all(self, bits: Bits) -> TreePosterior:
         forest, weights, bias, pairs, pair_weights = self.collapsed
-        terms = to_dense(weights @ bits.astype(np.float64).T) + bias
+        product: Any = weights @ bits.astype(np.float64).T
+        terms = to_dense(product) + bias
         if len(pair_weights):
             terms[-1] += (bits[:, pairs[0]] * bits[:, pairs[1]]) @ pair_weights
         return TreePosterior(forest, terms[:-1], terms[-1])

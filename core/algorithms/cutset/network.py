@@ -92,7 +92,7 @@ class CutsetNetwork(Predictor, Branching, kind="cutset_network"):
         reachable = np.flatnonzero(self.reachable(bits, missing))
         if missing.any() or len(reachable) > 1:
             return None
-        return self._weighers[reachable[0]].weigh(bits[0], answer)
+        return self._weighers[int(reachable[0])].weigh(bits[0], answer)
 
     def path(self, row: Matrix, answer: Bools) -> list[Step]:
         return self.or_tree.path(row, answer) if self.or_tree else []
