@@ -1,5 +1,6 @@
 """Rows that are not independent of each other: identical ones, and those of one group."""
 
+from collections.abc import Iterator
 from hashlib import blake2b
 from typing import Annotated
 
@@ -25,18 +26,15 @@ def row_hashes(frame: Frame) -> Annotated[Hashes, "rows"]:
     return _mixed(hashes)
 
 
-def is_coarse(frame: Frame) -> bool:
-    """Whether the features allow so few distinct rows that unrelated rows often coincide.
+def is_coarse(examples: Examples) -> bool:
+    """Whether the features allow so few distinct rows that unrelated rows must coincide.
 
     New rows then repeat the training rows too, so a repeat is no copy and no leak.
     """
-    if frame.typed or frame.n_features > _MOST_COARSE_FEATURES:
-        return False
-    combinations = 1
-    for feature in range(frame.n_features):
-        distinct = len(np.unique(to_dense(frame.values[:, [feature]])))
-        combinations *= distinct
-        if combinations > len(frame) or distinct**2 > len(frame):
+    combinations = 1.0
+    for levels in _levels(examples):
+        combinations *= levels
+        if 2 * combinations >= len(examples):
             return False
     return True
 
@@ -44,7 +42,7 @@ def is_coarse(frame: Frame) -> bool:
 def clusters(examples: Examples) -> Annotated[Ints, "rows"]:
     """Numbers from 0 by first appearance, shared by rows of one group and by identical rows."""
     ids = np.arange(len(examples))
-    if not is_coarse(examples.frame):
+    if not is_coarse(examples):
         ids = np.unique(row_hashes(examples.frame), return_inverse=True)[1]
     if examples.groups is not None:
         groups = len(ids) + np.unique(examples.groups, return_inverse=True)[1]
@@ -54,9 +52,9 @@ def clusters(examples: Examples) -> Annotated[Ints, "rows"]:
     return firsts.argsort().argsort()[inverse]
 
 
-def independent_rows(frame: Frame) -> Ints:
+def independent_rows(frame: Frame, coarse: bool) -> Ints:
     """One of each set of copies, in an order that is as good as random."""
-    if is_coarse(frame):
+    if coarse:
         return np.random.default_rng(0).permutation(len(frame))
     return np.unique(row_hashes(frame), return_index=True)[1]
 
@@ -65,6 +63,21 @@ def one_of_each(ids: Ints) -> Ints:
     """A random position of each distinct id, in increasing order."""
     shuffle = np.random.default_rng(0).permutation(len(ids))
     return np.sort(shuffle[np.unique(ids[shuffle], return_index=True)[1]])
+
+
+def _levels(examples: Examples) -> Iterator[float]:
+    """How many values each feature takes; infinite for one that a new row would not repeat."""
+    values, blocks = examples.values, examples.blocks
+    n_plain = blocks[0].start if blocks else examples.n_features
+    if examples.typed or n_plain > _MOST_COARSE_FEATURES:
+        yield np.inf
+    for feature in range(n_plain):
+        distinct = np.unique(to_dense(values[:, [feature]]))
+        is_measured = len(distinct) ** 2 > len(examples) and (distinct % 1 > 0).any()
+        yield np.inf if is_measured else len(distinct)
+    for _, start, stop in blocks:  # Once encoded, a category is a block with one value in a row.
+        is_category = (values[:, start:stop] != 0).sum(axis=1).max() <= 1
+        yield stop - start if is_category else np.inf
 
 
 def _matrix_hashes(matrix: Matrix) -> Hashes:

@@ -136,6 +136,11 @@ class Model(Stored, kind="model"):
             result[places] = logs
         return result
 
+    def trained_rows(self, frame: Frame) -> int | None:
+        """How many have the same features as a training row; None if that shows nothing."""
+        profile = self.profile
+        return None if profile is None or profile.coarse else profile.trained_on(frame)[1]
+
     def completed(self, examples: Examples) -> Examples:
         """With the labels that the model's rules imply."""
         rules = self.rules and replace(self.rules, n_labels=examples.n_labels)

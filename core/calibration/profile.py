@@ -9,7 +9,7 @@ from core.arrays import Bools, Floats, Ints, blocks
 from core.calibration.histograms import Histograms, TermHistogram
 from core.calibration.measures import measures, watched_features
 from core.calibration.ranges import Ranges, first_causes
-from core.duplicates import Hashes, independent_rows, row_hashes
+from core.duplicates import Hashes, independent_rows, is_coarse, row_hashes
 from core.examples import Examples
 from core.features.encoding import Encoding
 from core.frame import Frame, Lists, Texts
@@ -32,13 +32,15 @@ class Profile(Stored, kind="profile"):
     hashes: Annotated[Hashes, "hashes"]
     """The lowest of the distinct rows' hashes, in increasing order."""
     distinct_rows: int
+    coarse: bool
+    """Unrelated rows often have the same features, so a match shows nothing."""
 
     @classmethod
     def of(cls, examples: Examples, encoding: Encoding | None) -> "Profile":
         frame, features = examples.frame, watched_features(examples)
-        hashes = np.unique(row_hashes(frame))
+        hashes, coarse = np.unique(row_hashes(frame)), is_coarse(examples)
         size = np.clip(_MOST_CELLS // max(len(features), 1), _FEWEST_ROWS, _MOST_ROWS)
-        sample = frame[independent_rows(frame)[:size]]
+        sample = frame[independent_rows(frame, coarse)[:size]]
         values = measures(sample, features, encoding)
         known = len(examples) if examples.known is None else examples.known.sum(axis=0)
         return cls(
@@ -54,6 +56,7 @@ class Profile(Stored, kind="profile"):
             examples.targets.sum(axis=0, dtype=np.float64) / np.maximum(known, 1),
             hashes[:_MOST_HASHES].copy(),
             len(hashes),
+            coarse,
         )
 
     def unfamiliar(self, frame: Frame, encoding: Encoding | None) -> Annotated[Ints, "rows causes"]:

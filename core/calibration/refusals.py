@@ -6,7 +6,6 @@ from core.arrays import Signs
 from core.calibration.conditions import Conditions
 from core.calibration.held_out import HeldOut
 from core.calibration.profile import Profile
-from core.duplicates import is_coarse
 from core.errors import CoreError, ImpossibleQueryError
 from core.examples import Examples
 from core.query.types import OBJECTIVES, Query
@@ -46,7 +45,7 @@ def check_known(known: Signs, shape: tuple[int, int], conditions: Conditions) ->
 
 def fresh_rows(examples: Examples, profile: Profile | None) -> Examples:
     """Without the rows that the model was trained on, which would flatter it."""
-    if profile is None or is_coarse(examples.frame):
+    if profile is None or profile.coarse:
         return examples
     is_old, count = profile.trained_on(examples.frame)
     if 2 * count > len(examples):

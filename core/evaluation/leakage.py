@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from core.arrays import to_dense
-from core.duplicates import Hashes, clusters, one_of_each, row_hashes
+from core.duplicates import Hashes, clusters, is_coarse, one_of_each, row_hashes
 from core.examples import Examples
 from core.frame import Frame
 
@@ -31,6 +31,8 @@ def leaks(examples: Examples) -> list[Leak]:
 
     Repeats within a group, and identical rows, are not counted: the splits allow for those.
     """
+    if is_coarse(examples):  # With nothing else to go by, a column that settles labels is the rule.
+        return []
     examples = examples.take(np.arange(min(len(examples), _MOST_ROWS)))
     rows = np.random.default_rng(0).permutation(one_of_each(clusters(examples)))
     examples = examples.take(rows)

@@ -74,11 +74,9 @@ def evaluate(
     baseline: Baseline | None = None,
 ) -> Evaluation:
     """Labels of `examples` beyond the model's are ones that it has never met: all missed."""
-    if not isinstance(examples, Examples):  # BRIDGE
-        return evaluate(model, Examples(examples, objective), baseline or "exact_match")
     examples = model.completed(examples)
     tally, seconds = _tally(model, examples.frame, np.arange(model.n_labels), examples, objective)
-    trained = model.profile.trained_on(examples.frame)[1] if model.profile else None
+    trained = model.trained_rows(examples.frame)
     evaluation = Evaluation(tally.scores(examples.weights), tally.counts(), seconds, None, trained)
     if baseline is None:
         return evaluation
@@ -131,14 +129,3 @@ def _tally(
         tally.add(rows, placed(sets), logs, placed(conditional.marginals[0]))
         start = time.perf_counter()
     return tally, seconds
-
-
-# BRIDGE: until the services use try_split.
-def cross_validate(estimators, examples, folds, objective="exact_match", monitor=None):
-    def one(estimator, fold):
-        seen, unseen = examples.split(folds == fold)
-        fitted = replace(estimator).fit(seen.values, seen.labels, categorical=seen.categorical)
-        return replace(evaluate(fitted.model_, unseen, objective), fit_seconds=0.01)
-
-    monitor and monitor.progress(*[len(estimators) * (int(folds.max()) + 1)] * 2)
-    return [[one(estimator, fold) for fold in np.unique(folds)] for estimator in estimators]

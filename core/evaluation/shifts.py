@@ -53,7 +53,7 @@ def drift(model: Model, frame: Frame) -> Drift:
     width = max(len(profile.features), model.n_labels)
     size = min(len(frame), np.clip(_MOST_CELLS // width, _FEWEST_ROWS, _MOST_ROWS))
     frame = frame[np.sort(np.random.default_rng(0).choice(len(frame), size, replace=False))]
-    distinct = frame[independent_rows(frame)]
+    distinct = frame[independent_rows(frame, profile.coarse)]
     unfamiliar = profile.unfamiliar(frame, model.encoding)[:, 0] >= 0
     return Drift(
         _column_shifts(model, profile, distinct),

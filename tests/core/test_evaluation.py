@@ -9,6 +9,7 @@ from core.arrays import to_sparse
 from core.evaluation import Baseline, Evaluation, Leak, audit, evaluate, leaks, try_split
 from core.evaluation.comparison import compare
 from core.examples import Examples
+from core.features.encoding import Encoding
 from core.folds import splits
 from core.frame import Frame
 from core.metrics import Tally
@@ -158,3 +159,12 @@ def test_a_column_that_gives_the_labels_away_is_named():
     for column in (labels @ [1, 2, 4, 8], ~labels[:, 2], labels.any(axis=1)):
         assert leaks(Examples(with_column(values, column), labels)) == [Leak(6, "labels")]
     assert leaks(Examples(values.round(), labels)) == []
+
+
+def test_a_table_of_one_category_has_no_copies_and_no_leak():
+    codes = np.arange(3000) % 300
+    examples = Examples.checked(codes[:, None], generated(300)[1][codes], [0])
+    for form in (examples, Encoding.fit(examples).encode(examples)):
+        assert all(len(set(codes[train])) == 300 for train, _ in splits(form, 5, 0))
+    assert leaks(examples) == []
+    assert evaluate(make("br").fit_examples(examples), examples).trained_rows is None
