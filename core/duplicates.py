@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from core.arrays import Ints, Matrix, Singles, row_blocks, to_dense
+from core.arrays import Ints, Matrix, Singles, row_blocks, to_dense, to_sparse
 from core.examples import Examples
 from core.frame import Column, Frame
 
@@ -76,7 +76,7 @@ def _levels(examples: Examples) -> Iterator[float]:
         is_measured = len(distinct) ** 2 > len(examples) and (distinct % 1 > 0).any()
         yield np.inf if is_measured else len(distinct)
     for _, start, stop in blocks:  # Once encoded, a category is a block with one value in a row.
-        is_category = (values[:, start:stop] != 0).sum(axis=1).max() <= 1
+        is_category = np.diff(to_sparse(values[:, start:stop]).indptr).max() <= 1
         yield stop - start if is_category else np.inf
 
 
