@@ -33,7 +33,7 @@ class ScoringResult(Documented):
     per_label: dict[str, LabelMetrics]
     predict_seconds: float
     trained_rows: Annotated[int | None, OMIT_NONE] = None
-    """Rows with the features of a training row. Models of earlier releases cannot tell."""
+    """Rows with the features of a training row. Absent if the model cannot tell."""
     baseline: Annotated[ModelId | None, OMIT_NONE] = None
     comparison: Annotated[dict[str, Interval] | None, OMIT_NONE] = None
     """With a baseline: for each score, the model's less the baseline's."""

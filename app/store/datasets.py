@@ -52,6 +52,10 @@ class Manifest(BaseModel):
     parts: list[Part] = []
     ids: list[IdRun] = []
 
+    @property
+    def not_features(self) -> list[str]:
+        return [column for option, column in self.roles.items() if option != "time_column"]
+
 
 class DatasetStore:
     def __init__(self, blobs: Blobs, locks: Locks) -> None:

@@ -44,7 +44,10 @@ def test_a_known_id_replaces_its_row_and_earlier_revisions_stay(http, name):
     rows = exported(http, name)
 
     assert (added["revision"], added["rows"], added["labels"]) == (2, 61, ["small", "big", "odd"])
-    assert added["warnings"] == ["New labels: 'odd'.", "Replaced 1 row with the same id."]
+    assert added["warnings"] == [
+        "New labels, which are off in the earlier rows: 'odd'.",
+        "Replaced 1 row with the same id.",
+    ]
     assert [column["name"] for column in latest["columns"]] == ["id", "size", "zone"]
     assert latest["rows"] == len(rows) == 62
     assert (rows["t3"]["labels"], rows["t4"]["zone"]) == (["odd"], "007")

@@ -3,16 +3,15 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Path, Request, Response
-from fastapi.responses import StreamingResponse
 
 from app.api import problems, translation
 from app.api.access import may_manage
 from app.api.intake.bodies import receive
-from app.api.intake.payload import Payload, stream
+from app.api.intake.payload import Payload
 from app.api.negotiation import preferred
 from app.api.openapi import request_body
 from app.api.parameters import Limit, Page, TheService
-from app.api.routes.models import Cursor
+from app.api.routes.models import Cursor, download
 from app.api.routes.training import IdempotencyKey
 from app.api.schemas.datasets import RowsBody, RowsForm
 from app.names import NAME, DatasetText
@@ -78,10 +77,6 @@ async def export_dataset(request: Request, service: TheService, name: Revision) 
     place = Payload(b"", service.scratch.reserve())
     try:
         path = await service.read(translation.dataset_file, place, name, as_csv)
-        return StreamingResponse(
-            stream(path.open("rb")),
-            headers={"Content-Disposition": f'attachment; filename="{path.name}"'},
-            media_type=_CSV if as_csv else _PARQUET,
-        )
+        return download(path, path.name, _CSV if as_csv else _PARQUET)
     finally:
         await place.discard()

@@ -1,6 +1,7 @@
 """Stored models: their versions, aliases and files."""
 
 import asyncio
+import pathlib
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
@@ -37,6 +38,15 @@ class Alias(BaseModel):
     name: str
     alias: str
     version: int
+
+
+def download(path: pathlib.Path, name: str, media_type: str) -> Response:
+    """The file is opened at once, and so stays readable if its path is then removed."""
+    headers = {
+        "Content-Disposition": f'attachment; filename="{name}"',
+        "Content-Length": str(path.stat().st_size),
+    }
+    return StreamingResponse(stream(path.open("rb")), headers=headers, media_type=media_type)
 
 
 @router.get("/models")
@@ -91,13 +101,8 @@ def export_model(service: TheService, ref: Ref) -> Response:
     version = models.resolve(Reference.parse(ref))
     models.load(version)  # so that a damaged file is never taken for a backup
     with models.reading(version) as path:
-        file = path.open("rb")  # which stays readable if the path was only a temporary copy
-    disposition = f'attachment; filename="{version.name}-v{version.version}.safetensors"'
-    return StreamingResponse(
-        stream(file),
-        headers={"Content-Disposition": disposition},
-        media_type="application/octet-stream",
-    )
+        name = f"{version.name}-v{version.version}.safetensors"
+        return download(path, name, "application/octet-stream")
 
 
 @router.put(

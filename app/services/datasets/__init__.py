@@ -14,7 +14,7 @@ from app.validation import Documented
 class ColumnDescription(Documented):
     name: str
     type: FeatureType | None
-    """As first seen; null for one that is not a feature. Training infers it from all the rows."""
+    """In the first rows: null if blank there, or not a feature. Training looks at all rows."""
 
 
 class DatasetDescription(Documented):

@@ -1,6 +1,7 @@
 """Adding rows to a dataset, which makes it if need be."""
 
 import hashlib
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
@@ -51,11 +52,20 @@ def add_rows(workspace: Workspace, name: str, sent: SentRows, key: str | None) -
         store.append(name, manifest, part, file, ids)
 
     if len(manifest.parts) > 1:
-        if part.new_labels:
-            warnings.append(f"New labels: {listing(part.new_labels)}.")
-        if replaced := manifest.parts[-2].total_rows + len(table) - part.total_rows:
-            warnings.append(f"Replaced {count(replaced, 'row')} with the same id.")
+        warnings += _changes(manifest, len(table), sent.options.label_columns)
     return _addition(name, len(manifest.parts), manifest, warnings)
+
+
+def _changes(manifest: Manifest, added: int, label_columns: Sequence[str]) -> Iterator[str]:
+    before, part = manifest.parts[-2:]
+    if part.new_labels:
+        yield f"New labels, which are off in the earlier rows: {listing(part.new_labels)}."
+    if len(label_columns) > 1 and len(manifest.label_columns) > 1:
+        labels = set(manifest.parts[0].new_labels) - set(label_columns)
+        if unstated := [column for column in manifest.label_columns if column in labels]:
+            yield f"Labels without a column are off in these rows: {listing(unstated)}."
+    if replaced := before.total_rows + added - part.total_rows:
+        yield f"Replaced {count(replaced, 'row')} with the same id."
 
 
 def _addition(name: str, revision: int, manifest: Manifest, warnings: list[str]) -> Addition:
@@ -84,14 +94,23 @@ def _read(sent: SentRows, manifest: Manifest, settings: Settings) -> tuple[pa.Ta
     if manifest.parts:
         table = _matched(table, manifest, has_named_labels=bool(options.label_columns))
     else:
-        manifest.roles, manifest.ignored = options.role_columns, list(options.ignore_columns)
-        manifest.label_columns = list(options.label_columns)
-        manifest.is_sparse = SPARSE_FEATURES in table.column_names
-        manifest.columns = column_types(table, options)
+        _define(manifest, table, options)
     manifest.feature_types |= options.feature_types
     manifest.columns |= {n: t for n, t in options.feature_types.items() if n in manifest.columns}
-    manifest.columns |= dict.fromkeys(_not_features(manifest))
+    manifest.columns |= dict.fromkeys(manifest.not_features)
     return table, list(warnings)
+
+
+def _define(manifest: Manifest, first: pa.Table, options: FileOptions) -> None:
+    if options.id_column and options.id_column not in first.column_names:
+        raise InvalidDataError("A sparse feature cannot be a dataset's id_column. Leave that out.")
+    manifest.roles, manifest.ignored = options.role_columns, list(options.ignore_columns)
+    manifest.label_columns = list(options.label_columns)
+    manifest.is_sparse = SPARSE_FEATURES in first.column_names
+    manifest.columns = {
+        name: None if first[name].null_count == len(first) else kind
+        for name, kind in column_types(first, options).items()
+    }
 
 
 def _with_roles(options: FileOptions, manifest: Manifest) -> FileOptions:
@@ -133,10 +152,6 @@ def _matched(table: pa.Table, manifest: Manifest, has_named_labels: bool) -> pa.
             + (f" It has no {listing(extra)}; leave them out with ignore_columns." if extra else "")
         )
     return table.drop_columns(spare)
-
-
-def _not_features(manifest: Manifest) -> list[str]:
-    return [column for option, column in manifest.roles.items() if option != "time_column"]
 
 
 def _check_room(parts: list[Part], settings: Settings) -> None:

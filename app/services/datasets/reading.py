@@ -32,8 +32,11 @@ def read_dataset(
     """The request's options take precedence over the dataset's own."""
     revision, manifest = dataset_store(workspace).resolve(reference)
     roles: dict[str, Any] = manifest.roles | given.role_columns
-    types = {n: t for n, t in manifest.feature_types.items() if n not in given.ignore_columns}
-    options = replace(given, feature_types=types | dict(given.feature_types), **roles)
+    displaced = [name for name in manifest.not_features if name not in roles.values()]
+    ignored = (*given.ignore_columns, *displaced)
+    types = {name: kind for name, kind in manifest.feature_types.items() if name not in ignored}
+    types |= given.feature_types
+    options = replace(given, ignore_columns=ignored, feature_types=types, **roles)
     table = _table(workspace, revision, manifest)
     return revision, to_dataset(table, options, workspace.settings, purpose, schema)
 

@@ -22,7 +22,6 @@ from core.arrays import to_sparse
 from core.evaluation import Baseline, evaluate
 from core.examples import Examples
 from core.frame import Frame
-from core.model import Model
 from core.monitor import Monitor
 from core.query.types import Objective, Query
 from core.state import State
@@ -73,7 +72,9 @@ class ScoringTask(ModelTask):
         if self.baseline and baseline:
             result.baseline = ModelId(**self.baseline._asdict())
             result.comparison = {d.score: Interval(**d._asdict()) for d in evaluation.comparison}
-            warnings += _overlap(self.baseline, _trained_rows(*baseline[:2]), examples)
+            warnings += _overlap(
+                self.baseline, baseline.model.trained_rows(baseline.frame), examples
+            )
         output = {"model": self.model._asdict(), "result": result.model_dump(mode="json")}
         return TaskResult(output | {"warnings": warnings})
 
@@ -84,10 +85,6 @@ def _baseline(job: JobInput, version: ModelVersion) -> Baseline:
     frame = Frame.from_state(job.rows.extra, file.model.n_features)
     frame = embed(frame, file.card.encoder, job.workspace.settings.encoders)
     return Baseline(file.model, frame, np.array([places[n] for n in file.card.columns.labels]))
-
-
-def _trained_rows(model: Model, frame: Frame) -> int | None:
-    return model.profile.trained_on(frame)[1] if model.profile else None
 
 
 def _overlap(version: ModelVersion, trained_rows: int | None, examples: Examples) -> Iterator[str]:
