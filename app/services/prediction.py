@@ -138,9 +138,8 @@ class Question:
             features = self.loaded.card.columns.features
             causes = Counter(self._unfamiliar_features).most_common()
             warnings.append(
-                f"Unlike the training rows, and so not to be trusted: "
-                f"{count(self._unfamiliar_rows, 'row')}, because of "
-                f"{listing([features[feature].name for feature, _ in causes])}."
+                f"Flagged {count(self._unfamiliar_rows, 'row')} as unfamiliar, for values unlike "
+                f"the training rows' in {listing([features[place].name for place, _ in causes])}."
             )
         if self.query.accept is not None:
             warnings += _unreachable(self.loaded, self.query.objective, self.query.accept)

@@ -88,9 +88,9 @@ class ColumnDrift(Documented):
 class LabelDrift(Documented):
     name: str
     expected: float
-    """The share of rows that training leads one to expect with this label."""
+    """The share of the training rows that have it."""
     observed: float
-    """The share of these rows for which it is predicted."""
+    """Its mean probability over these rows."""
     drifted: bool
 
 

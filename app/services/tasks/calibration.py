@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import ClassVar, Literal
 
 from app.jobs.tasks import Submission, TaskResult
+from app.messages import count
 from app.services.sources import Source
 from app.services.tasks.base import JobInput, JobKind, ModelTask
 from app.services.tasks.draft import JobDraft
@@ -26,4 +27,7 @@ class CalibrationTask(ModelTask):
 
     def finish(self, job: JobInput, parts: Sequence[State], monitor: Monitor) -> TaskResult:
         file, examples = self.load(job)
-        return TaskResult({}, ModelFile(file.card, file.model.recalibrated(examples)))
+        model, warnings = file.model.recalibrated(examples), []
+        if trained := file.model.trained_rows(examples.frame):
+            warnings.append(f"Left out {count(trained, 'row')} that {self.model} was trained on.")
+        return TaskResult({"warnings": warnings}, ModelFile(file.card, model))
