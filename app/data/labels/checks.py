@@ -60,7 +60,7 @@ def check_names(labels: LabelMatrix, context: Context, *, are_stated: bool) -> N
     is_single = labels.on.nnz <= labels.is_labelled.sum()
     if joined := _joined(new, everything, is_single):
         name, mark = joined
-        advice = "list them one by one" if are_stated else "set tag_separator"
+        advice = "list them one by one" if are_stated else "set tag_separator or list them"
         context.warn(
             f"{show(name)} is read as one label. If {show(mark)} separates tags, {advice}."
         )

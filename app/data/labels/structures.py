@@ -37,6 +37,8 @@ def read_structure(value: Any) -> Cell:
         return {name: _state(state) for name, state in value}
     if len(value) == 1 and not isinstance(value[0], dict) and not _is_span(value[0]):
         return read_structure(value[0])
+    if all(isinstance(item, list) and len(item) == 1 for item in value):
+        return read_structure([item for (item,) in value])
     return _merge([_read_entry(item) for item in value])
 
 

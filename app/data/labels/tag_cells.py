@@ -41,7 +41,7 @@ def split_cells(column: TextColumn, typed: Mapping[str, Any], context: Context) 
     for word in column.counts:
         if word in labels and word not in typed:
             cells[word] = [word]
-        elif (value := typed[word] if word in typed else parse_spelled(word)) is not None:
+        elif (value := typed[word] if word in typed else _parsed(word)) is not None:
             cells[word] = _structure(value, word, column, given)
             brackets.add(word[0])
         elif word and word.lower() in MISSING:
@@ -66,6 +66,11 @@ def split_cells(column: TextColumn, typed: Mapping[str, Any], context: Context) 
         else:
             cells[word] = _split(word, separator, labels)
     return cells
+
+
+def _parsed(word: str) -> list[Any] | dict[str, Any] | None:
+    """A list that was written out twice stands in quotes."""
+    return parse_spelled(unquote(word) if word[1:2] in ("[", "{") else word)
 
 
 def _structure(value: Any, word: str, column: TextColumn, separator: str | None) -> Cell:

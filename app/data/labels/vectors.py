@@ -13,7 +13,7 @@ from app.data.spelling import parse_number
 from app.data.table import TextColumn
 from app.errors import InvalidDataError
 
-_LETTERED = frozenset({"yes", "no", "t", "f", "?"})
+_LETTERED = frozenset({"yes", "no", "y", "n", "t", "f", "?"})
 
 
 def vector_names(width: int, context: Context) -> tuple[str, ...]:
