@@ -105,6 +105,23 @@ class Posterior(ABC):
         return None
 
 
+class Narrowable(Posterior):
+    """A posterior over very many labels, of which few are likely in any one row."""
+
+    @abstractmethod
+    def shortlist(self) -> Annotated[Bools, "rows labels"]: ...
+
+    @abstractmethod
+    def among(self, row: int, labels: Ints) -> Posterior:
+        """One row's scores while only `labels`, which hold its shortlist, may be on."""
+
+    @abstractmethod
+    def log_mass(self) -> Annotated[Floats, "rows"]: ...
+
+    @abstractmethod
+    def marginals(self) -> Annotated[Floats, "rows labels"]: ...
+
+
 @lru_cache(maxsize=64)
 def logistic_noise(variables: int, count: int, seed: int) -> Annotated[Floats, "variables count"]:
     """A variable is sampled on when its logit exceeds its noise.

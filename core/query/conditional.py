@@ -7,8 +7,9 @@ import numpy as np
 
 from core.arrays import Bools, Floats, Ints, Signs, any_along, blocks, log_sum_exp
 from core.posterior.bag import BagPosterior, table_marginals
-from core.posterior.base import Posterior, Ranking, Sets, Table
+from core.posterior.base import Narrowable, Posterior, Ranking, Sets, Table
 from core.posterior.sets import completions, join, rank, set_keys, without
+from core.query.narrowed import NarrowedPosterior
 from core.query.ruled import RuledPosterior, allowed_samples, allowed_sets
 from core.query.rules import Rules
 
@@ -142,6 +143,8 @@ class Conditional:
         elif (sets := allowed_sets(rules)) is not None:
             self._listed = Table(sets, self.posterior.score(sets))
             self.posterior = BagPosterior(self._listed)
+        elif isinstance(self.posterior, Narrowable):
+            self.posterior = NarrowedPosterior(self.posterior, rules, self.known)
         else:
             self.posterior = RuledPosterior(self.posterior, rules, self.known)
             # Guided samples have uneven weights, so more sets are summed exactly, and more drawn.
@@ -170,7 +173,7 @@ class Conditional:
 
     def _mass_by_first_label(self, rows: Ints) -> Floats | None:
         """The mass of the non-empty sets without a subtraction: each has one first label."""
-        if self._frequencies is not None:
+        if self._frequencies is not None or isinstance(self.posterior, Narrowable):
             return None
         n_labels = self.posterior.n_labels
         firsts = np.eye(n_labels, dtype=np.int8) - np.tri(n_labels, k=-1, dtype=np.int8)

@@ -12,10 +12,12 @@ from core.query.objectives import best_for_f1, best_for_jaccard, expected_f1
 from core.query.rules import Rules
 from core.query.types import Query
 
+_MANY_LABELS = 2_000
+
 
 def decide(conditional: Conditional, query: Query) -> tuple[Table, Bools]:
     """Each row's set with its score, and the rows for which it is proven best."""
-    known, rules = conditional.known, conditional.rules
+    rules = conditional.rules
     if query.is_by_label:
         marginals, estimated = conditional.marginals
         exact = ~estimated
@@ -24,10 +26,7 @@ def decide(conditional: Conditional, query: Query) -> tuple[Table, Bools]:
         else:
             sets = _reaching(marginals >= query.thresholds, conditional)
     else:
-        if query.objective == "f1":
-            sets = best_for_f1(conditional.table, known)
-        else:
-            sets = best_for_jaccard(conditional.table, known, exhaustive=conditional.enumerable)
+        sets = _best_overlap(conditional, query)
         exact = np.full(len(sets), conditional.enumerable)
 
     if rules is not None and len(rows := np.flatnonzero(~rules.allows(sets))):
@@ -36,6 +35,22 @@ def decide(conditional: Conditional, query: Query) -> tuple[Table, Bools]:
         else:
             sets[rows] = _mended(conditional, query, rules, rows, sets[rows])
     return Table(sets[:, None], conditional.posterior.score(sets[:, None])), exact
+
+
+def _best_overlap(conditional: Conditional, query: Query) -> Annotated[Bools, "rows labels"]:
+    """For F1 or Jaccard. A label that is in none of the table's sets can only lower them."""
+    table, known = conditional.table, conditional.known
+    sets = np.zeros((len(table.scores), table.sets.shape[-1]), bool)
+    columns: slice | Ints = slice(None)
+    if sets.shape[1] > _MANY_LABELS:
+        columns = np.flatnonzero(table.sets.any(axis=(0, 1)))
+        table = Table(table.sets[..., columns], table.scores)
+        known = None if known is None else known[:, columns]
+    if query.objective == "f1":
+        sets[:, columns] = best_for_f1(table, known)
+    else:
+        sets[:, columns] = best_for_jaccard(table, known, exhaustive=conditional.enumerable)
+    return sets
 
 
 def _reaching(reached: Annotated[Bools, "rows labels"], conditional: Conditional) -> Bools:

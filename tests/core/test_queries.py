@@ -132,3 +132,28 @@ def test_rejecting_every_label_names_the_row():
     known = np.array([[0, 0, 0], [-1, -1, -1]], np.int8)
     with pytest.raises(CoreError, match="row 2"):
         fitted("pcc", 3).answer(rows_for(3, 0, count=2), Query(known=known, allow_empty=False))
+
+
+@pytest.mark.parametrize("objective", ["f1", "jaccard"])
+def test_leaving_out_labels_that_no_sample_holds_keeps_the_answer(objective, monkeypatch):
+    model, values = fitted("pcc", 40), rows_for(40, seed=0, count=1)
+    known = np.zeros((1, 40), np.int8)
+    known[0, :8] = 1, *[-1] * 7
+    query = Query(objective=objective, known=known)
+    whole = model.answer(values, query).sets
+
+    monkeypatch.setattr("core.query.decisions._MANY_LABELS", 0)
+
+    np.testing.assert_array_equal(model.answer(values, query).sets, whole)
+
+
+def test_thresholds_and_ranks_follow_the_marginals():
+    model, values, thresholds = fitted("pcc", 6), rows_for(6, seed=0), np.linspace(0, 1, 6)
+
+    answers = model.answer(values, Query(thresholds=thresholds, top_labels=3, allow_empty=True))
+
+    marginals = distribution(scores_of(model, values)) @ all_sets(6)
+    np.testing.assert_array_equal(answers.sets, marginals >= thresholds)
+    np.testing.assert_array_equal(answers.ranked, np.argsort(-marginals)[:, :3])
+    np.testing.assert_allclose(answers.ranked_probabilities, -np.sort(-marginals)[:, :3])
+    assert answers.marginals is None
