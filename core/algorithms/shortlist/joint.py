@@ -1,0 +1,160 @@
+"""A log-linear model of a row's label set, whose few weights all labels share.
+
+score(y) = sum of singles . single_weights over y's labels on the shortlist
+         + sum of pairs . pair_weights over y's pairs in the head
+         + size_terms(the number of y's labels in the head) . size_weights
+         + sum of (rest + ln share_j) over y's other labels j
+"""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import block_diag
+from scipy.sparse import csr_array
+from scipy.special import expit
+
+from core.algorithms.shortlist.candidates import HEAD, Candidates, head_pairs
+from core.algorithms.shortlist.posterior import HeadTailPosterior, subsets
+from core.arrays import Floats, Ints, Signs, log_sigmoid, log_sum_exp, to_signs
+from core.examples import Examples
+from core.posterior.base import contradicts, forcing
+from core.state import Stored, require
+
+# Where the fit starts, and what it falls back on with few rows: singles, pairs, sizes, the rest.
+_PRIOR = np.array([8, 0, 1, 0, 0, 0, 0, -2, 0.5, 1, 0, 0, 0, 0, -1])
+_GROUP_STARTS = (8, 11, 14)
+_PRIOR_STRENGTH = 0.3
+_MOST_STEPS = 100
+
+
+@cache
+def _subset_terms(size: int) -> tuple[Floats, Floats, Floats]:
+    """For each subset of the head: its labels, its pairs, and the terms of its size."""
+    members = subsets(size).astype(np.float64)
+    first, second = head_pairs(size)
+    sizes = members.sum(axis=1)
+    of_size = np.column_stack([sizes >= 1, sizes >= 2, sizes * (sizes - 1) / 2])
+    return members, members[:, first] * members[:, second], of_size
+
+
+@dataclass(frozen=True)
+class JointModel(Stored, kind="shortlist_joint"):
+    weights: Annotated[Floats, "terms"]
+
+    @property
+    def pair_weights(self) -> Floats:
+        return np.split(self.weights, _GROUP_STARTS)[1]
+
+    def scores(
+        self, found: Candidates
+    ) -> tuple[Annotated[Floats, "rows places"], Annotated[Floats, "rows subsets"]]:
+        """Of each shortlisted label alone, and of each subset of the head."""
+        on_singles, on_pairs, on_sizes, _ = np.split(self.weights, _GROUP_STARTS)
+        logits = found.singles @ on_singles
+        members, pairs, sizes = _subset_terms(min(HEAD, logits.shape[1]))
+        table = logits[:, :HEAD] @ members.T + (found.pairs @ on_pairs) @ pairs.T + sizes @ on_sizes
+        return logits, table
+
+    def posterior(self, found: Candidates, log_shares: Floats) -> HeadTailPosterior:
+        listed, table = self.scores(found)
+        listed[:, :HEAD] = 0
+        logits = np.tile(self.weights[-1] + log_shares, (len(listed), 1))
+        np.put_along_axis(logits, found.labels, listed, axis=1)
+        return HeadTailPosterior(found.labels[:, :HEAD], table, logits)
+
+    def check(self, n_features: int, n_labels: int) -> None:
+        require(len(self.weights) == len(_PRIOR), "a weight for each term")
+        require(np.abs(self.weights).max() < 1e6, "moderate weights")
+
+
+PRIOR = JointModel(_PRIOR)
+
+
+class Observed(NamedTuple):
+    """What is known of some rows' labels, on their shortlists and beyond."""
+
+    listed: Annotated[Signs, "rows places"]
+    n_beyond: Annotated[Floats, "rows"]
+    share_beyond: Annotated[Floats, "rows"]
+    """The sum of the shares of the labels that are not shortlisted."""
+    share_unknown: Annotated[Floats, "rows"]
+    """The same, of the unknown ones among them."""
+    weights: Annotated[Floats, "rows"]
+
+    @classmethod
+    def of(cls, examples: Examples, labels: Ints, log_shares: Floats) -> "Observed":
+        rows, shares = np.arange(len(labels))[:, None], np.exp(log_shares)
+        is_on = csr_array(examples.sparse_labels[rows, labels]).toarray() > 0
+        listed, unknown = to_signs(is_on), np.zeros(len(labels))
+        if examples.known is not None:
+            listed *= examples.known[rows, labels]
+            unknown = np.einsum("rl,l", ~examples.known, shares) - (
+                shares[labels] * (listed == 0)
+            ).sum(axis=1)
+        weights = np.ones(len(labels)) if examples.weights is None else examples.weights
+        n_beyond = examples.sparse_labels.sum(axis=1) - is_on.sum(axis=1)
+        return cls(
+            listed, n_beyond, 1 - shares[labels].sum(axis=1), unknown, weights / weights.mean()
+        )
+
+    def take(self, rows: slice) -> "Observed":
+        return Observed(self.listed[rows], *(column[rows] for column in self[1:]))
+
+
+def fit_joint(
+    found: Candidates, seen: Observed, allow_empty: bool, start: JointModel
+) -> JointModel:
+    """Minimises the sum of ln Z(all sets) - ln Z(sets that agree with the row), plus a ridge.
+
+    Labels beyond the shortlist are rare, so their part of ln Z is taken as exp(rest) sum(share).
+    """
+    from scipy.optimize import minimize  # slow to import, and serving never needs it
+
+    head = subsets(min(HEAD, found.labels.shape[1]))
+    struck = np.where(contradicts(head[None], seen.listed[:, :HEAD]), -np.inf, 0)
+    forced = forcing(seen.listed[:, HEAD:])
+    # The singles are strongly correlated; the search is several times quicker once they are not.
+    flat = found.singles[:, :HEAD].reshape(-1, found.singles.shape[-1])
+    whitening = np.linalg.inv(
+        np.linalg.cholesky(flat.T @ flat / len(flat) + 1e-4 * np.eye(flat.shape[1]))
+    ).T
+    basis = block_diag(whitening, np.eye(len(_PRIOR) - len(whitening)))
+
+    def loss(step: Floats) -> tuple[float, Floats]:
+        weights = start.weights + basis @ step
+        (logits, table), rate = JointModel(weights).scores(found), np.exp(min(weights[-1], 30))
+        tail, rates = logits[:, HEAD:], (rate * seen.share_beyond, rate * seen.share_unknown)
+        total, expected = _moments(found, table, tail, tail, rates[0])
+        agreeing, given = _moments(found, table + struck, tail, tail + forced, rates[1])
+        agreeing += seen.n_beyond * weights[-1]
+        given[:, -1] += seen.n_beyond
+        if not allow_empty:
+            # The empty set scores 0, so it is 1 of Z.
+            left = -np.expm1(-np.maximum(total, 1e-12))
+            total, expected = total + np.log(left), expected / left[:, None]
+        offset = weights - _PRIOR
+        value = seen.weights @ (total - agreeing) + _PRIOR_STRENGTH * offset @ offset / 2
+        gradient = seen.weights @ (expected - given) + _PRIOR_STRENGTH * offset
+        return value / len(total), gradient @ basis / len(total)
+
+    options: Any = {"maxiter": _MOST_STEPS, "ftol": 1e-6, "maxcor": len(_PRIOR)}
+    found_step = minimize(
+        loss, np.zeros(len(_PRIOR)), jac=True, method="L-BFGS-B", options=options
+    ).x
+    return JointModel(start.weights + basis @ found_step)
+
+
+def _moments(
+    found: Candidates, table: Floats, tail: Floats, forced_tail: Floats, rates: Floats
+) -> tuple[Annotated[Floats, "rows"], Annotated[Floats, "rows terms"]]:
+    """ln Z, and its gradient: the expected value of each term."""
+    of_head = log_sum_exp(table)
+    chances = np.exp(table - of_head[:, None])
+    members, pairs, sizes = (chances @ t for t in _subset_terms(min(HEAD, found.labels.shape[1])))
+    marginals = np.hstack([members, expit(forced_tail)])
+    singles = (marginals[:, None] @ found.singles)[:, 0]
+    expected = np.column_stack([singles, (pairs[:, None] @ found.pairs)[:, 0], sizes, rates])
+    of_tail = np.where(forced_tail == np.inf, tail, -log_sigmoid(-forced_tail)).sum(axis=1)
+    return of_head + of_tail + rates, expected
