@@ -69,11 +69,12 @@ def show_datasets(datasets: list[Document]) -> None:
 
 
 def show_dataset(dataset: Document) -> None:
+    columns = [f"{c['name']} ({c['type']})" if c["type"] else c["name"] for c in dataset["columns"]]
     show_facts(
         {
             "Dataset": f"{dataset['name']}@{dataset['revision']}",
             "Rows": f"{dataset['rows']:,}",
-            "Columns": abridged(["{name} ({type})".format(**c) for c in dataset["columns"]]),
+            "Columns": abridged(columns),
             "Id column": dataset["id_column"],
             "Labels": f"{len(dataset['labels']):,} ({abridged(dataset['labels'])})",
         }

@@ -12,6 +12,7 @@ from app.pages.or_tree import arms_of
 from app.pages.rendering import Page, render
 from app.pages.rules import RuleListing
 from app.pages.search import OrderSearchTrace
+from app.services.datasets import DatasetDescription
 from app.services.jobs import Job
 from app.services.models import ModelSummary
 from app.serving.cache import LoadedModel
@@ -60,7 +61,11 @@ def report(loaded: LoadedModel, aliases: Sequence[str] = ()) -> Page:
 
 
 def overview(
-    models: Sequence[ModelSummary], next_models: str | None, jobs: Sequence[Job] | None
+    models: Sequence[ModelSummary],
+    next_models: str | None,
+    jobs: Sequence[Job] | None,
+    datasets: Sequence[DatasetDescription] = (),
+    more_datasets: bool = False,
 ) -> Page:
     """`jobs` is None while their database cannot be reached."""
     # A job outlives its model, so only the versions that are known to exist get a link.
@@ -71,8 +76,8 @@ def overview(
         next_models=next_models,
         jobs=jobs,
         listed=listed,
-        datasets=[],
-        more_datasets=False,
+        datasets=datasets,
+        more_datasets=more_datasets,
     )
 
 

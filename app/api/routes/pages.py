@@ -13,6 +13,7 @@ from app.api.routes.models import Cursor, Ref
 from app.errors import DatabaseUnavailableError
 from app.pages import views
 from app.pages.rendering import Page, explorer
+from app.services.datasets import list_datasets
 from app.services.models import list_models
 
 router = APIRouter(
@@ -22,20 +23,22 @@ router = APIRouter(
 )
 
 _KEYED = [Depends(may_manage)]
-_MODELS_PER_PAGE = 100
+_PAGE_SIZE = 100
 _LATEST_JOBS = 25
 _DATABASE_SECONDS = 5.0
 
 
 @router.get("/", dependencies=_KEYED)
 async def overview(service: TheService, cursor: Cursor = None) -> HTMLResponse:
-    """Models, with links to their reports, and the latest jobs."""
+    """Models, with links to their reports, datasets, and the latest jobs."""
     jobs = None
     with suppress(DatabaseUnavailableError):
         jobs, _ = await service.list_jobs(_LATEST_JOBS, seconds=_DATABASE_SECONDS)
     catalog = service.workspace.store.models
-    models, rest = await asyncio.to_thread(list_models, catalog, _MODELS_PER_PAGE, cursor)
-    return _respond(await asyncio.to_thread(views.overview, models, rest, jobs))
+    models, rest = await asyncio.to_thread(list_models, catalog, _PAGE_SIZE, cursor)
+    datasets, more = await asyncio.to_thread(list_datasets, service.workspace, _PAGE_SIZE, None)
+    page = await asyncio.to_thread(views.overview, models, rest, jobs, datasets, more is not None)
+    return _respond(page)
 
 
 @router.get("/docs", include_in_schema=False)
