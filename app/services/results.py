@@ -88,9 +88,9 @@ class ColumnDrift(Documented):
 class LabelDrift(Documented):
     name: str
     expected: float
-    """The share of the training rows that have it."""
+    """The share of rows that the model gives it, or is expected to, on rows like training's."""
     observed: float
-    """Its mean probability over these rows."""
+    """The same on these rows."""
     drifted: bool
 
 

@@ -95,3 +95,23 @@ def test_an_audit_finds_swapped_labels_and_suggests_the_right_ones(service):
         assert row in (17, 80, 150)
         assert (suspect["id"], suspect["given"]) == (f"k{row}", labels[row])
         assert {*suspect["suggested"]} == {*truths[row]}
+
+
+def test_typed_columns_survive_the_job_the_store_and_an_import(service, http):
+    def row(n):
+        return {
+            "note": f"ticket {n} asks for {'a refund of the fee' if n % 2 else 'a new password'}",
+            "opened": f"2024-01-{1 + n % 28:02}",
+            "cast": [f"actor {n % 3}", f"extra {n % 5}"],
+            "place": [n % 7 / 7, n % 4 - 1.5, 0.25 * n],
+        }
+
+    labels = [["billing" if n % 2 else "login"] + ["famous"] * (n % 3 == 0) for n in range(90)]
+    job = service.train("typed", algorithm="cc", features=[*map(row, range(90))], labels=labels)
+    file = http.get("/models/typed/file").content
+    http.put("/models/typed-copy/file", content=file).raise_for_status()
+    answers = service.predict("typed-copy", [row(93), row(94)], explain=True)["predictions"]
+
+    assert [*job["data"]["feature_types"].values()] == ["text", "date", "list", "vector"]
+    assert [{*answer["labels"]} for answer in answers] == [{"billing", "famous"}, {"login"}]
+    assert answers[0]["explanation"]["labels"]["famous"]["for"][0]["value"] == "actor 0"
