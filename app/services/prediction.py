@@ -53,6 +53,10 @@ class PredictOptions(Strict):
     """Also give `sure` and `possible` labels, which bound the true set for this share of rows."""
 
 
+_OPTIONS = frozenset(PredictOptions.model_fields)
+_BEST_SET = Query()
+
+
 class AnswerBlock(NamedTuple):
     """Consecutive rows, as the model read them, and their answers."""
 
@@ -72,6 +76,8 @@ class Question:
 
     @classmethod
     def of(cls, loaded: LoadedModel, rows: Dataset, options: PredictOptions) -> "Question":
+        if _OPTIONS.isdisjoint(options.model_fields_set):  # as in most requests
+            return cls(loaded, rows, _BEST_SET, explain=False)
         labels, known, named = loaded.card.columns.labels, options.known_labels, options.thresholds
         try:
             query = Query(

@@ -27,7 +27,7 @@ class InlineRows:
         return read_rows(self.fields, limits, purpose, schema)
 
     def digest(self) -> str:
-        return hashlib.sha256(orjson.dumps(self.fields)).hexdigest()
+        return hashlib.sha256(orjson.dumps(self.fields, option=orjson.OPT_SORT_KEYS)).hexdigest()
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,7 @@ class Rows(_Dates):
         return len(rows) if isinstance(rows, list | np.ndarray) else 0
 
     def sent(self) -> InlineRows:
-        return InlineRows({name: value for name, value in vars(self).items() if value is not None})
+        return InlineRows({name: getattr(self, name) for name in self.model_fields_set})
 
 
 class LabelledRows(_Roles, Rows):
