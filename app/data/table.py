@@ -104,18 +104,13 @@ class Table:
     def is_duration(self, position: int) -> bool:
         return position in self.arrays and pa.types.is_duration(self.arrays[position].type)
 
-    def numbers(self, position: int) -> Floats:
-        """A numeric column, or one of durations in seconds. NaN is missing."""
-        column = self._column(position)
+    def numbers(self, position: int, most: int | None = None) -> Floats:
+        """A numeric column, or one of durations in seconds, up to `most` rows. NaN is missing."""
+        column = self._column(position)[:most]
         if pa.types.is_duration(column.type):
             counts = column.cast(pa.int64()).cast(pa.float64(), safe=False)
             column = pc.divide(counts, float(_UNITS_PER_SECOND[column.type.unit]))
         return np.asarray(column.cast(pa.float64(), safe=False).to_numpy())
-
-    def extremes(self, position: int) -> tuple[float, float]:
-        """The least and the greatest of a numeric column; 0 for one that is empty."""
-        low, high = pc.min_max(self._column(position)).as_py().values()
-        return float(low or 0), float(high or 0)
 
     def objects(self, position: int) -> list[Any] | None:
         """The cells of a column of lists or objects; None for any other column."""

@@ -1,6 +1,7 @@
 """A body's rows as a table. JSON has types of its own, so a string is never taken for a number."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -53,6 +54,9 @@ def _own_names(rows: list[Any], context: Context) -> list[str]:
 
 def _array(cells: Sequence[Any], name: str, context: Context) -> pa.Array:
     limits, declared = context.limits, declared_type(name, context)
+    if declared in (None, "numeric") and type(cells[0]) is not bool:
+        with suppress(pa.ArrowException, OverflowError):
+            return pa.array(cells, pa.float64())
     types = cell_types(cells)
     if declared in ("categorical", "text") and types != {str}:
         return to_array([json_values.category(c, row, name, limits) for row, c in enumerate(cells)])

@@ -1,6 +1,7 @@
 """The type of a column. It is decided here alone, by content, whatever the format."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -53,7 +54,7 @@ def infer_feature(reader: ColumnReader, position: int) -> Feature | LeftOut:
         return Feature(name, reading=Reading("duration"))
     if declared == "numeric" or (declared is None and _are_numbers(column, texts)):
         return _numeric(reader, position)
-    if declared == "date" or (declared is None and _are_dates(texts)):
+    if declared == "date" or (declared is None and _share(texts, dates.readings) >= MOSTLY):
         try:
             return Feature(name, reading=date_reading(reader, position))
         except InvalidDataError as doubt:
@@ -97,16 +98,23 @@ def _numeric(reader: ColumnReader, position: int) -> Feature | LeftOut:
         are_whole = all(word.removesuffix(".0").isdigit() for word in present)
         if are_whole and len(present) > 1 and words.distinct_share(column) >= DISTINCT_SHARE:
             return LeftOut(name, IDENTIFIER)
-    if reader.table.is_numeric(position):
-        low, high = reader.table.extremes(position)
-        if not may_blur(low, high) and (low < 0 or high - low + 1 < len(reader.rows)):
-            return Feature(name)  # as most are, without a look at their cells
+    if reader.table.is_numeric(position) and _are_plain(
+        reader.table.numbers(position, SAMPLE_ROWS)
+    ):
+        return Feature(name)
     numbers = reader.numbers(position)
     if may_go and identifiers.is_counter(numbers):
         return LeftOut(name, ROW_COUNTER)
     if name not in options.feature_types and _are_days(numbers):
         return Feature(name, reading=Reading("date"))
     return Feature(name, reading=Reading("precise") if _would_blur(numbers) else None)
+
+
+def _are_plain(first: Floats) -> bool:
+    """Most columns show in their first rows that they are neither counters nor too precise."""
+    low, high = np.fmin.reduce(first), np.fmax.reduce(first)
+    may_count = low >= 0 and high - low + 1 >= len(first) and (first == first.round()).all()
+    return bool(np.isfinite(high) and not may_count and not may_blur(low, high))
 
 
 def _would_blur(numbers: Floats) -> bool:
@@ -133,8 +141,7 @@ def _are_numbers(column: TextColumn, texts: list[str]) -> bool:
         return column.kind == "flag"
     if all(text.lower() in FLAGS or text in ("0", "1") for text in texts):
         return all(is_gap(w) or w.lower() in FLAGS or w in ("0", "1") for w in column.counts)
-    numbers = sum(any(parse_number(text, mark) is not None for mark in ".,") for text in texts)
-    return 2 * numbers >= len(texts)
+    return _share(texts, lambda text: any(parse_number(text, m) is not None for m in ".,")) >= 0.5
 
 
 def _are_durations(texts: list[str]) -> bool:
@@ -144,8 +151,9 @@ def _are_durations(texts: list[str]) -> bool:
     return not {1, 2} <= {text.count(":") for text in texts}
 
 
-def _are_dates(texts: list[str]) -> bool:
-    return bool(texts) and sum(bool(dates.readings(t)) for t in texts) >= MOSTLY * len(texts)
+def _share(texts: list[str], test: Callable[[str], object]) -> float:
+    passed = sum(times for text, times in Counter(texts).items() if test(text))
+    return passed / max(1, len(texts))
 
 
 def _is_identifier(column: TextColumn, texts: list[str]) -> bool:

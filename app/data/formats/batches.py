@@ -66,7 +66,9 @@ def join_chunks(chunks: Collection[pa.Array], decimal: str | None = None) -> pa.
         return pa.chunked_array(_as_strings(chunk, decimal) for chunk in chunks)
     if kind == JSON:
         return pa.chunked_array(map(as_json, chunks))
-    return pa.chunked_array([chunk.cast(kind, safe=False) for chunk in chunks], kind)
+    return pa.chunked_array(
+        [c if c.type == kind else c.cast(kind, safe=False) for c in chunks], kind
+    )
 
 
 def _spelled_numbers(column: pa.Array, decimal: str | None, *, with_gaps: bool) -> pa.Array:

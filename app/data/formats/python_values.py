@@ -5,7 +5,6 @@ from contextlib import suppress
 from itertools import chain, islice
 from types import NoneType
 
-import numpy as np
 import pyarrow as pa
 
 from app.data.formats.batches import Batch, cell_text
@@ -28,8 +27,6 @@ def batches(rows: Iterable[Sequence[object]], width: int, decimal: str | None) -
 
 def to_array(cells: Sequence[object], decimal: str | None = None) -> pa.Array:
     types = cell_types(cells)
-    if float in types and types <= _NUMBERS:
-        return pa.array(np.array(cells, np.float64), from_pandas=True)
     lists = (cell for cell in cells if isinstance(cell, list))
     values = cell_types(chain.from_iterable(lists)) if types == {list} else types
     if values <= _NUMBERS or values in ({bool}, {str}):

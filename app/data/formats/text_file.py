@@ -14,7 +14,7 @@ from app.errors import InvalidDataError, LimitExceededError
 from app.limits import MIB
 from app.messages import show
 
-BLOCK_BYTES = 2 * MIB
+BLOCK_BYTES = 3 * MIB
 HEAD_BYTES = MIB // 4
 HEAD_LINES = 5
 LONGEST_LINE = 64 * MIB
@@ -81,7 +81,8 @@ class TextFile:
     def _chunks(self) -> Iterator[bytes]:
         limits = self._context.limits
         with self._source.open_decompressed() as stream:
-            while chunk := stream.read(BLOCK_BYTES):
+            # Large blocks are quicker, but would be most of the memory that a short file needs.
+            while chunk := stream.read(min(MIB + 4 * (stream.tell() // 32), BLOCK_BYTES)):
                 chunk += _rest_of_character(chunk, stream)
                 limits.check("max_decompressed_bytes", stream.tell(), "or more bytes of text")
                 yield chunk

@@ -17,6 +17,7 @@ _BULK_KEYS = frozenset({"features", "sparse_features", "labels"})
 
 _STRUCTURE = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]')
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{},"'))
+_STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
 _NOT_FINITE = re.compile(r"[-+]?(?:NaN|Infinity)|-?[0-9][0-9.eE+-]*")
 
 
@@ -53,9 +54,10 @@ def check_rows(raw: bytes, limits: Limits, depth: int) -> None:
     for start in range(0, len(marks), MIB):
         block = np.frombuffer(marks[start : start + MIB], np.uint8)
         is_quoted = np.logical_xor.accumulate(block == ord('"')) ^ in_string
-        opens, closes = (np.isin(block, list(pair)) & ~is_quoted for pair in (b"[{", b"]}"))
-        levels = level + np.cumsum(opens.view(np.int8) - closes.view(np.int8))
-        seen = commas + np.cumsum((block == ord(",")) & ~is_quoted & (levels == depth))
+        levels = level + np.cumsum(_STEPS.take(block) * ~is_quoted, dtype=np.int32)
+        seen = commas + np.cumsum(
+            (block == ord(",")) & ~is_quoted & (levels == depth), dtype=np.int32
+        )
         # The count starts again after each array.
         seen -= np.maximum.accumulate(np.where(levels < depth, seen, 0))
         limits.check("max_rows", int(seen.max()) + 1, "or more rows")
