@@ -18,10 +18,12 @@ from scipy.sparse import csr_array
 from app.data.assembly import assemble, listed_labels, table_labels
 from app.data.body.rows import Rows
 from app.data.body.table import body_table
+from app.data.columns import roles
 from app.data.columns.inference import infer_feature
 from app.data.columns.outputs import output_columns
 from app.data.columns.plan import settle_columns
 from app.data.columns.reader import ColumnReader
+from app.data.columns.sequences import usual_size
 from app.data.context import Context, FileOptions, Purpose
 from app.data.dataset import Dataset, Feature, FeatureType, Schema
 from app.data.formats.batches import join_chunks
@@ -35,6 +37,7 @@ from app.data.table import (
     Table,
     TextKind,
     arrow_table,
+    python_cells,
     text_kind,
 )
 from app.errors import InvalidDataError
@@ -43,6 +46,7 @@ from app.messages import listing
 from core.frame import Dates
 
 _RESERVED = (LABELS, UNKNOWN_LABELS, SPARSE_FEATURES)
+_CELLS_MEASURED = 100
 _LOOSEST_FIRST: tuple[TextKind, ...] = ("loose", "string", "flag", "category")
 
 
@@ -70,6 +74,8 @@ def read_table(
     positions = [position for position, name in enumerate(table.names) if name not in dropped]
     reader = ColumnReader(table, labels.rows, context)
     _check_cells(reader, positions, types or {})
+    roles.read_weights(reader)
+    roles.read_times(reader)
     columns = {table.names[p]: _stored_column(reader, p) for p in positions if p in table.arrays}
     if taken := [name for name in _RESERVED if name in columns]:
         raise InvalidDataError(f"Datasets reserve the name {listing(taken)}. Rename the column.")
@@ -125,6 +131,17 @@ def column_types(stored: pa.Table, options: FileOptions) -> dict[str, FeatureTyp
             if isinstance(feature := infer_feature(reader, position), Feature):
                 types[name] = feature.type
     return types
+
+
+def vector_sizes(stored: pa.Table, types: Mapping[str, FeatureType | None]) -> dict[str, int]:
+    """The length of each column of vectors that holds any."""
+    names = [name for name in stored.column_names if types.get(name) == "vector"]
+    sizes = {}
+    for name in names:
+        cells = python_cells(stored[name].drop_null()[:_CELLS_MEASURED])
+        if size := usual_size(cells):
+            sizes[name] = size
+    return sizes
 
 
 def _check_cells(

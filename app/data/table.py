@@ -120,7 +120,7 @@ class Table:
         """Any column as text. Rows outside `kept` count as missing, so row numbers hold."""
         name, column = self.names[position], self._column(position)
         if is_nested(column.type):
-            column = as_json(column).cast(pa.large_string())
+            column = pa.chunked_array([json_array(python_cells(column)).storage])
         elif pa.types.is_null(column.type):
             column = column.cast(pa.large_string())
         elif pa.types.is_floating(column.type):
@@ -183,7 +183,3 @@ def python_cells(column: pa.Array | pa.ChunkedArray) -> list[Any]:
 def json_array(cells: Sequence[object]) -> pa.Array:
     texts = [None if cell is None else orjson.dumps(cell, default=str) for cell in cells]
     return pa.ExtensionArray.from_storage(JSON, pa.array(texts, pa.large_string()))
-
-
-def as_json(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    return column if column.type == JSON else pa.chunked_array([json_array(python_cells(column))])

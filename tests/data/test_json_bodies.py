@@ -79,6 +79,13 @@ def test_deep_nesting_is_refused(key):
     assert "MAX_NESTING" in refusal(raw, reader=read_body, error=LimitExceededError)
 
 
+def test_a_row_to_predict_may_have_gaps_of_every_kind():
+    dataset = send(
+        {"features": [[None, "yes", None], [None, 0, "new"]]}, "predict", send(BODY).schema
+    )
+    assert columns(dataset) == {"size": [None, None], "ok": [1, 0], "hue": [None, None]}
+
+
 def test_rows_to_predict_may_be_a_matrix():
     def predict(matrix, **fields):
         return read_rows({"features": np.array(matrix)} | fields, Limits(), "predict", schema)

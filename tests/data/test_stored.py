@@ -9,7 +9,14 @@ import pyarrow.parquet as pq
 import pytest
 
 from app.data import FileOptions
-from app.data.stored import column_types, join_tables, label_names, read_table, to_dataset
+from app.data.stored import (
+    column_types,
+    join_tables,
+    label_names,
+    read_table,
+    to_dataset,
+    vector_sizes,
+)
 from app.limits import Limits
 from tests.data.support import columns, label_sets, read, refusal
 from tests.data.writers import as_csv, as_parquet
@@ -80,6 +87,21 @@ def test_parts_from_different_sources_are_joined():
         "cast": [("a", "b"), ("c",), ("a",)],
     }
     assert label_sets(dataset) == [{"sea"}, {"sun"}, {"sea", "fog"}]
+
+
+def test_arrays_join_the_text_that_spells_them():
+    row = {"cast": ["a", "b"], "v": [0.5, 1], "ok": True}
+    first = part({"features": [row], "labels": [["sea"]]}, labels=())
+    second = part(b'cast\tv\tok\tt\n["c"]\t[1,2]\t0\tsea\na|c\t\tfalse\tsun\n')
+    expected = {"cast": [("a", "b"), ("c",), ("a", "c")], "v": [[0.5, 1], [1, 2], None]}
+    assert columns(train(first, second)) == expected | {"ok": [1, 0, 0]}
+    assert vector_sizes(first, {"v": "vector"}) == vector_sizes(second, {"v": "vector"}) == {"v": 2}
+
+
+@pytest.mark.parametrize(("option", "cell"), [("weight_column", "-1"), ("time_column", "soon")])
+def test_a_faulty_weight_or_time_never_enters(option, cell):
+    content = f"x,c,t\n1,{cell},a\n".encode()
+    assert "Row 1, column 'c'" in refusal(content, reader=part, **{option: "c"})
 
 
 def test_unknown_labels_stay_unknown():

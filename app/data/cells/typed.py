@@ -37,7 +37,9 @@ def read_cells(name: str, reading: Reading, cells: Cells, context: Context) -> C
 
 
 def is_gap(cell: object) -> bool:
-    return cell is None or (isinstance(cell, str) and cell.strip().lower() in MISSING_NUMBER)
+    if isinstance(cell, str):
+        return cell.strip().lower() in MISSING_NUMBER
+    return cell is None or (isinstance(cell, float) and math.isnan(cell))
 
 
 def date_readings(cell: object) -> dates.Readings:

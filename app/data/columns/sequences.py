@@ -22,7 +22,7 @@ _LONGEST_ITEM = 4
 def infer_nested(sample: Sequence[object], declared: FeatureType | None) -> Reading | None:
     """For cells that are arrays or objects."""
     if declared == "vector":
-        return Reading("vector", size=_usual_size(sample))
+        return Reading("vector", size=usual_size(sample) or 1)
     if declared is None and (size := vector_size(sample)):
         return Reading("vector", size=size)
     if declared is None and any(map(_has_fractions, sample)):
@@ -36,7 +36,7 @@ def infer_written(
 ) -> Reading | None:
     """For cells that are text."""
     if declared == "vector":
-        return Reading("vector", size=_usual_size(texts))
+        return Reading("vector", size=usual_size(texts) or 1)
     if declared is None and (size := vector_size(texts)):
         return Reading("vector", size=size)
     if texts and sum(isinstance(parse_printed(t), list) for t in texts) >= _MOSTLY * len(texts):
@@ -52,9 +52,9 @@ def infer_written(
 def vector_size(sample: Sequence[object]) -> int | None:
     """Whole numbers are a vector only in brackets and all of one length; else they are names."""
     sample = sample[:_MOST_VECTORS]
-    size = _usual_size(sample)
+    size = usual_size(sample)
     fitting = [v for v in map(parse_vector, sample) if v is not None and len(v) == size]
-    if not fitting or len(fitting) < _MOSTLY * len(sample):
+    if not size or len(fitting) < _MOSTLY * len(sample):
         return None
     in_brackets = all(not isinstance(cell, str) or cell[-1] in "])}" for cell in sample)
     if any((vector % 1 > 0).any() for vector in map(np.nan_to_num, fitting)):
@@ -62,10 +62,10 @@ def vector_size(sample: Sequence[object]) -> int | None:
     return size if in_brackets and size > 1 and len(fitting) == len(sample) else None
 
 
-def _usual_size(sample: Sequence[object]) -> int:
+def usual_size(sample: Sequence[object]) -> int:
     vectors = map(parse_vector, sample[:_MOST_VECTORS])
     sizes = Counter(len(vector) for vector in vectors if vector is not None and len(vector))
-    return max(sizes, key=sizes.__getitem__, default=1)
+    return max(sizes, key=sizes.__getitem__, default=0)
 
 
 def _has_fractions(cell: object) -> bool:

@@ -8,7 +8,16 @@ import pyarrow.compute as pc
 from app.data.columns.plan import treatments
 from app.data.context import Context, check_dense
 from app.data.spelling import MISSING_NUMBER, as_text, is_ambiguous
-from app.data.table import JSON, Table, TextKind, arrow_table, as_json, is_nested, is_number
+from app.data.table import (
+    JSON,
+    Table,
+    TextKind,
+    arrow_table,
+    is_nested,
+    is_number,
+    json_array,
+    python_cells,
+)
 
 Batch = Sequence[pa.Array]
 """The columns of some consecutive rows."""
@@ -65,7 +74,7 @@ def join_chunks(chunks: Collection[pa.Array], decimal: str | None = None) -> pa.
     if is_string(kind):
         return pa.chunked_array(_as_strings(chunk, decimal) for chunk in chunks)
     if kind == JSON:
-        return pa.chunked_array(map(as_json, chunks))
+        return pa.chunked_array([json_array(python_cells(chunk)) for chunk in chunks])
     return pa.chunked_array(
         [c if c.type == kind else c.cast(kind, safe=False) for c in chunks], kind
     )

@@ -49,7 +49,7 @@ def _read(source: Source, context: Context) -> Table:
         )
 
     file = TextFile(source, context)
-    if not file.head.strip():
+    if not file.head.strip() and not any(block.text.strip() for block in file.blocks()):
         raise InvalidDataError("The file is empty. Send one with rows.")
     if _ARFF.match(file.head):
         return read_arff(file, context)

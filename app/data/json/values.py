@@ -35,7 +35,7 @@ def number(value: object, row: int, name: str, limits: Limits) -> float:
     if value is None:
         return math.nan
     if isinstance(value, int | float):
-        if not abs(value) < FLOAT32_OVERFLOW:
+        if abs(value) >= FLOAT32_OVERFLOW:
             raise cell_error(row, name, value, OUT_OF_RANGE)
         return float(value)
     if isinstance(value, str):
@@ -53,8 +53,7 @@ def category(value: object, row: int, name: str, limits: Limits) -> str | None:
     if value is None or isinstance(value, str):
         return value
     if isinstance(value, int | float):
-        number(value, row, name, limits)
-        return as_text(value)
+        return None if math.isnan(number(value, row, name, limits)) else as_text(value)
     raise _not_a_value(value, row, name, limits)
 
 
