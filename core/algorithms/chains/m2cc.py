@@ -17,7 +17,9 @@ from core.algorithms.chains.order_search import (
 from core.algorithms.chains.predictors import Chains
 from core.estimator import Fitted
 from core.examples import Examples, Size
+from core.features.binarizer import WIDE
 from core.folds import splits
+from core.memory import bits_memory
 from core.model import Model
 from core.monitor import SILENT, Monitor
 from core.parameters import parameter
@@ -61,8 +63,13 @@ class M2CC(MCC):
 
     def _memory(self, size: Size) -> int:
         """A round keeps every link that it tries, with its likelihood for every row."""
-        per_link = 48 * size.rows + 40 * (size.columns - (self.base != "logistic") * size.terms)
-        return super()._memory(size) + (size.labels + BATCH_LINKS) * per_link + 16 * ROUND_CELLS
+        inputs, judging = size.columns + size.labels, 0
+        if self.base != "logistic":
+            # Only the search reads bits as a matrix of numbers.
+            inputs = bits_memory(size, WIDE)[0] + size.labels
+            judging = 12 * size.rows * inputs
+        links = (size.labels + BATCH_LINKS) * (48 * size.rows + 40 * inputs)
+        return super()._memory(size) + judging + links + 16 * ROUND_CELLS
 
     def _search(self, learner: LinkLearner, restarts: range, monitor: Monitor) -> OrderSearch:
         examples = learner.examples
