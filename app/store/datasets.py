@@ -42,6 +42,7 @@ class Manifest(BaseModel):
     columns: dict[str, FeatureType | None] = {}
     feature_types: dict[str, FeatureType] = {}
     """Those that were declared."""
+    vector_sizes: dict[str, int] = {}
     roles: dict[str, str] = {}
     """The id, group, time and weight columns, by the name of their option."""
     is_sparse: bool = False

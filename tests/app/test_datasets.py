@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from app.data import FileOptions
-from app.errors import LimitExceededError
+from app.errors import InvalidDataError, LimitExceededError
 from app.services.datasets import describe_dataset
 from app.services.datasets.adding import add_rows
 from app.services.datasets.reading import read_dataset
-from app.services.sources import InlineRows
+from app.services.sources import InlineRows, UploadedFile
 
 
 def add(workspace, ids, value=0):
@@ -61,3 +61,17 @@ def test_a_dataset_is_bounded(workspace):
     with pytest.raises(LimitExceededError, match="LABELSET_MAX_DATASET_BYTES"):
         add(replace(workspace, settings=settings), [2])
     assert describe_dataset(workspace, "rows").revision == 1
+
+
+def test_vectors_keep_their_size_and_join_across_formats(workspace, tmp_path):
+    def add_vectors(*vectors):
+        body = {"features": [{"v": v} for v in vectors], "labels": [["a"]] * len(vectors)}
+        add_rows(workspace, "rows", InlineRows(body), None)
+
+    add_vectors([1, 2, 3.5], [0, 2, 1])
+    with pytest.raises(InvalidDataError, match="'v' have 2 numbers, and the dataset's 3"):
+        add_vectors([1, 2])
+    (file := tmp_path / "more.csv").write_text('v,tags\n"[7, 8, 9]",b\n')
+    add_rows(workspace, "rows", UploadedFile(file, FileOptions(label_columns=("tags",))), None)
+    _, dataset = read_dataset(workspace, "rows", FileOptions(), "train", None)
+    assert dataset.frame.typed[0].values.tolist() == [[1, 2, 3.5], [0, 2, 1], [7, 8, 9]]

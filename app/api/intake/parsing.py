@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from app.api.intake.multipart import split_form
 from app.api.intake.payload import Payload
-from app.api.schemas.rows import Rows, Upload
+from app.api.schemas.rows import Rows, Upload, required_file
 from app.data import parse_json
 from app.errors import InvalidDataError, InvalidRequestError
 from app.limits import Limits
@@ -35,6 +35,8 @@ def parse(
             document = {name: value for name, value in document.items() if value is not None}
         return validate(body, document)
     file, parts = split_form(payload, limits)
+    if not any(parts.get("dataset", ())):
+        required_file(file)  # first, as a file in another field would be blamed for its content
     filled = {name: [value for value in values if value] for name, values in parts.items()}
     fields = {name: _field(name, values, limits) for name, values in filled.items() if values}
     return validate(form, {**fields, "file": file}, is_text=True)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from app.data import FileOptions
-from app.data.stored import column_types, label_names, read_table
+from app.data.stored import column_types, label_names, read_table, vector_sizes
 from app.data.table import LABELS, SPARSE_FEATURES, UNKNOWN_LABELS
 from app.errors import (
     IdempotencyKeyReusedError,
@@ -98,6 +98,12 @@ def _read(sent: SentRows, manifest: Manifest, settings: Settings) -> tuple[pa.Ta
     manifest.feature_types |= options.feature_types
     manifest.columns |= {n: t for n, t in options.feature_types.items() if n in manifest.columns}
     manifest.columns |= dict.fromkeys(manifest.not_features)
+    for name, size in vector_sizes(table, manifest.columns).items():
+        if size != (own := manifest.vector_sizes.setdefault(name, size)):
+            raise InvalidDataError(
+                f"The vectors in column {show(name)} have {size:,} numbers, "
+                f"and the dataset's {own:,}."
+            )
     return table, list(warnings)
 
 
