@@ -28,6 +28,9 @@ class Failure(BaseModel):
     detail: str
 
 
+_BROKEN = Failure(code=LabelsetError.code, detail="The job broke off; the worker's log says why.")
+
+
 class Outcome(BaseModel, extra="allow"):
     """What a workflow returns. The task's output makes up the extra fields."""
 
@@ -37,7 +40,8 @@ class Outcome(BaseModel, extra="allow"):
 
     @classmethod
     def failed(cls, error: LabelsetError) -> "Outcome":
-        return cls(error=Failure(code=error.code, detail=str(error)))
+        failure = Failure(code=error.code, detail=str(error))
+        return cls(error=failure, finished_at=datetime.now(UTC))
 
 
 @dataclass(frozen=True)
@@ -84,8 +88,7 @@ def as_record(workflow: WorkflowStatus) -> JobRecord:
         outcome = Outcome.model_validate(workflow.output)
         status = "failed" if outcome.error else "succeeded"
     else:
-        status = "failed"
-        outcome = Outcome.failed(LabelsetError("The job broke off; the worker's log says why."))
+        status, outcome = "failed", Outcome(error=_BROKEN)
     return JobRecord(
         id=workflow.workflow_id,
         status=status,

@@ -52,7 +52,7 @@ class Slot:
             log.info("job started", extra={"fields": fields})
             try:
                 outcome = run.execute()
-                outcome.finished_at = datetime.now(UTC)
+                outcome.finished_at = outcome.finished_at or datetime.now(UTC)
                 if outcome.error or not run.parts:
                     self.last_outcome = {run.job_id: outcome}
             finally:
