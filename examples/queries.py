@@ -1,15 +1,13 @@
 """What else a model can be asked. Start `labelset serve --demo` first."""
 
-import os
+from labelset import Client
 
-import httpx
-
-service = httpx.Client(base_url=os.environ.get("LABELSET_URL", "http://127.0.0.1:8000"))
+client = Client()
 
 
 def ask(**query):
-    question = {"model": "demo", "features": [{"glare": 0.5, "people": 4, "hue": "red"}], **query}
-    return service.post("/predict", json=question).raise_for_status().json()["predictions"][0]
+    photograph = {"glare": 0.5, "people": 4, "hue": "red"}
+    return client.predict([photograph], model="demo", **query)["predictions"][0]
 
 
 best = ask(top_k=3, marginals=True)
@@ -18,3 +16,6 @@ for answer in (best, *best["alternatives"]):
 print("Each label alone:", {label: round(p, 2) for label, p in best["marginals"].items()})
 print("Once someone has ruled out a beach:", ask(known_labels=[{"beach": False}])["labels"])
 print("The best set for F1:", ask(objective="f1")["labels"])
+print("The two likeliest labels:", [each["label"] for each in ask(top_labels=2)["ranked"]])
+bounds = ask(coverage=0.9)
+print("Sure:", bounds["sure"], "Possible:", bounds["possible"])

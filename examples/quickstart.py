@@ -1,25 +1,13 @@
-"""Train on a few made-up rows, then predict. Start `labelset serve` first."""
+"""Train on generated support tickets, then tag a new one. Start `labelset serve` first."""
 
-import os
+from pathlib import Path
 
-import httpx
+from labelset import Client
 
-service = httpx.Client(base_url=os.environ.get("LABELSET_URL", "http://127.0.0.1:8000"), timeout=70)
-
-photographs = [
-    ({"glare": 0.9, "people": 1, "hue": "red"}, ["beach", "sunset"]),
-    ({"glare": 0.8, "people": 0, "hue": "red"}, ["beach", "sunset"]),
-    ({"glare": 0.9, "people": 4, "hue": "blue"}, ["beach"]),
-    ({"glare": 0.7, "people": None, "hue": "blue"}, ["beach"]),
-    ({"glare": 0.2, "people": 9, "hue": "grey"}, ["urban"]),
-    ({"glare": 0.1, "people": 6, "hue": "grey"}, ["urban"]),
-    ({"glare": 0.3, "people": 7, "hue": "red"}, ["sunset", "urban"]),
-]
-features, labels = zip(*photographs, strict=True)
-training = {"name": "photographs", "features": features, "labels": labels}
-job = service.post("/train", json=training, params={"wait": 60}).raise_for_status().json()
+client = Client()
+job = client.train(Path(__file__).with_name("tickets.csv"), name="tickets", label_columns="tags")
 print("Trained", job["model"])
 
-question = {"model": "photographs", "features": [{"glare": 0.85, "people": 1, "hue": "red"}]}
-(prediction,) = service.post("/predict", json=question).raise_for_status().json()["predictions"]
-print(f"{prediction['labels']} with probability {prediction['probability']:.2f}")
+ticket = {"text": "I was charged twice. Help, ASAP!", "channel": "chat", "opened": "2025-06-02"}
+(prediction,) = client.predict([ticket], model="tickets")["predictions"]
+print(f"{prediction['labels']} with confidence {prediction['confidence']:.2f}")

@@ -22,7 +22,6 @@ from labelset.fields import (
     FrameLibrary,
     LabelledFields,
     PredictFields,
-    RowFields,
     TrainFields,
 )
 from labelset.files import is_path, open_file, save
@@ -88,7 +87,12 @@ class Client:
         return self._run("/audit", data, fields, wait)
 
     def drift(
-        self, data: Data = None, *, model: ModelRef, wait: bool = True, **fields: Unpack[RowFields]
+        self,
+        data: Data = None,
+        *,
+        model: ModelRef,
+        wait: bool = True,
+        **fields: Unpack[LabelledFields],
     ) -> JobReply:
         """Compare rows with the model's training rows: the job's `result["columns"]`."""
         return self._run("/drift", data, {"model": model, **fields}, wait, labelled=False)

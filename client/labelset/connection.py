@@ -1,6 +1,7 @@
 """Requests to the service, repeated when that is safe."""
 
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
@@ -36,6 +37,7 @@ class Connection:
             raise RequestError(
                 "Give the URL in the form http://host:8000, and the key in ASCII."
             ) from None
+        weakref.finalize(self, self._http.close)  # few notebooks close their client
 
     def close(self) -> None:
         self._http.close()

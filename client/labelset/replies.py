@@ -27,7 +27,7 @@ class JobReply(TypedDict):
     name: str | None
     algorithms: list[str]
     model: VersionReply | None
-    dataset: Document | None
+    dataset: NotRequired[Document]
     result: Any
     data: Document
     warnings: list[str]

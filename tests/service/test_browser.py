@@ -1,16 +1,20 @@
 """The pages and the explorer in headless Chromium."""
 
+import json
+import re
 import shutil
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.conftest import unavailable
 from tests.service.processes import PATIENCE_SECONDS, Deployment
-from tests.service.support import generated
+from tests.service.support import ENDLESS, generated
 
 KEY = "s3cret"
+CREDENTIALS = {"username": "", "password": KEY}
 PHONE = {"width": 360, "height": 740}
 OFFLINE = [
     "--disable-background-networking",
@@ -70,8 +74,7 @@ def visit(browser, server, **options):
 
 
 def test_with_a_key_both_pages_open_on_a_phone_and_fetch_nothing(browser, server):
-    credentials = {"username": "", "password": KEY}
-    with visit(browser, server, http_credentials=credentials, viewport=PHONE) as (page, paths):
+    with visit(browser, server, http_credentials=CREDENTIALS, viewport=PHONE) as (page, paths):
         page.goto("/")
         assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
         page.get_by_role("link", name="odd", exact=True).click()
@@ -85,23 +88,114 @@ def test_with_a_key_both_pages_open_on_a_phone_and_fetch_nothing(browser, server
         assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
 
 
-def test_a_train_and_a_predict_run_from_the_explorer(browser, server):
-    def execute(path):
-        operation = page.locator(".opblock-post", has=page.locator(f'[data-path="{path}"]'))
-        operation.locator(".opblock-summary-control").click()
-        if path == "/train":
-            operation.get_by_placeholder("wait").fill("100")
-        with page.expect_response(lambda response: response.request.method == "POST"):
-            operation.get_by_role("button", name="Execute").click()
-        return operation.locator(".live-responses-table")
+def test_the_overview_follows_a_running_job_and_leads_to_a_ranking(browser, server):
+    job = server.submit(name="n" * 64, **ENDLESS)
+    ranked = server.submit("/evaluate", algorithms=["br", "cc"], folds=2, **generated())
+    with visit(browser, server, http_credentials=CREDENTIALS, viewport=PHONE) as (page, _):
+        page.goto("/")
+        assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+        server.http.post(f"/jobs/{job['id']}/cancel")
+        best = server.finish(ranked)["result"]["ranking"][0]["algorithm"]
 
-    with visit(browser, server) as (page, _):
+        expect(page.locator("#jobs")).to_contain_text(f"Best: {best}")
+        page.get_by_role("link", name="evaluate").click()
+        expect(page.locator("#ranking .best th")).to_have_text(best)
+        assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+
+
+class Operation:
+    """One route's panel in the explorer."""
+
+    def __init__(self, page, path):
+        self.page = page
+        self.panel = page.locator(".opblock-post", has=page.locator(f'[data-path="{path}"]'))
+        self.panel.locator(".opblock-summary-control").click()
+        self.editor = self.panel.locator("textarea")
+        self.reply = self.panel.locator(".live-responses-table")
+
+    def send_as(self, media_type):
+        self.panel.get_by_label("Request content type").select_option(media_type)
+
+    def fill(self, file, **fields):
+        self.send_as("multipart/form-data")
+        self.panel.locator('[data-property-name="file"] input').first.set_input_files(file)
+        for name, value in fields.items():
+            field = self.panel.locator(f'[data-property-name="{name}"]')
+            if name == "label_columns":
+                field.get_by_role("button", name="Add string item").click()
+            field.get_by_role("textbox").fill(value)
+
+    def execute(self):
+        if (wait := self.panel.get_by_placeholder("wait")).count():
+            wait.fill("100")
+        self.page.wait_for_timeout(500)  # Swagger UI takes in what was typed after a pause
+        with self.page.expect_response(lambda response: response.request.method == "POST") as sent:
+            self.panel.get_by_role("button", name="Execute").click()
+        assert sent.value.ok, sent.value.text()
+        return sent.value.json()
+
+
+@pytest.fixture
+def explorer(browser, server):
+    with visit(browser, server, http_credentials=CREDENTIALS) as (page, _):
         page.goto("/docs")
         page.get_by_role("button", name="Authorize", exact=True).click()
         dialog = page.locator(".modal-ux")
         dialog.get_by_role("textbox").fill(KEY)
         dialog.locator("button.authorize").click()
         dialog.locator("button.btn-done").click()
+        yield page
 
-        expect(execute("/train")).to_contain_text('"status": "succeeded"')
-        expect(execute("/predict")).to_contain_text('"predictions"')
+
+def test_a_train_and_a_predict_run_from_the_explorer_which_keeps_its_key(explorer):
+    explorer.get_by_role("link", name="Models, datasets and jobs").click()
+    explorer.go_back()
+    for path, text in (("/train", '"status": "succeeded"'), ("/predict", '"predictions"')):
+        operation = Operation(explorer, path)
+        operation.execute()
+        expect(operation.reply).to_contain_text(text)
+
+
+def test_each_form_left_at_its_defaults_answers_as_the_plain_request(explorer, server, tmp_path):
+    def lasting(reply):
+        text = json.dumps(
+            {key: reply.get(key) for key in ("predictions", "data", "result", "rows")}
+        )
+        return re.sub(r'_seconds": [-.e0-9]+', "", text)
+
+    file = tmp_path / "rows.csv"
+    file.write_text(
+        "x,tags\n" + "".join(f"{n},{'a|b' if n % 30 > 9 else 'c'}\n" for n in range(30))
+    )
+    tags = {"label_columns": "tags"}
+    for path, fields in {
+        "/train": {"name": "formed", **tags},
+        "/predict": {"model": "formed@1"},
+        "/evaluate": {"model": "formed@1"},
+        "/drift": {"model": "formed@1"},
+        "/audit": tags,
+    }.items():
+        operation = Operation(explorer, path)
+        operation.fill(file, **fields)
+        plain = partial(server.http.post, data=fields, files={"file": file.read_bytes()})
+        assert lasting(operation.execute()) == lasting(plain(f"{path}?wait=100").json())
+        operation.panel.locator(".opblock-summary-control").click()
+
+
+def test_a_filled_form_gives_way_to_the_json_example(explorer, tmp_path):
+    (tmp_path / "rows.csv").touch()
+    operation = Operation(explorer, "/predict")
+    example = operation.editor.input_value()
+    operation.fill(tmp_path / "rows.csv", model="odd")
+    explorer.wait_for_timeout(500)
+    operation.send_as("application/json")
+    expect(operation.editor).to_have_value(example)
+
+
+def test_a_large_reply_is_shown_as_one_text(explorer, tmp_path):
+    (tmp_path / "rows.csv").write_text("0,1,2,3,4\n" + "1,0,1,0,1\n" * 1000)
+    operation = Operation(explorer, "/predict")
+    operation.fill(tmp_path / "rows.csv", model="odd")
+    assert len(operation.execute()["predictions"]) == 1000
+    expect(operation.reply).to_contain_text('"predictions"')
+    assert operation.reply.locator("span").count() < 100

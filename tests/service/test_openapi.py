@@ -25,23 +25,36 @@ def test_the_explorer_fetches_nothing_from_elsewhere(server):
     resources = re.findall(r'(?:src|href)="([^"]+)"', page)
     assert resources
     assert "://" not in page
-    assert all(server.http.get(resource).is_success for resource in resources)
+    assert all(server.http.get(url).is_success for url in resources if url != "data:,")
+
+
+def try_examples(server, methods):
+    """Send each route's prefilled request, in the order shown. Gives the responses by path."""
+    responses = {}
+    for template, operations in server.http.get("/openapi.json").json()["paths"].items():
+        for method, operation in operations.items():
+            given = [p for p in operation.get("parameters", ()) if p["in"] == "path"]
+            if method in methods and all("examples" in p for p in given):
+                path = template.format(**{p["name"]: next(iter(p["examples"])) for p in given})
+                content = operation.get("requestBody", {}).get("content", {})
+                if content and "application/json" not in content:
+                    continue
+                example = content.get("application/json", {}).get("example")
+                responses[path] = server.http.request(method, f"{path}?wait=100", json=example)
+    return responses
 
 
 def test_the_prefilled_examples_succeed_in_the_order_shown(server):
-    tried = []
-    for template, operations in server.http.get("/openapi.json").json()["paths"].items():
-        for method, operation in operations.items():
-            content = operation.get("requestBody", {}).get("content", {})
-            if "application/json" not in content:
-                continue
-            given = [p for p in operation.get("parameters", ()) if p["in"] == "path"]
-            path = template.format(**{p["name"]: next(iter(p["examples"])) for p in given})
-            example = content["application/json"]["example"]
-            response = server.http.request(method, path, json=example, params={"wait": 100})
-            assert response.is_success, response.text
-            tried.append(path)
-    assert {"/train", "/predict", "/evaluate"} < set(tried)
+    responses = try_examples(server, ("post", "put")) | try_examples(server, ("get",))
+    assert {path: r.text for path, r in responses.items() if not r.is_success} == {}
+    assert {"/train", "/predict", "/evaluate"} < set(responses)
+
+
+def test_the_examples_leave_the_demo_model_as_it_was(service):
+    before = service.describe("demo")
+    assert try_examples(service, ("post", "put"))["/predict"].json()["model"]["name"] == "demo"
+    assert len(try_examples(service, ("delete",))) >= 3
+    assert service.describe("demo") == before
 
 
 def test_schemathesis_finds_no_5xx_and_nothing_outside_the_schema(server, tmp_path):

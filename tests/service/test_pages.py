@@ -1,7 +1,9 @@
 import re
 from urllib.parse import urljoin
 
-from tests.service.support import QUICK, problem
+import pytest
+
+from tests.service.support import QUICK, ROWS, problem
 
 
 def test_the_overview_lists_models_and_jobs_and_all_its_links_work(deployment):
@@ -9,11 +11,13 @@ def test_the_overview_lists_models_and_jobs_and_all_its_links_work(deployment):
     http, job = server.http, server.train("listed", **QUICK)
     server.train("deleted", **QUICK)
     http.delete("/models/deleted@1").raise_for_status()
+    http.post("/datasets/kept/rows", json=ROWS).raise_for_status()
     page = http.get("/")
     links = set(re.findall(r'<a [^>]*href="([^"]+)"', page.text))
 
     assert page.headers["content-type"] == "text/html; charset=utf-8"
     assert {"./docs", "models/listed@1/report", f"jobs/{job['id']}"} < links
+    assert {"datasets/kept/file", f"jobs/{job['id']}/report"} < links
     assert all(http.get(urljoin("/", link)).is_success for link in links)
 
 
@@ -32,3 +36,21 @@ def test_a_report_is_of_the_version_referred_to(service, http):
     assert "reported@live" not in latest.text
     assert "default-src 'none'" in live.headers["content-security-policy"]
     problem(http.get("/models/reported@3/report"), 404, "model_not_found")
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "on_overview", "on_page"),
+    [
+        ("/evaluate", {"model": "plain"}, "Exact match", "Each label"),
+        ("/evaluate", {"model": "plain", "baseline": "plain"}, "no clear", "against plain@1"),
+        ("/audit", {"algorithm": "br", "limit": 2}, "2 suspect rows", "Suggested"),
+        ("/drift", {"model": "plain"}, "0 columns drifted", "label0"),
+    ],
+)
+def test_each_kind_of_result_can_be_read(service, http, route, body, on_overview, on_page):
+    rows = ROWS if route != "/drift" else {"features": ROWS["features"]}
+    job = service.finish(service.submit(route, **rows | body))
+    newest = http.get("/").text.split(job["id"])[1]
+
+    assert on_overview in newest
+    assert on_page in http.get(f"/jobs/{job['id']}/report").text

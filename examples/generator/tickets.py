@@ -1,4 +1,4 @@
-"""Write the generated support tickets that the other examples use. No real ticket is among them."""
+"""Write the generated support tickets that the examples use. No real ticket is among them."""
 
 import csv
 import random
@@ -93,7 +93,7 @@ def ticket(number):
 
 
 def write(name, tickets, columns):
-    with Path(__file__).with_name(name).open("w", newline="") as file:
+    with (Path(__file__).parents[1] / name).open("w", newline="") as file:
         writer = csv.DictWriter(file, columns, extrasaction="ignore", lineterminator="\n")
         writer.writeheader()
         writer.writerows(tickets)
