@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from http import HTTPStatus
 from importlib.metadata import version
+from types import SimpleNamespace
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -57,11 +58,16 @@ def create_application(service: Service) -> ASGIApp:
             Exception: _leave_to_middleware,
         },
     )
-    app.state.service, app.state.dispatcher, app.state.metrics = service, dispatcher, metrics
-    app.state.access = Access(settings)
-    app.state.body_budget = BodyBudget()
-    app.state.job_watcher = JobWatcher(service)
-    app.state.database_probe = DatabaseProbe(service.queue.check)
+    # In place of Starlette's State, which raises and catches an exception for each attribute read.
+    app.state = SimpleNamespace(  # type: ignore[assignment]
+        service=service,
+        dispatcher=dispatcher,
+        metrics=metrics,
+        access=Access(settings),
+        body_budget=BodyBudget(),
+        job_watcher=JobWatcher(service),
+        database_probe=DatabaseProbe(service.queue.check),
+    )
     for router in ROUTERS:
         app.include_router(router)
     app.openapi = partial(openapi.complete, app)  # type: ignore[method-assign]

@@ -5,7 +5,6 @@ from collections.abc import Hashable, Iterator
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
-from cachetools import LRUCache
 from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 from joblib import cpu_count
@@ -44,7 +43,7 @@ class Dispatcher:
         self._settings, self._cache = settings, workspace.cache
         size = max(2, (settings.cores or cpu_count()) // settings.processes)
         self.pool = ProcessPool(settings, size, (bulk.__name__,))
-        self._batchers: WeakKeyDictionary[LoadedModel, LRUCache[Hashable, Batcher]]
+        self._batchers: WeakKeyDictionary[LoadedModel, dict[Hashable, Batcher]]
         self._batchers = WeakKeyDictionary()
         self._loading: dict[ModelVersion, asyncio.Future[LoadedModel]] = {}
 
@@ -69,8 +68,9 @@ class Dispatcher:
             return await self._offload(request, payload, codec)
         question = asked.question(loaded, self._settings)
         frame, query = question.rows.frame, question.query
-        batcher, rows = self._batcher(loaded, query), workload(frame)
-        if not batcher.affords(rows) and batch_key(query) == _PLAIN:
+        key, rows = batch_key(query), workload(frame)
+        batcher = self._batcher(loaded, key)
+        if key == _PLAIN and not batcher.affords(rows):
             await batcher.rehearse(loaded.model, frame[:1], query)  # spares the pool a first load
         if not batcher.affords(rows):
             reply = await self._offload(request, payload, codec)
@@ -81,17 +81,18 @@ class Dispatcher:
         content = b"".join(codec.encode(question, [block]))
         return bulk.Reply(content, codec.headers(question), len(frame))
 
-    def _batcher(self, loaded: LoadedModel, query: Query) -> Batcher:
-        batchers, key = self._batchers[loaded], batch_key(query)
-        try:
-            return batchers[key]
-        except KeyError:
-            return batchers.setdefault(key, Batcher())
+    def _batcher(self, loaded: LoadedModel, key: Hashable) -> Batcher:
+        batchers = self._batchers[loaded]
+        if key not in batchers:
+            if len(batchers) >= _MOST_BATCHERS:  # clients can vary thresholds without end
+                batchers.clear()
+            batchers[key] = Batcher()
+        return batchers[key]
 
     async def _load(self, version: ModelVersion) -> LoadedModel:
         try:
             loaded = await asyncio.to_thread(self._cache.load, version)
-            self._batchers[loaded] = LRUCache(_MOST_BATCHERS)
+            self._batchers[loaded] = {}
             return loaded
         finally:
             del self._loading[version]

@@ -99,6 +99,7 @@ def workload(frame: Frame) -> float:
 
 
 def batch_key(query: Query) -> Hashable:
-    """Equal for queries that may share a batcher. It covers every field, so a new one is safe."""
-    fields = {**vars(query), "known": query.known is not None}
-    return tuple([v.tobytes() if isinstance(v, np.ndarray) else v for v in fields.values()])
+    """Equal for queries that may share a batcher."""
+    thresholds = None if query.thresholds is None else query.thresholds.tobytes()
+    fields = {**vars(query), "known": query.known is not None, "thresholds": thresholds}
+    return tuple(fields.values())

@@ -3,13 +3,10 @@
 import asyncio
 import mmap
 import os
-import threading
 import time
 from concurrent.futures import Future
 from pathlib import Path
 from typing import NamedTuple
-
-from cachetools import LRUCache
 
 from app.errors import NotFoundError, UnavailableError
 from app.names import ModelVersion, Reference
@@ -34,14 +31,13 @@ class References:
     def __init__(self, catalog: Catalog, is_remote: bool) -> None:
         """Only a remote store is asked on threads, which cost more than a read from a folder."""
         self._catalog, self._is_remote = catalog, is_remote
-        self._entries: LRUCache[str, _Entry] = LRUCache(_MOST_REFERENCES)
-        self._lock = threading.Lock()
+        self._entries: dict[str, _Entry] = {}
         self._epoch = mmap.mmap(-1, _EPOCH_BYTES)
         self._failed_lookup: Future[ModelVersion] | None = None
 
     async def recent(self, reference: str) -> ModelVersion:
         """For the event loop: the version as of a moment ago."""
-        entry = self._entry(reference)
+        entry = self._entries.get(reference)
         if entry and time.monotonic() < entry.expiry and entry.epoch == self._epoch[:]:
             return entry.version
         if self._is_remote:
@@ -50,7 +46,7 @@ class References:
 
     def resolve(self, reference: str) -> ModelVersion:
         """The version according to the store, or while that is down, the last one seen."""
-        last = self._entry(reference)
+        last = self._entries.get(reference)
         if last is None or not self._is_remote:
             return self._look_up(reference)
         if (failed := self._failed_lookup) is not None:
@@ -78,18 +74,14 @@ class References:
             file.truncate(_EPOCH_BYTES)
             self._epoch = mmap.mmap(file.fileno(), _EPOCH_BYTES)
 
-    def _entry(self, reference: str) -> _Entry | None:
-        with self._lock:
-            return self._entries.get(reference)
-
     def _look_up(self, reference: str) -> ModelVersion:
         expiry, epoch = time.monotonic() + _FRESH_SECONDS, self._epoch[:]
         try:
             version = self._catalog.resolve(Reference.parse(reference))
         except NotFoundError:
-            with self._lock:  # an outage must not bring a deleted model back
-                self._entries.pop(reference, None)
+            self._entries.pop(reference, None)  # an outage must not bring a deleted model back
             raise
-        with self._lock:
-            self._entries[reference] = _Entry(version, expiry, epoch)
+        if reference not in self._entries and len(self._entries) >= _MOST_REFERENCES:
+            self._entries.clear()
+        self._entries[reference] = _Entry(version, expiry, epoch)
         return version
