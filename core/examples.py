@@ -89,7 +89,8 @@ class Examples:
     @cached_property
     def sparse_labels(self) -> Annotated[csr_array, "rows labels"]:
         """As single-precision ones, ready for products."""
-        return csr_array(to_sparse(self.targets), dtype=np.float32)
+        ones: csr_array = to_sparse(self.targets).astype(np.float32, copy=False)
+        return ones
 
     @cached_property
     def case_weights(self) -> Annotated[Floats, "rows labels|1"] | None:

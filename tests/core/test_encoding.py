@@ -55,10 +55,10 @@ def test_words_are_weighed_as_scikit_learn_weighs_them():
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("Straße ＡＢ", ["strasse", "ab"]),
+        ("Straße ＡＢ", ["strasse", "ab"]),  # noqa: RUF001
         ("北京 下雨", [*"北京下雨"]),
         ("हिंदी भाषा", ["हिंदी", "भाषा"]),
-    ],  # noqa: RUF001
+    ],
 )
 def test_words_are_found_in_any_script(text, words):
     examples = texts([text, "other words"])

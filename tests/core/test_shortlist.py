@@ -232,6 +232,14 @@ def test_awkward_data_gives_finite_probabilities(values, labels, rows):
     assert np.isfinite(model.answer(values[:2], Query(top_k=2)).log_probability).all()
 
 
+def test_auto_turns_to_a_shortlist_for_many_labels():
+    values, labels = topics("sparse", 600)
+    labels = np.pad(labels, ((0, 0), (0, 2000)))
+    auto = ALGORITHMS["auto"]().fit(values[:500], labels[:500])
+    assert "shortlist" in auto.model_.predictor.describe()
+    assert auto.score(values[500:], labels[500:]) > 0.3
+
+
 @pytest.mark.parametrize("name", sorted(ALGORITHMS.keys() - {"auto"}))
 def test_other_algorithms_refuse_too_many_labels_and_name_auto(name):
     with pytest.raises(CoreError, match=r"at most 2,000 labels.*auto"):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from core.algorithms.auto.posing import pose
 from core.algorithms.auto.race import entrants, race
 from core.algorithms.auto.stack import Selected, Stack
 from core.algorithms.chains.estimators import ProbabilisticChain
+from core.algorithms.shortlist.fitting import fit_shortlist, shortlist_memory, suits_shortlist
 from core.calibration.conditions import Conditions
 from core.estimator import Estimator, Fitted
 from core.examples import Examples, Size
@@ -29,12 +31,19 @@ _PLAIN_PENALTIES = (0.02, 0.1, 0.5)
 class Auto(Estimator):
     """Linear, kernel, tree and neural experts under a mixture, all chosen by inner validation."""
 
+    most_labels: ClassVar[int | None] = None
+
     calibrate: bool = parameter(True, "Has no effect: `auto` always has held-out scores.")
     effort: Effort = parameter("balanced", "How much is tried.")
 
     def _fit(self, examples: Examples, monitor: Monitor) -> Fitted:
+        if suits_shortlist(examples.size):
+            return fit_shortlist(examples, self.seed, monitor)
         if len(examples) < _FEWEST_ROWS_TO_STACK:
             return self._plain_chain(examples)
+        return self._stack(examples, monitor)
+
+    def _stack(self, examples: Examples, monitor: Monitor) -> Fitted:
         plan = plan_for(self.effort, examples.size)
         used = np.sort(np.random.default_rng(self.seed).permutation(len(examples))[: plan.rows])
         if len(used) < len(examples):
@@ -65,6 +74,8 @@ class Auto(Estimator):
         return self._fit(examples, monitor).predictor
 
     def _memory(self, size: Size) -> int:
+        if suits_shortlist(size):
+            return shortlist_memory(size)
         plan = plan_for(self.effort, size)
         per_row = 16 * plan.centres + 40 * plan.sets + 200 * size.labels
         weights = 40 * size.columns * size.labels
@@ -85,7 +96,7 @@ class Auto(Estimator):
 def _held_out_loss(fit: Fitted, examples: Examples) -> float | None:
     conditions, logs = Conditions(examples.has_empty_set, None, 0), []
     for rows, posteriors, _ in fit.unseen:
-        for places, posterior in posteriors(slice(None)) if posteriors else ():
+        for places, posterior in posteriors(slice(None)):
             truth = examples.take(rows[places])
             logs.append(conditions.log_likelihood(posterior, truth.labels, truth.known))
     found = [own for own in logs if own is not None]

@@ -53,7 +53,8 @@ def fit_choice(
         means = weighted @ np.ones(offered.shape[1])
         hessian = (weighted * counts[:, None]).reshape(flat.shape) @ flat.T
         hessian -= means * counts @ means.T
-        return normalisers @ counts - weights @ observed, means @ counts - observed, hessian
+        loss = float(normalisers @ counts - weights @ observed)
+        return loss, means @ counts - observed, hessian
 
     return _minimise(derivatives, guess)[0]
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from core.algorithms.auto.candidate import Candidate
 from core.algorithms.auto.experts.base import Expert
@@ -75,7 +76,7 @@ class Selected(Predictor, kind="selected"):
     def feature_map(self) -> FeatureMap:
         return self.winner.feature_map
 
-    def couplings(self) -> Floats:
+    def couplings(self) -> Floats | csr_array:
         return self.winner.couplings()
 
     def log_odds(self, values: Matrix) -> Floats:

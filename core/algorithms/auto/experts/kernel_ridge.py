@@ -103,7 +103,7 @@ class Ridge:
         """The weights on the similarities, and the intercepts."""
         whitened, bias = self._solve(np.arange(len(self._targets)))
         weights = solve_triangular(self._root, whitened, lower=True, trans="T")
-        return weights, bias - self._means @ weights
+        return weights.astype(np.float32, copy=False), bias - self._means @ weights
 
     def predict(self, train: Ints, test: Ints) -> Annotated[Floats, "test outputs"]:
         """From a fit to the `train` rows alone."""
@@ -132,7 +132,7 @@ class Ridge:
             moments = features.T @ ((targets - rates) * scales)
             weights = cho_solve((factor, True), moments, check_finite=False)
             bias = rates - mean @ weights
-            if remaining:
+            if remaining and self._known is not None:
                 targets = np.where(self._known, targets, features @ weights / self._scales + bias)
         return weights, bias.astype(np.float64)
 

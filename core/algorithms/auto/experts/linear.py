@@ -52,7 +52,7 @@ class _Regression(NamedTuple):
     @classmethod
     def on(cls, problem: Problem, rows: Ints | slice, focus: float) -> "_Regression":
         seen = _with_ones(problem.matrix[rows])
-        penalties = 1 / Correlations(seen).prior_variances(problem.centred(rows), focus)
+        penalties = np.reciprocal(Correlations(seen).prior_variances(problem.centred(rows), focus))
         penalties[-1] = 0
         cases = None if problem.examples.case_weights is None else problem.weights[rows]
         return cls(Design(seen), problem.labels[rows], cases, penalties)

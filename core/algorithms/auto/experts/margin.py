@@ -1,6 +1,7 @@
 """A linear support vector machine for each label: the linear expert for text."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated
 
 import numpy as np
@@ -72,7 +73,7 @@ def train_margin(problem: Problem, focus: float) -> Trained:
     )
     for train, test in splits:
         fitter = _Fitter(problem, rows, train, focus)
-        fits = in_parallel(lambda labels, fitter=fitter: fitter.fit(labels, penalty), groups)
+        fits = in_parallel(partial(fitter.fit, penalty=penalty), groups)
         for labels, fit in zip(groups, fits, strict=True):
             scores[np.ix_(test, labels)] = fit.scores[:, test].T
             mean.weights[labels] += fit.weights / len(splits)

@@ -77,7 +77,7 @@ def train_trees(problem: Problem, columns: Ints, samples: int) -> Trained:
     each = min(*(len(split.train) for split in splits), _MOST_ROWS)
     n_trees = max(min(samples // each, samples // 1000), samples // _MOST_ROWS_EACH, len(splits))
     turns = np.arange(n_trees) % len(splits)
-    seen = np.stack([random.permutation(splits[turn].train)[:each] for turn in turns])
+    seen = np.stack([random.permutation(splits[turn].train)[:each] for turn in turns.tolist()])
     smallest = max(_SMALLEST_SPLIT, 2 * seen.size * problem.labels.shape[1] // _MOST_LEAF_VALUES)
     matrix = np.ascontiguousarray(dense_columns(problem.matrix, columns))
     expert = _grow(matrix, problem, seen, smallest, random)

@@ -31,7 +31,7 @@ class Rows:
 
     def __init__(self, matrix: csr_array) -> None:
         n_rows, width = matrix.shape
-        energy = np.bincount(matrix.indices, matrix.data**2, width).astype(np.float32) / n_rows
+        energy = np.bincount(matrix.indices, matrix.data**2, width).astype(np.float32)
         is_heavy = np.bincount(matrix.indices, minlength=width) > _DENSE_SHARE * n_rows
         is_heavy[most_relevant(energy, _HEAVY_COLUMNS)] = True
         self.heavy = np.append(np.flatnonzero(is_heavy), width)
@@ -77,7 +77,7 @@ class _Machine:
         is_cold = self._loss == np.inf
         counts = self._first_sample() if is_cold else self._cases * (self._signs * self.scores < 1)
         working = np.flatnonzero(counts)
-        errors = self._signs[working] - (-1 if is_cold else self.scores[working])
+        errors = self._signs[working] - (np.float32(-1) if is_cold else self.scores[working])
         return _ridge(rows, working, errors, counts[working], self._penalties, self.weights)
 
     def step_towards(self, weights: Singles, scores: Singles) -> bool:
@@ -163,7 +163,7 @@ def _ridge(
         bent += penalties * direction
         length = size / (direction @ bent)
         weights += length * direction
-        gain += length * size
+        gain += float(length * size)
         if length * size < _STEP_TOLERANCE * gain:
             break
         residual -= length * bent
