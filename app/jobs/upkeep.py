@@ -5,7 +5,7 @@ from dbos import WorkflowStatus
 from app.jobs.database import CHILD_JOB, PARENT_QUEUE, SPLIT_JOB, WHOLE_JOB, WORK_QUEUE
 from app.jobs.full_disk import leave_outcome, no_room
 from app.jobs.queue import JOBS_LOCK, JobQueue, spooling_lock
-from app.jobs.records import ACTIVE, Outcome
+from app.jobs.records import ACTIVE, Outcome, submitted
 from app.jobs.spool import spooled_jobs
 from app.jobs.tasks import Json
 from app.store.layout import Store
@@ -47,7 +47,8 @@ class Upkeep:
     def trim_history(self, keep: int) -> None:
         """Forget the jobs that ended longest ago."""
         ended = [job for job in self._list([WHOLE_JOB, SPLIT_JOB]) if job.status not in ACTIVE]
-        ended.sort(key=lambda job: (job.completed_at or 0, job.created_at or 0), reverse=True)
+        # SQLite before 3.42 gives the times of ending in whole seconds.
+        ended.sort(key=lambda job: (job.completed_at or 0, submitted(job)), reverse=True)
         if surplus := [job.workflow_id for job in ended[keep:]]:
             with self._queue.database.client() as client:
                 client.delete_workflows(surplus, delete_children=True)

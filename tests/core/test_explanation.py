@@ -22,7 +22,7 @@ from tests.core.support import (
     scores_of,
 )
 
-MIXTURES = {"auto", "ecc", "ecc-exact", "ecc-tan", "tree_mixture"}
+MIXTURES = {"auto", "auto-balanced", "ecc", "ecc-exact", "ecc-tan", "tree_mixture"}
 CATEGORICAL = 0
 
 

@@ -125,10 +125,10 @@ def test_a_review_holds_the_rows_not_accepted_least_sure_first(client):
 
 def test_a_lost_reply_is_asked_for_again_and_trains_once(client, monkeypatch, pauses):
     seen = interfere(monkeypatch, httpx.ReadError("lost"), httpx.Response(502))
-    job = client.train(TAGGED, name="once", label_columns="tags", algorithm="br")
+    job = client.train(TAGGED, name="resent", label_columns="tags", algorithm="br")
 
     assert [request.method for request in seen[:3]] == ["POST"] * 3
-    assert [each["id"] for each in client.jobs() if each["name"] == "once"] == [job["id"]]
+    assert [each["id"] for each in client.jobs() if each["name"] == "resent"] == [job["id"]]
 
 
 def test_a_lost_reply_adds_a_dataset_s_rows_once(client, monkeypatch, pauses):

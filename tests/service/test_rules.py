@@ -52,7 +52,7 @@ def test_known_labels_bring_what_they_imply_or_are_refused(service, job):
 
     known = [{}, {"sea/calm": True, "sea": False}]
     body = {"model": "ruled", "features": ROWS[:2], "known_labels": known}
-    assert "row 2" in problem(service.http.post("/predict", json=body), 422, "invalid_request")
+    assert "row 2" in problem(service.http.post("/predict", json=body), 422, "invalid_data")
 
 
 def test_rows_to_score_gain_their_implied_labels(service, job):

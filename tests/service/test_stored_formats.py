@@ -46,4 +46,6 @@ def test_a_recorded_store_finishes_its_half_finished_job(deployment):
     assert server.finish({"id": recorded["unfinished"]})["model"]["version"] == 1
     assert server.logged("job resumed from its checkpoint")
     outcome = record(server, "unfinished", recorded["features"])
-    assert outcome["predictions"] == roughly(recorded["predictions"])
+    # The job ends in this build, whose models can also tell unfamiliar rows.
+    expected = [{**prediction, "unfamiliar": False} for prediction in recorded["predictions"]]
+    assert outcome["predictions"] == roughly(expected)

@@ -6,6 +6,8 @@ import numpy as np
 
 from core.arrays import Ints, Matrix, Singles
 
+_ROUNDING = 1e-4
+
 
 class Correlations:
     """Of some rows' columns with any labels of those rows."""
@@ -14,19 +16,22 @@ class Correlations:
         self._matrix, ones = matrix, np.ones(matrix.shape[0], np.float32)
         self.squares: Singles = ones @ matrix**2
         self.scatter: Singles = np.maximum(self.squares - (ones @ matrix) ** 2 / len(ones), 0)
+        # A constant column says nothing, but rounding would leave it a huge ratio.
+        is_constant = self.scatter <= _ROUNDING * self.squares
+        self._divisor = np.where(is_constant, np.float32(np.inf), self.scatter)
 
     def __call__(
         self, centred: Annotated[Singles, "rows labels"]
     ) -> Annotated[Singles, "columns labels"]:
         result: Singles = self._matrix.T @ centred
-        result /= np.sqrt(self.scatter + 1e-6)[:, None]
+        result /= np.sqrt(self._divisor)[:, None]
         result /= np.sqrt((centred**2).sum(axis=0) + 1e-6)
         return result
 
     def overall(self, centred: Annotated[Singles, "rows labels"]) -> Annotated[Singles, "columns"]:
         """The share of the labels' total variance that each column explains."""
         covariances = self._matrix.T @ centred
-        explained: Singles = np.einsum("ij,ij->i", covariances, covariances) / (self.scatter + 1e-6)
+        explained: Singles = np.einsum("ij,ij->i", covariances, covariances) / self._divisor
         return explained / np.float32((centred**2).sum() + 1e-6) + np.float32(1e-9)
 
     def prior_variances(
