@@ -8,6 +8,9 @@ from core.examples import Size
 
 Effort = Literal["fast", "balanced", "best"]
 
+FEWEST_FOLDS = 3
+# From here, a fit to fewer of the rows foretells the fit to all of them well enough.
+_MANY_ROWS = 4_000
 _FEWEST_CENTRES = 128
 _MOST_LABEL_CELLS = 20_000_000
 _MOST_HEAD_WORK = 1 << 32
@@ -122,6 +125,8 @@ def plan_for(effort: Effort, size: Size) -> Plan:
         centres=max(int(centres), _FEWEST_CENTRES),
         neural_samples=int(plan.neural_samples * max(1, rows / 10_000) ** 0.6),
     )
+    if rows >= _MANY_ROWS:
+        plan = replace(plan, linear_folds=max(plan.linear_folds // 2, FEWEST_FOLDS))
     if rows * size.labels**2 > _MOST_HEAD_WORK:
         plan = replace(plan, chain_penalties=(3,), judged_rows=1)
     return plan

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from core.algorithms.auto.effort import Plan
+from core.algorithms.auto.effort import FEWEST_FOLDS, Plan
 from core.algorithms.auto.experts.base import Problem
 from core.algorithms.auto.experts.linear import first_split_loss
 from core.arrays import Matrix, row_blocks, stack_rows, to_dense, to_sparse
@@ -12,7 +12,7 @@ from core.features.scaling import BlockScaler, fit_scaling
 from core.features.standardising import Standardiser, TermWeighter
 from core.folds import Split, splits
 
-_FEW_FOLDS, _MANY_FOLDS = 3, 10
+_MANY_FOLDS = 10
 _FEWEST_PARTS, _MOST_HELD_OUT = 8, 25_000
 _PILOT_ROWS, _PILOT_COLUMNS = 1_000, 2_000
 # The other scaling must beat the likelier one by this share, as the pilot is small.
@@ -23,7 +23,7 @@ def pose(examples: Examples, plan: Plan, seed: int) -> tuple[FeatureMap, Problem
     features = _best_scaling(examples, seed)
     matrix = _scaled(features, examples.values)
     if len(examples) < plan.one_split_from[features.is_sparse]:
-        counts = _FEW_FOLDS, plan.linear_folds, _MANY_FOLDS
+        counts = FEWEST_FOLDS, plan.linear_folds, _MANY_FOLDS
         few, usual, many = (splits(examples, count, seed) for count in counts)
         return features, Problem(examples, matrix, few, usual, many, seed)
     parts = max(_FEWEST_PARTS, len(examples) // _MOST_HELD_OUT)
@@ -39,7 +39,7 @@ def _best_scaling(examples: Examples, seed: int) -> FeatureMap:
         return BlockScaler.fit(examples)
     if not isinstance(likeliest, TermWeighter) or examples.n_features > _PILOT_COLUMNS:
         return likeliest
-    split = splits(examples, _FEW_FOLDS, seed)[0]
+    split = splits(examples, FEWEST_FOLDS, seed)[0]
     train, test = (rows[:: -(-len(rows) // _PILOT_ROWS)] for rows in split)
     sample = examples.take(np.append(train, test))
     own = [Split(np.arange(len(train)), len(train) + np.arange(len(test)))]

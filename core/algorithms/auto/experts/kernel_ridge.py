@@ -19,7 +19,7 @@ _PENALTIES = 0.03 * 2.0 ** np.arange(11)
 _PILOT_ROWS = 700
 _MOST_COLUMNS = 2048
 _JITTER = 2e-3
-_CROSS_FITTED_ROWS = 5000
+_CROSS_FITTED_ROWS, _ROWS_PER_AXIS = 5000, 12
 _SOLVED_AT_ONCE = 192
 _FILLING_ROUNDS = 12
 
@@ -56,7 +56,10 @@ def train_kernel(problem: Problem, members: Bools, recipe: KernelRecipe, n_centr
     )
 
     # Where the axes were chosen with the labels in view, a row needs axes that never saw it.
-    is_blind = recipe.focus == 0 and matrix.shape[1] <= _MOST_COLUMNS
+    # With many rows to each axis, one row's say in them is too small to matter.
+    is_blind = matrix.shape[1] <= _MOST_COLUMNS and (
+        recipe.focus == 0 or n_rows >= _ROWS_PER_AXIS * matrix.shape[1]
+    )
     n_bunches = min(max(_CROSS_FITTED_ROWS // n_rows, 2), 5, len(splits))
     held_out = problem.untested(targets.shape[1])
     for bunch in np.array_split(np.arange(len(splits)), n_bunches):

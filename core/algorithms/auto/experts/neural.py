@@ -25,7 +25,7 @@ _HIDDEN = (192, 96)
 _BATCH = 128
 _MOST_EPOCHS, _CHECKS = 40, 10
 _LEARNING_RATE, _DECAY, _MOMENTUM, _MEMORY = 5e-3, 0.1, 0.9, 0.99
-_JUDGED_ROWS = 5_000
+_JUDGED_ROWS = 2_000
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,9 @@ class Perceptron(Stored, kind="perceptron"):
     layers: tuple[Layer, ...]
 
     def logits(self, mapped: Mapped) -> Annotated[Floats, "rows labels"]:
-        outputs = dense_columns(mapped, self.columns)
+        return self.forward(dense_columns(mapped, self.columns))
+
+    def forward(self, outputs: Annotated[Floats, "rows columns"]) -> Floats:
         for number, layer in enumerate(self.layers):
             weights, bias = layer.precise
             outputs = (np.maximum(outputs, 0) if number else outputs) @ weights + bias
@@ -97,6 +99,7 @@ def _train(problem: Problem, split: Split, samples: int, random: np.random.Gener
     n_steps = max(min(samples, _MOST_EPOCHS * len(inputs)) // _BATCH, _CHECKS)
     epochs = -(-n_steps * _BATCH // len(inputs))
     order = np.concatenate([random.permutation(len(inputs)) for _ in range(epochs)])
+    judged_inputs = dense_columns(problem.matrix[judged], columns)
     tried: list[tuple[float, Perceptron]] = []
     for steps in np.array_split(np.arange(n_steps), _CHECKS):
         for step in steps.tolist():
@@ -104,7 +107,7 @@ def _train(problem: Problem, split: Split, samples: int, random: np.random.Gener
             rate = _LEARNING_RATE * min(20 * progress, 1.02 - progress)
             learner.step(inputs[rows], targets[rows], weights[rows], rate)
         network = Perceptron(columns, learner.layers(gain))
-        margins = network.logits(problem.matrix[judged]) * to_signs(problem.labels[judged])
+        margins = network.forward(judged_inputs) * to_signs(problem.labels[judged])
         tried.append((-(log_sigmoid(margins) * problem.weights[judged]).sum(), network))
         if len(tried) - np.argmin([loss for loss, _ in tried]) > 3:
             break
