@@ -1,20 +1,16 @@
-"""`auto` beside the best peer in each cell, its calibration, and its time beside LightGBM's."""
+"""`auto` beside the best peer in each cell, and its calibration."""
 
-import os
 import sys
-import time
 from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
-from lightgbm import LGBMClassifier
 
 from benchmarks.data import DataFolder, DataSet, arguments
 from benchmarks.output import print_platform, print_table
 from benchmarks.papers import METRICS
 from benchmarks.service import Client, as_matrix, running_service
 from core.arrays import Bools, Floats
-from core.examples import Examples
 
 OBJECTIVES = ("exact_match", "hamming", "jaccard")
 
@@ -23,24 +19,12 @@ class Result(NamedTuple):
     scores: dict[str, float]
     confidence: Floats
     correct: Bools
-    seconds: dict[str, list[float]]
 
 
-def lightgbm_seconds(examples: Examples) -> float:
-    """One default model for each label, on all cores."""
-    start = time.perf_counter()
-    for label in examples.labels.T:
-        LGBMClassifier(n_jobs=os.cpu_count(), verbose=-1).fit(examples.values, label)
-    return time.perf_counter() - start
-
-
-def cross_validate(client: Client, data: DataSet, effort: str, timed_folds: int) -> Result:
-    scores, seconds, confidence, correct = defaultdict(list), defaultdict(list), [], []
-    for fold, (seen, unseen) in enumerate(data.splits()):
-        if fold < timed_folds:
-            seconds["lightgbm"].append(lightgbm_seconds(seen))
-            seconds["fast"].append(client.train("m", seen, "auto", effort="fast")["fit_seconds"])
-        seconds["auto"].append(client.train("m", seen, "auto", effort=effort)["fit_seconds"])
+def cross_validate(client: Client, data: DataSet, effort: str) -> Result:
+    scores, confidence, correct = defaultdict(list), [], []
+    for seen, unseen in data.splits():
+        client.train("m", seen, "auto", effort=effort)
         for objective in OBJECTIVES:
             answers = client.predict("m", unseen.values, objective=objective)
             predicted = as_matrix(answers, unseen.n_labels)
@@ -50,8 +34,8 @@ def cross_validate(client: Client, data: DataSet, effort: str, timed_folds: int)
                 correct += list((predicted == unseen.labels).all(axis=1))
     client.delete("m")
     means = {name: float(np.mean(values)) for name, values in scores.items()}
-    print(data.name, means, dict(seconds), file=sys.stderr)
-    return Result(means, np.array(confidence), np.array(correct), seconds)
+    print(data.name, means, file=sys.stderr)
+    return Result(means, np.array(confidence), np.array(correct))
 
 
 def calibration_error(confidence: Floats, correct: Bools) -> float:
@@ -82,46 +66,25 @@ def print_calibration(results: dict[str, Result]) -> None:
             f"{((confidence - correct) ** 2).mean():.4f}",
             f"{correct.var():.4f}",
         ]
-        for name, (_, confidence, correct, _) in results.items()
+        for name, (_, confidence, correct) in results.items()
     ]
     header = ["Data set", "Rows", "Calibration error", "Brier score", "Brier of the best constant"]
     print_table("Confidence", header, rows)
 
 
-def print_times(results: dict[str, Result], effort: str, timed_folds: int) -> None:
-    kinds = ("fast", "auto", "lightgbm")
-    means = np.array(
-        [[np.mean(r.seconds[k][:timed_folds]) for k in kinds] for r in results.values()]
-    )
-    fast, ours, peer = totals = means.sum(axis=0)
-    named = zip([*results, "All"], [*means, totals], strict=True)
-    rows = [[name, *(f"{seconds:.2f}" for seconds in row)] for name, row in named]
-    print_table("Seconds for a fit", ["Data set", "`fast`", f"`{effort}`", "LightGBM"], rows)
-    slowest = max(max(result.seconds["auto"]) for result in results.values())
-    print(
-        f"\n`{effort}` takes {ours / peer:.2f} of LightGBM's time and at most {slowest:.1f} s; "
-        f"`fast` is {ours / fast:.1f} times quicker."
-    )
-
-
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--effort", choices=["fast", "balanced", "best"], default="balanced")
-    parser.add_argument("--timed-folds", type=int, default=1, help="folds that also fit LightGBM")
     options = parser.parse_args()
     folder = DataFolder(options.data, options.only)
-    print_platform("lightgbm")
+    print_platform()
     with running_service() as client:
         results = {
-            name: cross_validate(
-                client, folder.load("raw", name), options.effort, options.timed_folds
-            )
+            name: cross_validate(client, folder.load("raw", name), options.effort)
             for name in folder.names("raw")
         }
     print_quality(results, folder)
     print_calibration(results)
-    if options.timed_folds:
-        print_times(results, options.effort, options.timed_folds)
 
 
 if __name__ == "__main__":

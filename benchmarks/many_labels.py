@@ -64,7 +64,8 @@ def napkinxc(name: str, train: Path, test: Path) -> Result:
         *((tfidf(analyzer="char_wb", ngram_range=(2, 5)), c) for c in SHORT_COLUMNS[name]),
     )
     numbers: dict[str, int] = {}
-    labels = [[numbers.setdefault(tag, len(numbers)) for tag in row] for row in tags_of(seen)]
+    # napkinXC crashes on a tag that is repeated in a row.
+    labels = [sorted({numbers.setdefault(t, len(numbers)) for t in row}) for row in tags_of(seen)]
     with tempfile.TemporaryDirectory() as folder:
         tree = PLT(folder, threads=1, seed=0)
         tree.fit(csr_matrix(features.fit_transform(seen)), labels)

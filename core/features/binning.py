@@ -1,5 +1,6 @@
 """Features as a few bins each, for trees, which need neither scaling nor imputing."""
 
+from collections import deque
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated
@@ -20,7 +21,10 @@ Bins = NDArray[np.uint8]
 
 _LAST = BINS - 1
 _BEYOND = np.finfo(np.float32).max
-_MOST_ROWS = 20_000
+_FEWEST_ROWS, _MOST_CELLS = 10_000, 1 << 24
+_MOST_JUMPS, _JUMP_PLACES = 12, 2_000
+# Far beyond what chance gives at any of the places, so that held-out rows are not fitted.
+_LEAST_CHI_SQUARED = 30
 
 
 @dataclass(frozen=True)
@@ -36,12 +40,20 @@ class Binning(Stored, kind="binning"):
 
     @classmethod
     def fit(cls, examples: Examples, chosen_features: Ints) -> "Binning":
-        sample = dense_columns(examples.values[:: -(-len(examples) // _MOST_ROWS)], chosen_features)
+        n_rows = max(_FEWEST_ROWS, _MOST_CELLS // (len(chosen_features) * examples.n_labels))
+        rows = slice(None, None, -(-len(examples) // n_rows))
+        sample, labels = (
+            dense_columns(examples.values[rows], chosen_features),
+            examples.labels[rows],
+        )
         columns = []
         for feature, column in zip(chosen_features.tolist(), sample.T, strict=True):
             is_category = feature in examples.categorical
-            present = np.sort(column[~np.isnan(column)])
-            chosen = commonest_codes(present, _LAST) if is_category else _quantiles(present)
+            order = column.argsort()[: np.count_nonzero(~np.isnan(column))]
+            present = column[order]
+            chosen = (
+                commonest_codes(present, _LAST) if is_category else _cuts(present, labels[order])
+            )
             # The first and last bins are left to the gaps.
             tops = np.concatenate([[-_BEYOND], chosen, np.full(_LAST - len(chosen), _BEYOND)])
             if is_category:
@@ -76,12 +88,38 @@ class Binning(Stored, kind="binning"):
         require(len(self.tops) == BINS and within(self.gap_bins, BINS), f"{BINS} bins")
 
 
-def _quantiles(ascending: Singles) -> Singles:
-    """Each lies halfway to the next value seen."""
-    distinct = np.unique(ascending)
-    lower = np.arange(len(distinct) - 1)
-    if len(lower) > BINS - 3:
-        places = np.linspace(0, len(ascending), BINS - 1, dtype=int)[1:-1]
-        lower = np.unique(np.minimum(distinct.searchsorted(ascending[places]), lower[-1]))
-    middles = distinct[lower] / 2 + distinct[lower + 1] / 2
-    return np.where(middles < distinct[lower + 1], middles, distinct[lower])
+def _cuts(ascending: Singles, labels: Annotated[Bools, "rows labels"]) -> Singles:
+    """At quantiles, and where a label's rate jumps. Each lies halfway between two values seen."""
+    starts = np.flatnonzero(ascending[1:] > ascending[:-1]) + 1
+    if len(starts) > BINS - 3:
+        jumps = _jumps(_quantiles(starts, len(ascending), _JUMP_PLACES), labels)
+        starts = np.union1d(_quantiles(starts, len(ascending), BINS - 3 - len(jumps)), jumps)
+    lower, upper = ascending[starts - 1], ascending[starts]
+    middles = lower / 2 + upper / 2
+    return np.where(middles < upper, middles, lower)
+
+
+def _quantiles(starts: Ints, n_rows: int, count: int) -> Ints:
+    """Up to `count` of the rows at which a new value starts, evenly spread over all rows."""
+    places = np.linspace(0, n_rows, count + 2, dtype=int)[1:-1]
+    return starts[np.unique(np.minimum(starts.searchsorted(places, "right"), len(starts) - 1))]
+
+
+def _jumps(starts: Ints, labels: Bools) -> Ints:
+    """Binary segmentation: cut where any label's chi-squared is greatest, then in each part."""
+    edges = np.concatenate([[0], starts, [len(labels)]])
+    before = np.zeros((len(edges), labels.shape[1]))
+    np.add.reduceat(labels, edges[:-1], dtype=np.int32).cumsum(axis=0, out=before[1:])
+    found: list[int] = []
+    spans = deque([(0, len(edges) - 1)])
+    while spans and len(found) < _MOST_JUMPS:
+        first, last = spans.popleft()
+        size, left = edges[last] - edges[first], edges[first + 1 : last, None] - edges[first]
+        rates = (before[last] - before[first]) / size
+        surplus = before[first + 1 : last] - before[first] - left * rates
+        statistics = (surplus**2 / (left * (1 - left / size) * rates * (1 - rates) + 1)).max(axis=1)
+        if len(statistics) and statistics.max() > _LEAST_CHI_SQUARED:
+            cut = first + 1 + int(statistics.argmax())
+            found.append(cut)
+            spans += [(first, cut), (cut, last)]
+    return edges[found]

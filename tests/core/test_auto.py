@@ -11,6 +11,7 @@ from core import ALGORITHMS, Query
 from core.algorithms.auto.experts import kernel_ridge
 from core.algorithms.auto.experts.neural import train_neural
 from core.algorithms.auto.experts.random_trees import train_trees
+from core.algorithms.auto.experts.relevance import Correlations
 from core.algorithms.auto.experts.squared_hinge import Machines, Rows, fit_machines
 from core.examples import Examples
 from core.model import Model
@@ -146,6 +147,12 @@ def test_a_support_vector_machine_comes_near_the_least_loss():
 
     for label, weights in enumerate(fitted.weights):
         assert loss(weights, label) < 1.01 * minimize(loss, weights, label, "L-BFGS-B").fun
+
+
+def test_a_constant_column_has_no_relevance():
+    problem = problem_of(*rings(200))
+    matrix = np.hstack([problem.matrix, np.full((200, 1), 0.3, np.float32)])
+    assert Correlations(matrix).overall(problem.centred()).argmin() == 3
 
 
 def test_the_neural_network_learns_a_product():

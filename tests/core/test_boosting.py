@@ -33,6 +33,13 @@ def test_bins_keep_the_order_and_share_out_even_a_skewed_column():
     assert np.bincount(bins).max() <= 102
 
 
+def test_a_bin_ends_where_a_label_s_rate_jumps():
+    column = np.arange(6200, dtype=np.float32)[:, None]
+    labels = (column > 1234) ^ (np.random.default_rng(0).random((6200, 1)) < 0.05)
+    binning = Binning.fit(Examples.checked(column, labels), np.arange(1))
+    assert np.abs(binning.tops - 1234.5).min() < 5
+
+
 @pytest.mark.parametrize("column", [[1, np.nextafter(np.float32(1), 2)], [-3.4e38, 3.4e38], [0, 1]])
 def test_two_values_get_two_bins(column):
     binning = restore(Binning, flatten(binning_of(column)), features=1, labels=1)
@@ -59,6 +66,8 @@ def test_every_node_takes_the_best_cut_and_every_leaf_its_newton_step():
     moments = (random.normal(size=(2, 300)) + 1j * random.uniform(1, 2, (2, 300))).astype("c8")
     sample = Sample(*np.divmod(np.arange(600), 300), moments.ravel())
     trees = grow(bins, np.zeros(3, bool), sample, n_trees=2, depth=3)
+    leaves = trees.leaves(bins)[sample.rows, sample.trees]
+    trees = trees.fitted_to(leaves, sample.moments.real, sample.moments.imag)
 
     def steps(own, rows, depth):
         def newton(part):
@@ -87,8 +96,8 @@ def test_learns_sets_of_categories_outliers_and_what_a_gap_means():
 
 def test_each_label_stops_by_itself_and_is_judged_on_rows_that_it_did_not_see():
     random = np.random.default_rng(0)
-    values = random.normal(size=(900, 4))
-    labels = np.c_[random.random(900) < 0.5, values[:, 0] > values[:, 1]]
+    values = random.normal(size=(2700, 4))
+    labels = np.c_[random.random(2700) < 0.5, values[:, 0] > values[:, 1]]
     expert, held_out, _ = boosted(values, labels)
     for_noise, for_signal = np.diff(expert.first_trees, append=len(expert.trees))
     assert 5 * for_noise < for_signal

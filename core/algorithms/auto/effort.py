@@ -12,6 +12,8 @@ FEWEST_FOLDS = 3
 # From here, a fit to fewer of the rows foretells the fit to all of them well enough.
 _MANY_ROWS = 4_000
 _FEWEST_CENTRES = 128
+# On text a kernel only corrects the linear expert, for which this share of the centres is enough.
+_BESIDE_TERMS = 0.6
 _MOST_LABEL_CELLS = 20_000_000
 _MOST_HEAD_WORK = 1 << 32
 
@@ -116,7 +118,9 @@ _PLANS: dict[Effort, Plan] = {
 def plan_for(effort: Effort, size: Size) -> Plan:
     plan = _PLANS[effort]
     rows = min(size.rows, plan.rows, _MOST_LABEL_CELLS // size.labels)
-    centres = plan.centres * min(1, plan.kernel_rows / rows) ** 0.5
+    centres = plan.centres * min(
+        _BESIDE_TERMS if size.terms else 1, (plan.kernel_rows / rows) ** 0.5
+    )
     plan = replace(
         plan,
         rows=rows,

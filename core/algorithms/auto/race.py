@@ -23,7 +23,7 @@ from core.parallel import in_parallel
 
 # The share of its budget that an expert gets for a trial.
 _TRIAL = 0.2
-# An expert shows promise if it comes this close to the best alone, or adds this much to the rest.
+# Promise is to lead a family and come this close to the best alone, or to add this much.
 _CLOSE, _USEFUL = 0.03, 0.01
 _FEWEST_ROUNDS = 20
 _TREE_COLUMNS = 512
@@ -62,11 +62,13 @@ def race(problem: Problem, field: Sequence[Entrant], plan: Plan, monitor: Monito
 
     standings = run(range(len(field)), _TRIAL if plan.races else 1, 0)
     losses, gains = standings.choice.losses_alone, standings.choice.gains
+    families = {field[number].name: number for number in np.argsort(losses)[::-1]}
+    close = [best for best in families.values() if losses[best] < min(losses) * (1 + _CLOSE)]
     promising = [
         number
         for number, entrant in enumerate(field)
         if plan.races and entrant.has_budget
-        if losses[number] < min(losses) * (1 + _CLOSE) or gains[number] > _USEFUL
+        if number in close or gains[number] > _USEFUL
     ]
     return run(promising, 1, total - 1 - len(promising)) if promising else standings
 

@@ -129,12 +129,18 @@ class _Booster:
         return losses
 
     def _grow(self, labels: Ints, depth: int) -> None:
-        columns = self._offer_columns()
-        bins = self._bins.take(columns, axis=1)
-        trees = grow(bins, self._is_category[columns], self._sample(labels), len(labels), depth)
+        """A sample of the rows chooses the splits, and all of them set the leaves."""
+        columns, seen = self._offer_columns(), np.s_[labels, : self._n_seen]
+        bins, predicted = self._bins.take(columns, axis=1), expit(self._logits[seen])
+        residuals = (self._targets[seen] - predicted) * self._cases[seen]
+        curvatures = predicted * (1 - predicted) * self._cases[seen]
+        sample = self._sample(residuals, curvatures)
+        trees = grow(bins, self._is_category[columns], sample, len(labels), depth)
+        parts = blocks(len(bins), len(labels), _CACHED_CELLS)
+        leaves = np.hstack([trees.leaves(bins[rows]).T for rows in parts])
+        trees = trees.fitted_to(leaves[:, : self._n_seen], residuals, curvatures)
         trees = trees.times(_LEARNING_RATE)
-        for rows in blocks(len(bins), len(labels), _CACHED_CELLS):
-            self._logits[labels, rows] += trees.step(bins[rows]).T
+        self._logits[labels] += trees.steps.take(leaves)
         trees = trees.reading(columns)
         np.add.at(self._uses, trees.main_columns, 1)
         for label, tree in zip(labels, trees.each(), strict=True):
@@ -146,12 +152,8 @@ class _Booster:
         luck = np.log(self._uses + self._uses.mean() + 1e-9) + self._random.gumbel(size=width)
         return np.argsort(-luck)[: min(_MOST_COLUMNS, ceil(_SHARE * width))]
 
-    def _sample(self, labels: Ints) -> Sample:
+    def _sample(self, residuals: Singles, curvatures: Singles) -> Sample:
         """Rows with more to teach are likelier to be drawn, and weigh less to make up for it."""
-        seen = np.s_[labels, : self._n_seen]
-        predicted: Singles = expit(self._logits[seen])
-        residuals = (self._targets[seen] - predicted) * self._cases[seen]
-        curvatures = predicted * (1 - predicted) * self._cases[seen]
         chances = np.sqrt(residuals**2 + 0.1 * curvatures + 1e-6)
         chances *= min(_MOST_ROWS, _SHARE * self._n_seen) / chances.sum(axis=1, keepdims=True)
         np.minimum(chances, _HIGHEST_CHANCE, out=chances)

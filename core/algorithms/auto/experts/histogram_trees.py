@@ -56,6 +56,11 @@ class Trees(Stored, kind="histogram_trees"):
         return np.extract(self.lower_bins[:, :_MAIN_NODES], self.columns[:, :_MAIN_NODES])
 
     def step(self, bins: Annotated[Bins, "rows columns"]) -> Annotated[Singles, "rows trees"]:
+        steps: Singles = self.steps.take(self.leaves(bins))
+        return steps
+
+    def leaves(self, bins: Annotated[Bins, "rows columns"]) -> Annotated[Ints, "rows trees"]:
+        """Numbered through all trees."""
         columns, lower_bins, flat = self.columns.ravel(), self.lower_bins.ravel(), bins.ravel()
         n_leaves = self.steps.shape[1]
         offsets = np.arange(0, self.steps.size, n_leaves)
@@ -64,9 +69,23 @@ class Trees(Stored, kind="histogram_trees"):
         for _ in range(n_leaves.bit_length() - 2):
             places = nodes + offsets
             nodes += nodes
-            nodes += lower_bins[places] >> flat[columns[places] + starts] & 1
-        steps: Singles = self.steps.ravel()[nodes + (offsets - n_leaves)]
-        return steps
+            cells = columns.take(places)
+            cells += starts
+            sides = lower_bins.take(places)
+            sides >>= flat.take(cells)
+            sides &= 1
+            nodes += sides
+        leaves: Ints = nodes + (offsets - n_leaves)
+        return leaves
+
+    def fitted_to(self, leaves: Ints, residuals: Singles, curvatures: Singles) -> "Trees":
+        """step = sum(residuals) / (sum(curvatures) + penalty), over the items in each leaf."""
+        pulls, weights = (
+            np.bincount(leaves.ravel(), own.ravel(), self.steps.size)
+            for own in (residuals, curvatures)
+        )
+        steps = (pulls / (weights + _PENALTY)).astype(np.float32)
+        return replace(self, steps=steps.reshape(self.steps.shape))
 
     def check(self, n_features: int, n_labels: int) -> None:
         n_leaves = self.steps.shape[1]
@@ -83,7 +102,10 @@ class Sample(NamedTuple):
 
 
 def grow(bins: Bins, is_category: Bools, sample: Sample, n_trees: int, depth: int) -> Trees:
-    """The nodes of a level are numbered through all trees, so that they are split together."""
+    """The nodes of a level are numbered through all trees, so that they are split together.
+
+    The leaves are left at 0, as the sample that chose the splits would flatter them.
+    """
     cells = np.add(bins, BINS * np.arange(bins.shape[1]), dtype=np.int32)
     columns, lower_bins = np.zeros((2, n_trees, 1 << depth), np.int64)
     nodes, starts = sample.trees, sample.rows * bins.shape[1]
@@ -92,13 +114,10 @@ def grow(bins: Bins, is_category: Bools, sample: Sample, n_trees: int, depth: in
         column, lower = _best_splits(sums, is_category)
         own = np.s_[:, 1 << level : 2 << level]
         columns[own], lower_bins[own] = column.reshape(n_trees, -1), lower.reshape(n_trees, -1)
-        nodes = 2 * nodes + (lower[nodes] >> bins.ravel()[starts + column[nodes]] & 1)
         if level + 1 < depth:
+            nodes = 2 * nodes + (lower[nodes] >> bins.ravel()[starts + column[nodes]] & 1)
             sums = _split_histograms(sums, cells, sample, nodes)
-    pulls = np.bincount(nodes, sample.moments.real, columns.size)
-    weights = np.bincount(nodes, sample.moments.imag, columns.size)
-    steps = (pulls / (weights + _PENALTY)).astype(np.float32)
-    return Trees(columns, lower_bins, steps.reshape(n_trees, -1))
+    return Trees(columns, lower_bins, np.zeros(columns.shape, np.float32))
 
 
 def _histograms(

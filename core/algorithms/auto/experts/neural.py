@@ -22,9 +22,10 @@ from core.state import Stored, require, within
 
 _MOST_COLUMNS = 512
 _HIDDEN = (192, 96)
-_BATCH = 128
+# The size of a batch and the peak learning rate. Large batches cost less for each row.
+_SMALL_STEPS, _LARGE_STEPS, _LARGE_FROM_ROWS = (128, 5e-3), (256, 12e-3), 4_000
 _MOST_EPOCHS, _CHECKS = 40, 10
-_LEARNING_RATE, _DECAY, _MOMENTUM, _MEMORY = 5e-3, 0.1, 0.9, 0.99
+_DECAY, _MOMENTUM, _MEMORY = 0.08, 0.9, 0.99
 _JUDGED_ROWS = 2_000
 
 
@@ -96,15 +97,16 @@ def _train(problem: Problem, split: Split, samples: int, random: np.random.Gener
     weights, rates = problem.weights[split.train], problem.rates(split.train)
     learner = _Learner([len(columns), *_HIDDEN, len(rates)], np.log(rates / (1 - rates)), random)
 
-    n_steps = max(min(samples, _MOST_EPOCHS * len(inputs)) // _BATCH, _CHECKS)
-    epochs = -(-n_steps * _BATCH // len(inputs))
+    batch, peak = _SMALL_STEPS if len(inputs) < _LARGE_FROM_ROWS else _LARGE_STEPS
+    n_steps = max(min(samples, _MOST_EPOCHS * len(inputs)) // batch, _CHECKS)
+    epochs = -(-n_steps * batch // len(inputs))
     order = np.concatenate([random.permutation(len(inputs)) for _ in range(epochs)])
     judged_inputs = dense_columns(problem.matrix[judged], columns)
     tried: list[tuple[float, Perceptron]] = []
     for steps in np.array_split(np.arange(n_steps), _CHECKS):
         for step in steps.tolist():
-            rows, progress = order[step * _BATCH : (step + 1) * _BATCH], (step + 1) / n_steps
-            rate = _LEARNING_RATE * min(20 * progress, 1.02 - progress)
+            rows, progress = order[step * batch : (step + 1) * batch], (step + 1) / n_steps
+            rate = peak * min(20 * progress, 1.02 - progress)
             learner.step(inputs[rows], targets[rows], weights[rows], rate)
         network = Perceptron(columns, learner.layers(gain))
         margins = network.forward(judged_inputs) * to_signs(problem.labels[judged])
