@@ -3,22 +3,23 @@
 import sys
 import time
 from collections import defaultdict
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.stats import rankdata
+from sklearn.metrics import accuracy_score, hamming_loss, jaccard_score
 
 from benchmarks.data import DataFolder, DataSet, arguments
 from benchmarks.output import print_platform, print_table
 from benchmarks.service import Client, as_matrix, peak_megabytes, running_service
-from core import metrics
 from core.arrays import Bools
 from core.examples import Examples
 
 METRICS = {
-    "jaccard": metrics.jaccard,
-    "hamming": metrics.hamming_score,
-    "exact_match": metrics.exact_match,
+    "jaccard": partial(jaccard_score, average="samples", zero_division=1),
+    "hamming": lambda truth, predicted: 1 - hamming_loss(truth, predicted),
+    "exact_match": accuracy_score,
 }
 
 

@@ -102,7 +102,8 @@ def _cuts(ascending: Singles, labels: Annotated[Bools, "rows labels"]) -> Single
 def _quantiles(starts: Ints, n_rows: int, count: int) -> Ints:
     """Up to `count` of the rows at which a new value starts, evenly spread over all rows."""
     places = np.linspace(0, n_rows, count + 2, dtype=int)[1:-1]
-    return starts[np.unique(np.minimum(starts.searchsorted(places, "right"), len(starts) - 1))]
+    chosen: Ints = np.minimum(starts.searchsorted(places, "right"), len(starts) - 1)
+    return starts[np.unique(chosen)]
 
 
 def _jumps(starts: Ints, labels: Bools) -> Ints:

@@ -159,4 +159,5 @@ class _Booster:
         np.minimum(chances, _HIGHEST_CHANCE, out=chances)
         items = np.flatnonzero(self._random.random(chances.shape, np.float32) < chances)
         moments = (residuals.take(items) + 1j * curvatures.take(items)) / chances.take(items)
-        return Sample(*np.divmod(items, self._n_seen), moments)
+        trees, rows = np.divmod(items, self._n_seen)
+        return Sample(trees, rows, moments.astype(np.complex64, copy=False))
