@@ -7,7 +7,17 @@ import pytest
 
 from app.store.model_file import ModelFile
 from core.state import _KINDS
-from tests.fixtures.generate import MODELS, PHOTOGRAPHS, STORE, STORE_RECORD, recipes, record
+from tests.fixtures.generate import (
+    MODELS,
+    PHOTOGRAPHS,
+    SPLIT_RECORD,
+    SPLIT_STORE,
+    STORE,
+    STORE_RECORD,
+    exports,
+    recipes,
+    record,
+)
 
 
 def roughly(value):
@@ -35,10 +45,26 @@ def test_every_kind_of_stored_part_is_recorded():
     assert {kind for kind in _KINDS if f'"kind": "{kind}"' not in documents} == {"order_search"}
 
 
-def test_a_recorded_store_finishes_its_half_finished_job(deployment):
-    with tarfile.open(STORE) as archive:
+def unpack(path, store):
+    with tarfile.open(path) as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)
-        archive.extractall(deployment.store)
+        archive.extractall(store)
+
+
+def test_a_recorded_dataset_opens_and_a_split_job_on_it_finishes(deployment):
+    unpack(SPLIT_STORE, deployment.store)
+    recorded, server = json.loads(SPLIT_RECORD.read_text()), deployment.server()
+
+    assert exports(server) == recorded["revisions"]
+    row = {"features": [{"id": "r0", **recorded["features"][0]}], "labels": [["far"]]}
+    assert server.http.post("/datasets/typed/rows", json=row).json()["rows"] == 60
+    assert server.finish({"id": recorded["job"]})["model"]["version"] == 1
+    outcome = record(server, "split", recorded["features"])
+    assert outcome["predictions"] == roughly(recorded["predictions"])
+
+
+def test_a_recorded_store_finishes_its_half_finished_job(deployment):
+    unpack(STORE, deployment.store)
     recorded, server = json.loads(STORE_RECORD.read_text()), deployment.server()
 
     assert server.job(recorded["finished"]).items() >= recorded["finished"].items()
