@@ -105,11 +105,14 @@ def recipe(algorithm: str, params: Document) -> str:
 
 def _data_facts(data: Document) -> dict[str, str]:
     skipped = f", {data['rows_left_out']:,} left out" if data["rows_left_out"] else ""
+    labels = (
+        f"{len(data['labels']):,} ({abridged(data['labels'])}), "
+        f"{data['label_cardinality']:.2f} a row in {data['distinct_label_sets']:,} distinct sets"
+    )
     return {
         "Rows": f"{data['rows']:,} from {data['format']}{skipped}",
         "Features": _features(data),
-        "Labels": f"{len(data['labels']):,} ({abridged(data['labels'])}), "
-        f"{data['label_cardinality']:.2f} a row in {data['distinct_label_sets']:,} distinct sets",
+        "Labels": labels if data["labels"] else "",
         "Left out": abridged([f"{c['column']} ({c['reason']})" for c in data["columns_left_out"]]),
     }
 

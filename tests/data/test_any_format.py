@@ -156,6 +156,8 @@ def test_labels_must_be_named(write):
         (b"", "empty"),
         (b" \n\n", "empty"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not text"),
+        (b"x,tags\n10\0,a\n2,b\n", "NUL byte"),
+        (b"x,tags\n100\0,a\n2,b\n", "NUL byte"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "xlsx"),
         (b"\x1f\x8b\x08\0", "cut short"),
         (b"PAR1\x15\x04", "cut short"),

@@ -25,8 +25,9 @@ _ENCODINGS = ["utf_8", "cp1252"]
 _ENCODINGS_WITH_NULS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _NOT_FOR_FILES = {"idna", "punycode", "raw-unicode-escape", "undefined", "unicode-escape"}
 _NOT_TEXT = (
-    "The file is not text in a known encoding. Send CSV, TSV, xlsx, Parquet, JSON Lines, ARFF or "
-    "LIBSVM, and save text as UTF-8 or set encoding. Only text may be gzipped or bzipped."
+    "The file is not text in a known encoding, or holds a NUL byte. Send CSV, TSV, xlsx, Parquet, "
+    "JSON Lines, ARFF or LIBSVM, and save text as UTF-8 or set encoding. Only text may be gzipped "
+    "or bzipped."
 )
 
 
@@ -104,7 +105,8 @@ def _encoding(sample: bytes, context: Context) -> str:
     match = min(matches, key=lambda match: match.encoding == "cp1252", default=None)
     if context.options.encoding and not (match and match.bom):
         return _given_encoding(context.options.encoding)
-    if match is None:
+    # One stray NUL makes any text pass for UTF-16, in which its line ends then vanish.
+    if match is None or (b"\n" in sample and not match.bom and "\n" not in str(match)):
         raise InvalidDataError(_NOT_TEXT)
     if match.encoding == "cp1252":
         context.warn(
