@@ -188,6 +188,12 @@ def test_another_separator_is_named_and_then_read(separator, never_alone):
     assert label_sets(dataset) == list(map(set, sets))
 
 
+@pytest.mark.parametrize("separator", [";#", ",+"])
+def test_a_separator_that_begins_like_a_usual_one_is_named(separator):
+    content = table(separator.join(tags) for tags in SETS)
+    assert warned(read(content, labels="tags"), "leading mark", "tag_separator")
+
+
 @pytest.mark.parametrize(
     "spell", [around("[@]", "@", " "), each("#@", " "), each("__label__@", " ")]
 )

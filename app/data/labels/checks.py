@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import compress
+from string import punctuation
 
 from app.data.context import Context
 from app.data.labels.matrix import LabelMatrix
@@ -63,6 +64,11 @@ def check_names(labels: LabelMatrix, context: Context, *, are_stated: bool) -> N
         advice = "list them one by one" if are_stated else "set tag_separator or list them"
         context.warn(
             f"{show(name)} is read as one label. If {show(mark)} separates tags, {advice}."
+        )
+    elif marked := [n for n in new if (bare := n.lstrip(punctuation)) != n and bare in everything]:
+        context.warn(
+            f"Labels such as {listing(marked)} differ from others only by a leading mark. "
+            "If it is part of the text between tags, set tag_separator to all of that text."
         )
     _check_case([*(context.schema.labels if context.schema else ()), *new], set(new), context)
 
