@@ -150,7 +150,8 @@ def _first_features(examples: Examples, count: int) -> Examples:
 def _long_tails(values: Floats, weights: Floats | None, eligible: Bools) -> tuple[Ints, Floats]:
     """Columns of great skewness, such as counts of sales, each with a small value of its own."""
     centre, spread = moments(values, weights)
-    skewness, _ = moments(((values - centre) / spread) ** 3, weights)
+    scores = (values - centre) / spread
+    skewness, _ = moments(scores * scores * scores, weights)
     bent = np.flatnonzero(eligible & (np.abs(skewness) > _LONG_TAIL))
     sizes = np.abs(values[:, bent])
     logs, deviations = moments(np.log(np.where(sizes > 0, sizes, np.nan)), weights)

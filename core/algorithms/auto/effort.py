@@ -29,7 +29,7 @@ class Plan:
     linear_focus: tuple[float, ...]
     linear_folds: int
     logistic_work: int
-    """Sparse rows get a logistic fit too, if that takes no more than this."""
+    """Sparse rows get a logistic fit, if that takes no more than this."""
     kernels: tuple[KernelRecipe, ...]
     centres: int
     kernel_rows: int
@@ -46,7 +46,6 @@ class Plan:
     judged_rows: int
     """Heads are tried on as many folds as it takes to hold out this many rows."""
     races: bool = False
-    affords_logistic: bool = False
 
 
 _SMOOTH = KernelRecipe("exponential", sharpness=1, focus=0.4)
@@ -125,7 +124,6 @@ def plan_for(effort: Effort, size: Size) -> Plan:
         plan,
         rows=rows,
         races=max(rows, size.columns) >= plan.races_from,
-        affords_logistic=(size.stored + 100 * size.columns) * size.labels <= plan.logistic_work,
         centres=max(int(centres), _FEWEST_CENTRES),
         neural_samples=int(plan.neural_samples * max(1, rows / 10_000) ** 0.6),
     )

@@ -25,6 +25,8 @@ from core.parallel import in_parallel
 _TRIAL = 0.2
 # Promise is to lead a family and come this close to the best alone, or to add this much.
 _CLOSE, _USEFUL = 0.03, 0.01
+# A trial understates a kernel the most, so with few rows it is trained in full at once.
+_CLOSE_FOR_KERNELS, _FEW_ROWS = 0.08, 2_500
 _FEWEST_ROUNDS = 20
 _TREE_COLUMNS = 512
 
@@ -34,6 +36,8 @@ class Entrant(NamedTuple):
     train: Callable[[float], Trained]
     """With this share of its budget."""
     has_budget: bool = True
+    """Otherwise its trial is all that it needs."""
+    closeness: float = _CLOSE
 
 
 class Standings(NamedTuple):
@@ -52,9 +56,9 @@ def race(problem: Problem, field: Sequence[Entrant], plan: Plan, monitor: Monito
     def run(numbers: Sequence[int], share: float, done: int) -> Standings:
         monitor.progress(done, total)
         results = in_parallel(lambda number: field[number].train(share), numbers)
-        for done, (number, result) in enumerate(zip(numbers, results, strict=True), done + 1):  # noqa: B020
+        for step, (number, result) in enumerate(zip(numbers, results, strict=True), done + 1):
             trained[number] = result
-            monitor.progress(done, total)
+            monitor.progress(step, total)
         opinions = [result.held_out for result in trained.values()]
         tested = np.flatnonzero(np.isfinite(sum(opinion.logits[:, 0] for opinion in opinions)))
         choice = choose_experts([opinion.take(tested) for opinion in opinions], problem, tested)
@@ -62,8 +66,8 @@ def race(problem: Problem, field: Sequence[Entrant], plan: Plan, monitor: Monito
 
     standings = run(range(len(field)), _TRIAL if plan.races else 1, 0)
     losses, gains = standings.choice.losses_alone, standings.choice.gains
-    families = {field[number].name: number for number in np.argsort(losses)[::-1]}
-    close = [best for best in families.values() if losses[best] < min(losses) * (1 + _CLOSE)]
+    leaders = {field[number].name: number for number in np.argsort(losses)[::-1]}.values()
+    close = [n for n in leaders if losses[n] < min(losses) * (1 + field[n].closeness)]
     promising = [
         number
         for number, entrant in enumerate(field)
@@ -79,30 +83,42 @@ def entrants(problem: Problem, features: FeatureMap, members: Bools, plan: Plan)
     columns = most_relevant(Correlations(problem.matrix).overall(problem.centred()), _TREE_COLUMNS)
     field: list[Entrant] = []
 
-    def enter(name: str, train: Callable[[int], Trained], budget: int) -> None:
-        if budget:
-            field.append(Entrant(name, lambda share: train(max(int(share * budget), 1))))
-
-    for focus in plan.linear_focus:
-        if features.is_sparse:
-            field.append(
-                Entrant(f"margin on {kind}", partial(_whole, train_margin, problem, focus), False)
-            )
-        if not features.is_sparse or plan.affords_logistic:
-            field.append(
-                Entrant(f"linear on {kind}", partial(_whole, train_linear, problem, focus), False)
-            )
+    for family, train in _linear_families(problem, features, plan).items():
+        field += [_unbudgeted(f"{family} on {kind}", train, problem, f) for f in plan.linear_focus]
     if plan.boosted_trees >= _FEWEST_ROUNDS * problem.labels.shape[1]:
-        sources = np.unique(features.sources[columns])
-        enter("boosted trees", partial(train_boosted, problem, sources), plan.boosted_trees)
+        boosted = partial(train_boosted, problem, np.unique(features.sources[columns]))
+        field.append(_budgeted("boosted trees", boosted, plan.boosted_trees))
     for recipe in plan.kernels:
-        enter(f"kernel on {kind}", partial(train_kernel, problem, members, recipe), plan.centres)
-    enter("neural network", partial(train_neural, problem), plan.neural_samples)
-    enter("random trees", partial(train_trees, problem, columns), plan.tree_samples)
+        name, kernel = f"kernel on {kind}", partial(train_kernel, problem, members, recipe)
+        field.append(
+            _unbudgeted(name, kernel, plan.centres)
+            if len(problem.labels) <= _FEW_ROWS
+            else _budgeted(name, kernel, plan.centres)._replace(closeness=_CLOSE_FOR_KERNELS)
+        )
+    if plan.neural_samples:
+        neural = partial(train_neural, problem)
+        field.append(_budgeted("neural network", neural, plan.neural_samples))
+    if plan.tree_samples:
+        trees = partial(train_trees, problem, columns)
+        field.append(_budgeted("random trees", trees, plan.tree_samples))
     return field
 
 
-def _whole(
-    train: Callable[[Problem, float], Trained], problem: Problem, focus: float, share: float
-) -> Trained:
-    return train(problem, focus)
+def _linear_families(
+    problem: Problem, features: FeatureMap, plan: Plan
+) -> dict[str, Callable[[Problem, float], Trained]]:
+    """Logistic regression is the better, but on wide sparse rows a margin is far cheaper."""
+    if not features.is_sparse:
+        return {"linear": train_linear}
+    matrix, has_terms = problem.matrix, bool(problem.examples.blocks)
+    if (matrix.size + 100 * matrix.shape[1]) * problem.labels.shape[1] > plan.logistic_work:
+        return {"margin": train_margin}
+    return ({"margin": train_margin} if has_terms else {}) | {"linear": train_linear}
+
+
+def _budgeted(name: str, train: Callable[[int], Trained], budget: int) -> Entrant:
+    return Entrant(name, lambda share: train(max(int(share * budget), 1)))
+
+
+def _unbudgeted(name: str, train: Callable[..., Trained], *arguments: object) -> Entrant:
+    return Entrant(name, lambda _: train(*arguments), has_budget=False)
