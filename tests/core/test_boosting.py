@@ -5,7 +5,7 @@ import pytest
 
 from core.algorithms.auto.experts import histogram_trees
 from core.algorithms.auto.experts.boosting import train_boosted
-from core.algorithms.auto.experts.histogram_trees import Sample, grow
+from core.algorithms.auto.experts.histogram_trees import Sample, Trees, grow
 from core.examples import Examples
 from core.features.binning import BINS, Binning
 from core.state import flatten, restore
@@ -82,6 +82,15 @@ def test_every_node_takes_the_best_cut_and_every_leaf_its_newton_step():
 
     expected = [steps(own, np.ones(300, bool), 3) for own in moments]
     np.testing.assert_allclose(trees.step(bins).T, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("depth", [1, 3, 6])
+def test_sifting_and_descending_reach_the_same_leaves(depth):
+    random, shape = np.random.default_rng(depth), (7, 2**depth)
+    masks = random.integers(-(2**63), 2**63, shape)
+    trees = Trees(random.integers(4, size=shape), masks, np.zeros(shape, np.float32))
+    bins = random.integers(BINS, size=(300, 4), dtype=np.uint8)
+    np.testing.assert_array_equal(trees._sift(bins), trees._descend(bins))
 
 
 def test_learns_sets_of_categories_outliers_and_what_a_gap_means():

@@ -12,6 +12,8 @@ FEWEST_FOLDS = 3
 # From here, a fit to fewer of the rows foretells the fit to all of them well enough.
 _MANY_ROWS = 4_000
 _FEWEST_CENTRES = 128
+# Past this many times `kernel_rows`, the network learns more than a kernel, in less memory.
+_KERNEL_REACH = 6
 # On text a kernel only corrects the linear expert, for which this share of the centres is enough.
 _BESIDE_TERMS = 0.6
 _MOST_LABEL_CELLS = 20_000_000
@@ -127,6 +129,8 @@ def plan_for(effort: Effort, size: Size) -> Plan:
         centres=max(int(centres), _FEWEST_CENTRES),
         neural_samples=int(plan.neural_samples * max(1, rows / 10_000) ** 0.6),
     )
+    if plan.neural_samples and rows > _KERNEL_REACH * plan.kernel_rows:
+        plan = replace(plan, kernels=())
     if rows >= _MANY_ROWS:
         plan = replace(plan, linear_folds=max(plan.linear_folds // 2, FEWEST_FOLDS))
     if rows * size.labels**2 > _MOST_HEAD_WORK:

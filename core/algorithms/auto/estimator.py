@@ -25,6 +25,8 @@ from core.predictor import Predictor
 # With fewer rows, held-out scores are too noisy to build further layers on.
 _FEWEST_ROWS_TO_STACK = 40
 _PLAIN_PENALTIES = (0.02, 0.1, 0.5)
+# The heads of a table too large for kernels, which see a bounded number of held-out rows.
+_HEAD_BYTES = 400 << 20
 
 
 @dataclass(kw_only=True, eq=False)
@@ -53,7 +55,7 @@ class Auto(Estimator):
             examples = replace(examples, weights=examples.weights / examples.weights.mean())
         features, problem = pose(examples, plan, self.seed)
         sets = commonest_sets(examples.labels, plan.sets if examples.known is None else 0)
-        members = frequent_members(examples.labels, sets)
+        members = frequent_members(examples.labels, sets if plan.kernels else sets[:0])
 
         names, trained, tested, choice = race(
             problem, entrants(problem, features, members, plan), plan, monitor
@@ -77,9 +79,10 @@ class Auto(Estimator):
         if suits_shortlist(size):
             return shortlist_memory(size)
         plan = plan_for(self.effort, size)
-        per_row = 16 * plan.centres + 40 * plan.sets + 200 * size.labels
+        per_row = (16 * plan.centres + 40 * plan.sets) * bool(plan.kernels) + 200 * size.labels
         weights = 40 * size.columns * size.labels
-        return plan.rows * (per_row + 40 * size.stored // size.rows) + weights
+        of_heads = 0 if plan.kernels else _HEAD_BYTES
+        return plan.rows * (per_row + 40 * size.stored // size.rows) + weights + of_heads
 
     def _plain_chain(self, examples: Examples) -> Fitted:
         chain = partial(ProbabilisticChain, seed=self.seed, calibrate=True)

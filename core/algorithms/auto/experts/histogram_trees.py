@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from operator import iand
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -19,6 +21,7 @@ _CATEGORY_SMOOTHING = 20.0
 _CATEGORY_DISCOUNT = 0.5
 _EMPTY = 1e-4  # above what rounding leaves when histograms are subtracted
 _MAIN_NODES = 8
+_COLUMNS_PER_LEVEL, _MOST_SIEVES = 5, 1 << 16
 _UP_TO = np.triu(np.ones((BINS, BINS), np.float32))
 
 
@@ -61,6 +64,37 @@ class Trees(Stored, kind="histogram_trees"):
 
     def leaves(self, bins: Annotated[Bins, "rows columns"]) -> Annotated[Ints, "rows trees"]:
         """Numbered through all trees."""
+        n_leaves, width = self.steps.shape[1], bins.shape[1]
+        is_narrow = width <= _COLUMNS_PER_LEVEL * (n_leaves.bit_length() - 1)
+        if is_narrow and n_leaves <= 64 and width * len(self) <= _MOST_SIEVES:
+            return self._sift(bins)
+        return self._descend(bins)
+
+    def _sift(self, bins: Bins) -> Ints:
+        """Each column rules out some leaves of each tree, until one is left.
+
+        This is QuickScorer (Lucchese et al., 2015). On few columns it is several times faster.
+        """
+        allowed = (sieve.take(bins[:, column], axis=0) for column, sieve in self._sieves)
+        left = reduce(iand, allowed)
+        leaves: Ints = np.bitwise_count(left - 1) + self.steps.shape[1] * np.arange(len(self))
+        return leaves
+
+    @cached_property
+    def _sieves(self) -> list[tuple[int, Annotated[NDArray[np.uint64], "bins trees"]]]:
+        """For each column that is cut, and each of its bins, a bit for each leaf that it allows."""
+        n_leaves, trees = self.steps.shape[1], np.arange(len(self))
+        used, places = np.unique(self.columns[:, 1:], return_inverse=True)
+        sieves = np.full((len(used), len(self), BINS), 2**n_leaves - 1, np.uint64)
+        for node in range(1, n_leaves):
+            half = n_leaves >> node.bit_length()
+            even = (2**half - 1) << (2 * half * node - n_leaves)
+            ruled_out = np.array([even << half, even], np.uint64)
+            is_odd = self.lower_bins[:, node, None] >> np.arange(BINS) & 1
+            sieves[places[:, node - 1], trees] &= ~ruled_out[is_odd]
+        return list(zip(used.tolist(), sieves.transpose(0, 2, 1).copy(), strict=True))
+
+    def _descend(self, bins: Bins) -> Ints:
         columns, lower_bins, flat = self.columns.ravel(), self.lower_bins.ravel(), bins.ravel()
         n_leaves = self.steps.shape[1]
         offsets = np.arange(0, self.steps.size, n_leaves)
