@@ -90,7 +90,7 @@ def test_sifting_and_descending_reach_the_same_leaves(depth):
     masks = random.integers(-(2**63), 2**63, shape)
     trees = Trees(random.integers(4, size=shape), masks, np.zeros(shape, np.float32))
     bins = random.integers(BINS, size=(300, 4), dtype=np.uint8)
-    np.testing.assert_array_equal(trees._sift(bins), trees._descend(bins))
+    np.testing.assert_array_equal(trees._sift(bins), trees.leaves(bins))
 
 
 def test_learns_sets_of_categories_outliers_and_what_a_gap_means():

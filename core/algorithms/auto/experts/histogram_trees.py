@@ -59,42 +59,14 @@ class Trees(Stored, kind="histogram_trees"):
         return np.extract(self.lower_bins[:, :_MAIN_NODES], self.columns[:, :_MAIN_NODES])
 
     def step(self, bins: Annotated[Bins, "rows columns"]) -> Annotated[Singles, "rows trees"]:
-        steps: Singles = self.steps.take(self.leaves(bins))
+        n_leaves, width = self.steps.shape[1], bins.shape[1]
+        is_narrow = width <= _COLUMNS_PER_LEVEL * (n_leaves.bit_length() - 1)
+        sifts = is_narrow and n_leaves <= 64 and width * len(self) <= _MOST_SIEVES
+        steps: Singles = self.steps.take(self._sift(bins) if sifts else self.leaves(bins))
         return steps
 
     def leaves(self, bins: Annotated[Bins, "rows columns"]) -> Annotated[Ints, "rows trees"]:
         """Numbered through all trees."""
-        n_leaves, width = self.steps.shape[1], bins.shape[1]
-        is_narrow = width <= _COLUMNS_PER_LEVEL * (n_leaves.bit_length() - 1)
-        if is_narrow and n_leaves <= 64 and width * len(self) <= _MOST_SIEVES:
-            return self._sift(bins)
-        return self._descend(bins)
-
-    def _sift(self, bins: Bins) -> Ints:
-        """Each column rules out some leaves of each tree, until one is left.
-
-        This is QuickScorer (Lucchese et al., 2015). On few columns it is several times faster.
-        """
-        allowed = (sieve.take(bins[:, column], axis=0) for column, sieve in self._sieves)
-        left = reduce(iand, allowed)
-        leaves: Ints = np.bitwise_count(left - 1) + self.steps.shape[1] * np.arange(len(self))
-        return leaves
-
-    @cached_property
-    def _sieves(self) -> list[tuple[int, Annotated[NDArray[np.uint64], "bins trees"]]]:
-        """For each column that is cut, and each of its bins, a bit for each leaf that it allows."""
-        n_leaves, trees = self.steps.shape[1], np.arange(len(self))
-        used, places = np.unique(self.columns[:, 1:], return_inverse=True)
-        sieves = np.full((len(used), len(self), BINS), 2**n_leaves - 1, np.uint64)
-        for node in range(1, n_leaves):
-            half = n_leaves >> node.bit_length()
-            even = (2**half - 1) << (2 * half * node - n_leaves)
-            ruled_out = np.array([even << half, even], np.uint64)
-            is_odd = self.lower_bins[:, node, None] >> np.arange(BINS) & 1
-            sieves[places[:, node - 1], trees] &= ~ruled_out[is_odd]
-        return list(zip(used.tolist(), sieves.transpose(0, 2, 1).copy(), strict=True))
-
-    def _descend(self, bins: Bins) -> Ints:
         columns, lower_bins, flat = self.columns.ravel(), self.lower_bins.ravel(), bins.ravel()
         n_leaves = self.steps.shape[1]
         offsets = np.arange(0, self.steps.size, n_leaves)
@@ -124,6 +96,31 @@ class Trees(Stored, kind="histogram_trees"):
     def check(self, n_features: int, n_labels: int) -> None:
         n_leaves = self.steps.shape[1]
         require(n_leaves > 1 and n_leaves.bit_count() == 1, "complete trees")
+
+    def _sift(self, bins: Bins) -> Ints:
+        """The same as `leaves`: each column rules out some of each tree's, until one is left.
+
+        This is QuickScorer (Lucchese et al., 2015). With many trees on few columns it is
+        about twice as fast.
+        """
+        allowed = (sieve.take(bins[:, column], axis=0) for column, sieve in self._sieves)
+        left = reduce(iand, allowed)
+        leaves: Ints = np.bitwise_count(left - 1) + self.steps.shape[1] * np.arange(len(self))
+        return leaves
+
+    @cached_property
+    def _sieves(self) -> list[tuple[int, Annotated[NDArray[np.uint64], "bins trees"]]]:
+        """For each column that is cut, and each of its bins, a bit for each leaf that it allows."""
+        n_leaves, trees = self.steps.shape[1], np.arange(len(self))
+        used, places = np.unique(self.columns[:, 1:], return_inverse=True)
+        sieves = np.full((len(used), len(self), BINS), 2**n_leaves - 1, np.uint64)
+        for node in range(1, n_leaves):
+            half = n_leaves >> node.bit_length()
+            even = (2**half - 1) << (2 * half * node - n_leaves)
+            ruled_out = np.array([even << half, even], np.uint64)
+            is_odd = self.lower_bins[:, node, None] >> np.arange(BINS) & 1
+            sieves[places[:, node - 1], trees] &= ~ruled_out[is_odd]
+        return list(zip(used.tolist(), sieves.transpose(0, 2, 1).copy(), strict=True))
 
 
 class Sample(NamedTuple):
