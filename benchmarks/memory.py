@@ -6,6 +6,7 @@ Each fit runs in a process of its own, on one thread. The exit code is 1 if any 
 import argparse
 import os
 import sys
+import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from typing import Any, NamedTuple
@@ -41,6 +42,7 @@ SHAPES = {
     "categories": Shape("categories", 60_000, 4, 3),
     "unknown": Shape("unknown", 200_000, 10, 6),
     "wide": Shape("sparse", 500, 1_000_000, 20, 100),
+    "terms": Shape("sparse", 2_000, 30_000, 20, 100),
     "sparse": Shape("sparse", 50_000, 20_000, 5, 60),
     "text": Shape("text", 15_000, 30_000, 10, 40),
     "many labels": Shape("sparse", 10_000, 50_000, 5_000, 60),
@@ -88,14 +90,15 @@ def generated(shape: Shape) -> Examples:
     return Examples(values, targets.toarray() & (True if known is None else known), known=known)
 
 
-def measure(algorithm: str, params: dict[str, Any], shape: str) -> tuple[float, float]:
-    """The estimate and the peak, in megabytes."""
+def measure(algorithm: str, params: dict[str, Any], shape: str) -> tuple[float, float, float]:
+    """The estimate and the peak, in megabytes, and the CPU seconds."""
     examples = generated(SHAPES[shape])
     estimator = ALGORITHMS[algorithm](**QUICK.get(algorithm, {}), **params)
     estimate = memory_needed(estimator, examples) / 1e6
+    start = time.process_time()
     with threadpool_limits(1):
         estimator.fit_examples(examples).to_state()
-    return estimate, peak_megabytes(os.getpid())
+    return estimate, peak_megabytes(os.getpid()), time.process_time() - start
 
 
 def main() -> None:
@@ -109,12 +112,15 @@ def main() -> None:
             continue
         for shape in (shape for shape in shapes if shape in options.shapes):
             with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-                estimate, peak = pool.submit(measure, algorithm, params, shape).result()
+                estimate, peak, seconds = pool.submit(measure, algorithm, params, shape).result()
             name = " ".join([algorithm, *(f"{key}={value}" for key, value in params.items())])
-            rows.append([name, shape, round(estimate), round(peak), round(estimate / peak, 2)])
+            ratio = round(estimate / peak, 2)
+            rows.append([name, shape, round(estimate), round(peak), ratio, round(seconds, 1)])
             print(*rows[-1], file=sys.stderr)
-    print_table("Memory", ["Algorithm", "Shape", "Estimate, MB", "Peak, MB", "Ratio"], rows)
-    sys.exit(any(estimate < peak for _, _, estimate, peak, _ in rows))
+    print_table(
+        "Memory", ["Algorithm", "Shape", "Estimate, MB", "Peak, MB", "Ratio", "CPU s"], rows
+    )
+    sys.exit(any(estimate < peak for _, _, estimate, peak, *_ in rows))
 
 
 if __name__ == "__main__":
