@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy.optimize import minimize
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, random_array
 from sklearn.linear_model import Ridge
 
 from benchmarks.data import DataFolder
@@ -77,6 +77,14 @@ def test_held_out_scores_foretell_unseen_rows():
     accuracy = exact_match(labels[800:], answers.sets)
     assert model.held_out.scores.exact_match == pytest.approx(accuracy, abs=0.05)
     assert answers.confidence.mean() == pytest.approx(accuracy, abs=0.05)
+
+
+@pytest.mark.parametrize(("rows", "folds"), [(9_000, 3), (21_000, 2), (39_000, 1)])
+def test_folds_stop_once_enough_sparse_rows_are_held_out(rows, folds):
+    random = np.random.default_rng(0)
+    values = random_array((rows, 3_000), density=0.002, format="csr", rng=random)
+    problem = problem_of(values, random.random((rows, 2)) < 0.3)
+    assert len(problem.splits) == len(problem.few_splits) == folds
 
 
 def test_claims_nothing_on_noise():

@@ -26,6 +26,8 @@ class Plan:
     """Beyond this many, a random sample stands for the training set."""
     one_split_from: tuple[int, int]
     """From this many rows, dense and sparse, one held-out split serves as well as several."""
+    enough_held_out: int
+    """Below that, folds are fitted only until they have held out this many rows."""
     races_from: int
     """From this many rows or columns, an expert must show promise before it gets its budget."""
     linear_focus: tuple[float, ...]
@@ -56,6 +58,7 @@ _PLANS: dict[Effort, Plan] = {
     "fast": Plan(
         rows=50_000,
         one_split_from=(15_000, 30_000),
+        enough_held_out=12_000,
         races_from=1_000_000,
         linear_focus=(1,),
         linear_folds=3,
@@ -74,6 +77,7 @@ _PLANS: dict[Effort, Plan] = {
     "balanced": Plan(
         rows=1_000_000,
         one_split_from=(15_000, 100_000),
+        enough_held_out=12_000,
         races_from=1_500,
         linear_focus=(1,),
         linear_folds=5,
@@ -92,6 +96,7 @@ _PLANS: dict[Effort, Plan] = {
     "best": Plan(
         rows=2_000_000,
         one_split_from=(100_000, 300_000),
+        enough_held_out=300_000,
         races_from=20_000,
         linear_focus=(0, 1, 2),
         linear_folds=10,

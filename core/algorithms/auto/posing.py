@@ -1,5 +1,7 @@
 """From examples to the problem that the experts solve: scaled features, and splits of the rows."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from core.algorithms.auto.effort import FEWEST_FOLDS, Plan
@@ -25,11 +27,18 @@ def pose(examples: Examples, plan: Plan, seed: int) -> tuple[FeatureMap, Problem
     if len(examples) < plan.one_split_from[features.is_sparse]:
         counts = FEWEST_FOLDS, plan.linear_folds, _MANY_FOLDS
         few, usual, many = (splits(examples, count, seed) for count in counts)
+        few, usual = (_first(own, plan.enough_held_out) for own in (few, usual))
         return features, Problem(examples, matrix, few, usual, many, seed)
     parts = max(_FEWEST_PARTS, len(examples) // _MOST_HELD_OUT)
     # Splits by time test only the later half of the rows.
     one = splits(examples, parts if examples.times is None else parts // 2, seed)[:1]
     return features, Problem(examples, matrix, one, one, one, seed)
+
+
+def _first(folds: Sequence[Split], rows: int) -> Sequence[Split]:
+    """As many as it takes to hold out that many rows."""
+    held_out = np.cumsum([len(fold.test) for fold in folds])
+    return folds[: held_out.searchsorted(rows) + 1]
 
 
 def _best_scaling(examples: Examples, seed: int) -> FeatureMap:
