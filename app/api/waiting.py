@@ -51,11 +51,12 @@ class JobWatcher:
         self._waiters: dict[asyncio.Future[None], str] = {}
         self._readings: dict[str, asyncio.Task[Job]] = {}
         self._poller: asyncio.Task[None] | None = None
-        self._latest_arrival = 0.0
+        self._latest_creation = 0.0
 
     async def wait(self, job: Job, deadline: float) -> Job:
         woken = asyncio.get_running_loop().create_future()
-        self._waiters[woken], self._latest_arrival = job.id, time.monotonic()
+        self._waiters[woken] = job.id
+        self._latest_creation = max(self._latest_creation, job.created_at.timestamp())
         if self._poller is None or self._poller.done():
             self._poller = asyncio.create_task(self._poll())
         try:
@@ -71,8 +72,9 @@ class JobWatcher:
     async def _poll(self) -> None:
         service = self._service
         while self._waiters:
-            # Each poll takes the interpreter from predictions, so long waits poll less often.
-            await asyncio.sleep(min(0.02 + (time.monotonic() - self._latest_arrival) / 10, 0.5))
+            # Each poll takes the interpreter from predictions, so old jobs are polled less often.
+            age = max(time.time() - self._latest_creation, 0)
+            await asyncio.sleep(min(0.02 + age / 10, 0.5))
             ended = awaited = set(self._waiters.values())
             if awaited and not service.is_draining:
                 try:

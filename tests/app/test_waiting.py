@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from datetime import UTC, datetime
 from types import SimpleNamespace
 
 from app.api.routes.health import DatabaseProbe
@@ -29,7 +30,8 @@ def test_many_waiters_share_each_poll_and_each_read():
         watcher = JobWatcher(
             SimpleNamespace(queue=queue, ask=ask, get_job=get_job, is_draining=False)
         )
-        jobs, deadline = [SimpleNamespace(id=id) for id in "ab" * 500], time.monotonic() + 300
+        jobs = [SimpleNamespace(id=id, created_at=datetime.now(UTC)) for id in "ab" * 500]
+        deadline = time.monotonic() + 300
         return await asyncio.gather(*(watcher.wait(job, deadline) for job in jobs))
 
     assert asyncio.run(wait_together()) == ["a has ended", "b has ended"] * 500

@@ -1,7 +1,5 @@
 """From examples to the problem that the experts solve: scaled features, and splits of the rows."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from core.algorithms.auto.effort import FEWEST_FOLDS, Plan
@@ -35,10 +33,10 @@ def pose(examples: Examples, plan: Plan, seed: int) -> tuple[FeatureMap, Problem
     return features, Problem(examples, matrix, one, one, one, seed)
 
 
-def _first(folds: Sequence[Split], rows: int) -> Sequence[Split]:
+def _first(folds: list[Split], rows: int) -> list[Split]:
     """As many as it takes to hold out that many rows."""
     held_out = np.cumsum([len(fold.test) for fold in folds])
-    return folds[: held_out.searchsorted(rows) + 1]
+    return folds[: int(held_out.searchsorted(rows)) + 1]
 
 
 def _best_scaling(examples: Examples, seed: int) -> FeatureMap:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array, hstack
 
 from core.algorithms.auto.experts.base import Expert, Opinion, Problem, Trained, opinion_from_logits
-from core.algorithms.auto.experts.relevance import Correlations
+from core.algorithms.auto.experts.relevance import Correlations, prior_variances
 from core.algorithms.chains.logistic import Design, Weights, fit_logistic
 from core.arrays import Bools, Floats, Ints, Matrix, Singles, log_sigmoid, to_signs, to_sparse
 from core.features.base import Mapped
@@ -52,7 +52,8 @@ class _Regression(NamedTuple):
     @classmethod
     def on(cls, problem: Problem, rows: Ints | slice, focus: float) -> "_Regression":
         seen = _with_ones(problem.matrix[rows])
-        penalties = np.reciprocal(Correlations(seen).prior_variances(problem.centred(rows), focus))
+        correlations = Correlations(seen)(problem.centred(rows))
+        penalties = np.reciprocal(prior_variances(correlations, seen.shape[0], focus))
         penalties[-1] = 0
         cases = None if problem.examples.case_weights is None else problem.weights[rows]
         return cls(Design(seen), problem.labels[rows], cases, penalties)

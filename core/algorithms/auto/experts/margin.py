@@ -8,7 +8,7 @@ import numpy as np
 
 from core.algorithms.auto.experts.base import Expert, Opinion, Problem, Trained, opinion_from_logits
 from core.algorithms.auto.experts.linear import n_judging, walk_penalty
-from core.algorithms.auto.experts.relevance import Correlations
+from core.algorithms.auto.experts.relevance import Correlations, prior_variances
 from core.algorithms.auto.experts.squared_hinge import Machines, Rows, fit_machines
 from core.algorithms.auto.newton import fit_binary
 from core.arrays import Floats, Ints, Matrix, Singles, blocks, to_sparse
@@ -48,11 +48,11 @@ class _Fitter:
         self._is_seen[seen] = True
 
     def fit(self, labels: Ints, penalty: float, start: Machines | None = None) -> Machines:
-        centred, problem = self._centred[:, labels], self._problem
+        correlations, problem = self._correlations(self._centred[:, labels]), self._problem
         variances = np.ones((len(labels), problem.matrix.shape[1] + 1), np.float32)
-        variances[:, :-1] = self._correlations.prior_variances(centred, self._focus).T
+        variances[:, :-1] = prior_variances(correlations, len(self._centred), self._focus).T
         if start is None:
-            guess = variances * np.pad(self._correlations(centred).T, ((0, 0), (0, 1)))
+            guess = variances * np.pad(correlations.T, ((0, 0), (0, 1)))
             start = Machines(np.zeros_like(variances), self._rows.scores(guess))
         targets, weights = problem.labels.T[labels], problem.weights.T[labels] * self._is_seen
         return fit_machines(self._rows, targets, weights, variances, penalty, start)

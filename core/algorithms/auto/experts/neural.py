@@ -47,9 +47,7 @@ class Perceptron(Stored, kind="perceptron"):
     layers: tuple[Layer, ...]
 
     def logits(self, mapped: Mapped) -> Annotated[Floats, "rows labels"]:
-        return self.forward(dense_columns(mapped, self.columns))
-
-    def forward(self, outputs: Annotated[Floats, "rows columns"]) -> Floats:
+        outputs = dense_columns(mapped, self.columns)
         for number, layer in enumerate(self.layers):
             weights, bias = layer.precise
             outputs = (np.maximum(outputs, 0) if number else outputs) @ weights + bias
@@ -101,7 +99,7 @@ def _train(problem: Problem, split: Split, samples: int, random: np.random.Gener
     n_steps = max(min(samples, _MOST_EPOCHS * len(inputs)) // batch, _CHECKS)
     epochs = -(-n_steps * batch // len(inputs))
     order = np.concatenate([random.permutation(len(inputs)) for _ in range(epochs)])
-    judged_inputs = dense_columns(problem.matrix[judged], columns)
+    judged_inputs = dense_columns(problem.matrix[judged], columns) * gain
     tried: list[tuple[float, Perceptron]] = []
     for steps in np.array_split(np.arange(n_steps), _CHECKS):
         for step in steps.tolist():
@@ -109,7 +107,8 @@ def _train(problem: Problem, split: Split, samples: int, random: np.random.Gener
             rate = peak * min(20 * progress, 1.02 - progress)
             learner.step(inputs[rows], targets[rows], weights[rows], rate)
         network = Perceptron(columns, learner.layers(gain))
-        margins = network.forward(judged_inputs) * to_signs(problem.labels[judged])
+        logits = learner.outputs(judged_inputs)[-1].astype(np.float64)
+        margins = logits * to_signs(problem.labels[judged])
         tried.append((-(log_sigmoid(margins) * problem.weights[judged]).sum(), network))
         if len(tried) - np.argmin([loss for loss, _ in tried]) > 3:
             break
@@ -144,12 +143,17 @@ class _Learner:
             Layer(own[:-1] * g, own[-1].copy()) for own, g in zip(self._layers, gains, strict=True)
         )
 
-    def step(self, inputs: Singles, targets: Bools, weights: Singles, rate: float) -> None:
+    def outputs(self, inputs: Singles) -> list[Singles]:
+        """The inputs, then what each layer makes of them. The last are logits."""
         outputs = [inputs]
         for layer in self._layers:
             outputs.append(outputs[-1] @ layer[:-1] + layer[-1])
             if layer is not self._layers[-1]:
                 np.maximum(outputs[-1], 0, out=outputs[-1])
+        return outputs
+
+    def step(self, inputs: Singles, targets: Bools, weights: Singles, rate: float) -> None:
+        outputs = self.outputs(inputs)
         errors = (expit(outputs.pop().clip(-20, 20)) - targets) * weights
         for layer, gradient in zip(self._layers[::-1], self._gradients[::-1], strict=True):
             below = outputs.pop()

@@ -34,15 +34,16 @@ class Correlations:
         explained: Singles = np.einsum("ij,ij->i", covariances, covariances) / self._divisor
         return explained / np.float32((centred**2).sum() + 1e-6) + np.float32(1e-9)
 
-    def prior_variances(
-        self, centred: Singles, focus: float
-    ) -> Annotated[Singles, "columns labels"]:
-        """Of linear weights: (|correlation| + 1 / sqrt(rows)) ^ focus, scaled to a mean of 1."""
-        variances = np.abs(self(centred))
-        variances += len(centred) ** -0.5
-        variances **= focus
-        variances /= variances.mean(axis=0)
-        return variances
+
+def prior_variances(
+    correlations: Annotated[Singles, "columns labels"], n_rows: int, focus: float
+) -> Annotated[Singles, "columns labels"]:
+    """Of linear weights: (|correlation| + 1 / sqrt(rows)) ^ focus, scaled to a mean of 1."""
+    variances = np.abs(correlations)
+    variances += n_rows**-0.5
+    variances **= focus
+    variances /= variances.mean(axis=0)
+    return variances
 
 
 def most_relevant(relevance: Annotated[Singles, "columns"], count: int) -> Ints:

@@ -38,6 +38,12 @@ _Shares = dict[int, float]
 """Of the mixture, for each head that is kept."""
 
 
+class _Network(RCNet):
+    """Of a text's terms it reads only the few that say most, as the experts have read them all."""
+
+    _most_terms = 512
+
+
 class Mixed(NamedTuple):
     heads: Heads
     unseen: list[Unseen]
@@ -118,7 +124,8 @@ class Mixer:
     def _network(self, seen: Examples) -> CutsetNetwork:
         """From the labels as they were drawn, and a sample of the rows."""
         sample = seen.take(np.arange(0, len(seen), -(-len(seen) // _NETWORK_ROWS)))
-        network = learn(RCNet(max_depth=self._plan.network_depth or 0), replace(sample, known=None))
+        learner = _Network(max_depth=self._plan.network_depth or 0)
+        network = learn(learner, replace(sample, known=None))
         assert isinstance(network, CutsetNetwork)
         return network
 
