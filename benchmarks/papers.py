@@ -116,7 +116,9 @@ def compare(
     ]
     rows.append(["Average rank", *(f"{a:.1f} ({b:.1f})" for a, b in zip(*ranks, strict=True))])
     print_table(title, ["Ours (published)", *map(str.upper, methods)], rows)
-    print(f"\n{short.sum()} of {np.isfinite(theirs).sum()} cells, in bold, miss their tolerance.")
+    print(
+        f"\n{short.sum()} of {np.isfinite(theirs).sum()} cells, in bold, fall short of the paper."
+    )
 
 
 def main() -> None:
