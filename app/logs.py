@@ -28,10 +28,10 @@ def configure(level: str) -> None:
     logging.getLogger("dbos").setLevel(logging.WARNING)
 
 
-def write(entry: dict[str, Any]) -> None:
-    """One unbuffered write, so that a kill loses no line and processes do not interleave."""
+def write(*entries: dict[str, Any]) -> None:
+    """One unbuffered write, so that processes do not interleave."""
     with suppress(OSError):  # a log on a full disk must not stop the service
-        os.write(_STDERR, orjson.dumps(entry, str, _AS_LINE))
+        os.write(_STDERR, b"".join(orjson.dumps(entry, str, _AS_LINE) for entry in entries))
 
 
 class _Handler(logging.Handler):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Annotated, Any
 
 import numpy as np
@@ -101,13 +102,14 @@ class Model(Stored, kind="model"):
 
         if self.profile is not None:
             causes = self.profile.unfamiliar(frame, self.encoding)
-            answers = replace(answers, unfamiliar=causes[:, 0] >= 0, unfamiliar_features=causes)
+            answers.unfamiliar, answers.unfamiliar_features = causes[:, 0] >= 0, causes
         if self.held_out is not None:
             is_usual = conditions.allow_empty == self.allow_empty and query.thresholds is None
-            answers = self.held_out.annotate(answers, query, is_usual)
+            self.held_out.annotate(answers, query, is_usual)
         if asked.marginals and not query.marginals:
-            estimated = None if query.top_labels is None else answers.marginals_estimated
-            answers = replace(answers, marginals=None, marginals_estimated=estimated)
+            answers.marginals = None
+            if query.top_labels is None:
+                answers.marginals_estimated = None
         return answers
 
     def check_query(self, query: Query) -> Query:
@@ -146,7 +148,7 @@ class Model(Stored, kind="model"):
         rules = self.rules and replace(self.rules, n_labels=examples.n_labels)
         return rules.complete(examples) if rules else examples
 
-    @property
+    @cached_property
     def conditions(self) -> Conditions:
         return Conditions(self.allow_empty, self.rules, self.seed)
 
@@ -172,11 +174,12 @@ class Model(Stored, kind="model"):
         require(not self.profile or self.profile.fits(self.n_features), "a profile of its features")
 
     def _conditions_of(self, query: Query) -> Conditions:
-        allow_empty = self.allow_empty if query.allow_empty is None else query.allow_empty
-        return Conditions(allow_empty, self.rules, self.seed)
+        if query.allow_empty is None:
+            return self.conditions
+        return self.conditions._replace(allow_empty=query.allow_empty)
 
     def _checked(self, rows: Any) -> Frame:
-        frame = Frame.of(in_order(rows, self.feature_names))
+        frame = rows if isinstance(rows, Frame) else Frame.of(in_order(rows, self.feature_names))
         if frame.n_features != self.n_features or not len(frame):
             raise CoreError(f"Expected at least one row of {self.n_features} features.")
         if frame.typed and self.encoding is None:

@@ -20,6 +20,7 @@ from app.api.dispatcher import Dispatcher
 from app.api.intake.bodies import BodyBudget
 from app.api.metrics import ServiceMetrics
 from app.api.middleware import RequestMiddleware
+from app.api.request_log import RequestLog
 from app.api.routes import ROUTERS, predict
 from app.api.routes.health import DatabaseProbe
 from app.api.routing import PlainRoute, allowed_methods, route_path
@@ -34,6 +35,7 @@ def create_application(service: Service) -> ASGIApp:
     settings, cache = service.settings, service.workspace.cache
     siblings = Siblings() if settings.processes > 1 else None
     dispatcher, metrics = Dispatcher(service.workspace), ServiceMetrics(cache.__len__, siblings)
+    request_log = RequestLog(metrics, settings.access_log)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -43,6 +45,7 @@ def create_application(service: Service) -> ASGIApp:
             cache.references.share_expiry(siblings.folder / "references")
             await siblings.join(settings.processes)
         yield
+        request_log.flush()
         dispatcher.pool.close()
         service.close()
 
@@ -63,6 +66,7 @@ def create_application(service: Service) -> ASGIApp:
         service=service,
         dispatcher=dispatcher,
         metrics=metrics,
+        request_log=request_log,
         access=Access(settings),
         body_budget=BodyBudget(),
         job_watcher=JobWatcher(service),

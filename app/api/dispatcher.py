@@ -12,6 +12,7 @@ from joblib import cpu_count
 from app.api import bulk
 from app.api.intake.bodies import receive
 from app.api.intake.payload import Payload, stream
+from app.api.request_log import PREDICTED_ROWS
 from app.api.waiting import while_connected
 from app.api.wire.native import Codec
 from app.names import ModelVersion
@@ -31,7 +32,7 @@ async def respond(request: Request, codec: Codec) -> Response:
     state = request.app.state
     payload = await receive(request, state.service)
     reply: bulk.Reply = await state.dispatcher.predict(request, payload, codec)
-    state.metrics.rows.inc(reply.rows)
+    request.scope[PREDICTED_ROWS] = reply.rows
     if isinstance(reply.content, Iterator):
         return StreamingResponse(reply.content, headers=reply.headers, media_type=codec.media_type)
     return Response(reply.content, headers=reply.headers, media_type=codec.media_type)

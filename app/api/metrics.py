@@ -39,7 +39,7 @@ class ServiceMetrics:
         )
         # Finding a series by its labels would cost more than updating it.
         self._requests, self._seconds = cache(requests.labels), cache(seconds.labels)
-        self.rows = Counter("labelset_predicted_rows", "Rows predicted.", registry=registry)
+        self._rows = Counter("labelset_predicted_rows", "Rows predicted.", registry=registry)
         self._models = Gauge(
             "labelset_cached_models",
             "Models in memory.",
@@ -57,6 +57,10 @@ class ServiceMetrics:
     def count_request(self, method: str, route: str, status: int, seconds: float) -> None:
         self._requests(method, route, status).inc()
         self._seconds(method, route).observe(seconds)
+
+    def count_rows(self, predicted: int) -> None:
+        """A prediction may have loaded a model, so those are counted again too."""
+        self._rows.inc(predicted)
         if (count := self._count_models()) != self._model_count:
             self._model_count = count
             self._models.set(count)

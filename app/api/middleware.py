@@ -3,7 +3,6 @@
 import random
 import re
 import time
-from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
 from fastapi import FastAPI, Request, Response
@@ -11,7 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app import logs
 from app.api import problems
-from app.api.metrics import ServiceMetrics
+from app.api.request_log import PREDICTED_ROWS, Finished, RequestLog
 from app.api.routing import apply_prefix
 from app.api.runtime import Service
 from app.errors import UnknownNameError
@@ -27,7 +26,7 @@ class RequestMiddleware:
         """`handler` is the application, or something in front of it."""
         self._app, self._handler = app, handler
         self._service: Service = app.state.service
-        self._metrics: ServiceMetrics = app.state.metrics
+        self._log: RequestLog = app.state.request_log
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -35,7 +34,7 @@ class RequestMiddleware:
             return
         start, method, headers = time.perf_counter(), scope["method"], dict(scope["headers"])
         request_id = _request_id(headers.get(b"x-request-id", b""))
-        logs.request_id.set(request_id.decode())
+        logs.request_id.set(name := request_id.decode())
         if method == "HEAD":
             scope = {**scope, "method": "GET"}  # the server keeps its own scope, and drops the body
         prefix, forwarded = self._service.settings.root_path, headers.get(b"x-forwarded-prefix")
@@ -50,8 +49,6 @@ class RequestMiddleware:
                 if status == _SLASH_REDIRECT:
                     own = [(n, _without_origin(v) if n == b"location" else v) for n, v in own]
                 message["headers"] = [*own, (b"x-request-id", request_id)]
-                # Before the reply leaves, so that whoever has one can find it in the log.
-                self._record(scope, method, message["status"], start)
             await send(message)
 
         try:
@@ -63,32 +60,16 @@ class RequestMiddleware:
                 raise
             await (await self._problem(Request(scope), error))(scope, receive, send_with_id)
         finally:
-            if status is None:
-                self._record(scope, method, _CLIENT_LEFT, start)
+            route = getattr(scope.get("route"), "path", "other")
+            seconds, rows = time.perf_counter() - start, scope.get(PREDICTED_ROWS, 0)
+            self._log.add(
+                Finished(time.time(), method, route, status or _CLIENT_LEFT, seconds, name, rows)
+            )
 
     async def _problem(self, request: Request, error: Exception) -> Response:
         if isinstance(error, UnknownNameError):
             error = await self._service.with_training_noted(error)
         return problems.for_error(request, explain(error))
-
-    def _record(self, scope: Scope, method: str, status: int, start: float) -> None:
-        """By route, not path: nothing that a client wrote is logged but its request id."""
-        route, seconds = getattr(scope.get("route"), "path", "other"), time.perf_counter() - start
-        self._metrics.count_request(method, route, status, seconds)
-        if self._service.settings.access_log:
-            # Not through `logging`, whose records are too costly for every prediction.
-            logs.write(
-                {
-                    "time": datetime.now(UTC),
-                    "level": "info",
-                    "message": "request",
-                    "method": method,
-                    "route": route,
-                    "status": status,
-                    "seconds": round(seconds, 6),
-                    "request_id": logs.request_id.get(),
-                }
-            )
 
 
 def _request_id(given: bytes) -> bytes:

@@ -19,7 +19,8 @@ class HttpProtocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self.transport = cast(asyncio.Transport, _BufferedTransport(transport, self.loop))
+        self._joining = _JoiningTransport(transport)
+        self.transport = cast(asyncio.Transport, self._joining)
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
@@ -46,6 +47,10 @@ class HttpProtocol(HttpToolsProtocol):
             self.scope[BODY_HAS_ARRIVED] = True  # type: ignore[literal-required]
             super().on_message_complete()
 
+    def on_response_complete(self) -> None:
+        self._joining.flush()  # the reply to HEAD has no body
+        super().on_response_complete()
+
     def _head_without_upgrade(self) -> bytes:
         version = self.parser.get_http_version().encode()
         start = b"%s %s HTTP/%s" % (self.parser.get_method(), self.url, version)
@@ -53,27 +58,29 @@ class HttpProtocol(HttpToolsProtocol):
         return b"\r\n".join([start, *headers, b"", b""])
 
 
-class _BufferedTransport:
-    """Joins the writes of one turn of the loop. uvicorn would send a head and its body apart."""
+class _JoiningTransport:
+    """Holds the head of a reply back for its body. uvicorn would send them apart."""
 
-    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
-        self._transport, self._loop = transport, loop
-        self._pending: list[bytes] = []
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self._head = transport, b""
         self.is_closing = transport.is_closing
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
 
     def write(self, data: bytes) -> None:
-        if not self._pending:
-            self._loop.call_soon(self._flush)
-        self._pending.append(data)
+        head, self._head = self._head, b""
+        if head:
+            self._transport.writelines((head, data))
+        elif data.startswith(b"HTTP/1.1 200 "):
+            self._head = data
+        else:
+            self._transport.write(data)
+
+    def flush(self) -> None:
+        if self._head and not self.is_closing():
+            self.write(b"")
 
     def close(self) -> None:
-        self._flush()
+        self.flush()
         self._transport.close()
-
-    def _flush(self) -> None:
-        pending, self._pending = self._pending, []
-        if pending and not self.is_closing():
-            self._transport.writelines(pending)

@@ -1,6 +1,6 @@
 """The record of how a model did on rows that it had not seen, and what that adds to answers."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
@@ -39,28 +39,25 @@ class HeldOut(Stored, kind="held_out"):
     def acceptance(self, objective: Objective = "exact_match") -> Acceptance | None:
         return next((a for a in self.acceptances if a.objective == objective), None)
 
-    def annotate(self, answers: Answers, query: Query, is_usual: bool) -> Answers:
+    def annotate(self, answers: Answers, query: Query, is_usual: bool) -> None:
         """Adds confidence and guarantees. The record says nothing of a query that is not usual."""
         acceptance = self.acceptance(query.objective)
         calibration = self.calibration if acceptance is None else acceptance.calibration
-        confidence = calibration(answers.log_probability)
+        answers.confidence = confidence = calibration(answers.log_probability)
         if not is_usual or (acceptance is None and query.objective != "exact_match"):
             confidence[:] = np.nan
         elif query.known is not None:
             confidence[query.known.any(axis=1)] = np.nan
 
-        accepted = sure = possible = None
         if query.accept is not None and acceptance is not None:
             cutoff = acceptance.cutoff(query.accept)
-            accepted = answers.log_probability >= (cutoff.log_probability if cutoff else np.inf)
+            least = cutoff.log_probability if cutoff else np.inf
+            answers.accepted = answers.log_probability >= least
             if answers.unfamiliar is not None:
-                accepted &= ~answers.unfamiliar
+                answers.accepted &= ~answers.unfamiliar
         if query.coverage is not None and self.coverage is not None:
             assert answers.marginals is not None
-            sure, possible = self.coverage.bounds(answers.marginals, query.coverage)
-        return replace(
-            answers, confidence=confidence, accepted=accepted, sure=sure, possible=possible
-        )
+            answers.sure, answers.possible = self.coverage.bounds(answers.marginals, query.coverage)
 
     def check(self, n_features: int, n_labels: int) -> None:
         require(len(self.bin_rows) and self.bin_rows.min() > 0, "rows in every held-out bin")

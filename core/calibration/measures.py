@@ -46,7 +46,8 @@ def measures(
 def _columns(frame: Frame, features: Ints) -> Floats:
     matrix = frame.values
     if isinstance(matrix, np.ndarray):
-        return matrix.take(features, axis=1).astype(np.float64)
+        watched = matrix if len(features) == matrix.shape[1] else matrix.take(features, axis=1)
+        return watched.astype(np.float64)
     # For one row, scipy's indexing would cost more than the rest of the check.
     places = features.searchsorted(matrix.indices)
     is_watched = features.searchsorted(matrix.indices, "right") > places

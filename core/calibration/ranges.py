@@ -13,6 +13,7 @@ from core.frame import Frame, Numbers, Texts, Vectors
 from core.state import Stored, require
 
 _MOST_CAUSES = 3
+_NO_CAUSES = np.full((1, _MOST_CAUSES), -1)
 _UNBOUNDED = float(np.finfo(np.float32).max)
 _FALSE_ALARMS = 0.005
 """About the most that each check may flag of rows like the training rows, in all columns."""
@@ -31,7 +32,11 @@ class Ranges(Stored, kind="ranges"):
         return cls(*_bounds(sample, values, features), _never_missing(examples, features))
 
     def strays(self, values: Annotated[Floats, "rows columns"]) -> Bools:
-        return (values < self.low) | (values > self.high) | (np.isnan(values) & self.never_missing)
+        outside = np.minimum(np.maximum(values, self.low), self.high) != values  # as NaN is too
+        if np.count_nonzero(outside):
+            outside &= self.never_missing | ~np.isnan(values)
+        strays: Bools = outside
+        return strays
 
     def check(self, n_features: int, n_labels: int) -> None:
         require((self.low <= self.high).all(), "ranges that are not empty")
@@ -39,7 +44,7 @@ class Ranges(Stored, kind="ranges"):
 
 def first_causes(strays: Annotated[Bools, "rows columns"], features: Ints) -> Ints:
     """For each row, the features of its first few strays, padded with -1."""
-    causes = np.full((len(strays), _MOST_CAUSES), -1)
+    causes = _NO_CAUSES.repeat(len(strays), axis=0)
     if np.count_nonzero(strays):
         rows = np.flatnonzero(any_along(strays))
         firsts = np.argsort(~strays[rows], axis=1, kind="stable")[:, :_MOST_CAUSES]

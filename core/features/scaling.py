@@ -95,6 +95,8 @@ class BlockScaler(FeatureMap, kind="block_scaler"):
         """Terms stay in single precision, in which they were weighed."""
         if not self.n_terms:
             return self._scores(to_dense(values)).astype(precision, copy=False)
+        if not self._n_dense and isinstance(values, csr_array) and not np.isnan(values.data).any():
+            return values
         if values.shape[0] <= _ROWS_AT_ONCE:
             return self._beside_terms(values)
         parts = blocks(values.shape[0], 1, _ROWS_AT_ONCE)

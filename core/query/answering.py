@@ -1,7 +1,5 @@
 """From a conditional distribution to the answer for a query."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from core.posterior.base import Table
@@ -39,14 +37,13 @@ def answer(conditional: Conditional, query: Query, generative: bool) -> Answers:
     )
     if not query.marginals and query.top_labels is None:
         return answers
-    marginals, estimated = conditional.marginals
+    marginals, answers.marginals_estimated = conditional.marginals
+    if query.marginals:
+        answers.marginals = marginals
     if query.top_labels is not None:
-        ranked = np.argsort(-marginals, axis=1, kind="stable")[:, : query.top_labels].copy()
-        probabilities = np.take_along_axis(marginals, ranked, axis=1)
-        answers = replace(answers, ranked=ranked, ranked_probabilities=probabilities)
-    return replace(
-        answers, marginals=marginals if query.marginals else None, marginals_estimated=estimated
-    )
+        answers.ranked = np.argsort(-marginals, axis=1, kind="stable")[:, : query.top_labels].copy()
+        answers.ranked_probabilities = np.take_along_axis(marginals, answers.ranked, axis=1)
+    return answers
 
 
 def _best_guess(conditional: Conditional, guesses: Table) -> Table:

@@ -1,6 +1,6 @@
 """What can be asked about a batch of rows, and what comes back."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, get_args
 
 import numpy as np
@@ -62,9 +62,12 @@ class Query:
         return self.is_by_label or self.marginals or self.top_labels is not None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Answers:
-    """One entry for each row. An optional field is None for all rows or for none."""
+    """One entry for each row. An optional field is None for all rows or for none.
+
+    The optional fields are filled in place, as copies would slow a one-row request by a twentieth.
+    """
 
     sets: Annotated[Bools, "rows labels"]
     log_probability: Annotated[Floats, "rows"]
@@ -96,7 +99,7 @@ class Answers:
         return len(self.sets)
 
     def __getitem__(self, rows: slice) -> "Answers":
-        return replace(self, **{name: array[rows] for name, array in self._arrays().items()})
+        return Answers(**{name: array[rows] for name, array in self._arrays().items()})
 
     @staticmethod
     def gather(parts: list[tuple[Ints, "Answers"]]) -> "Answers":
@@ -108,7 +111,4 @@ class Answers:
         return Answers(**{n: np.concatenate([c[n] for c in columns])[order] for n in columns[0]})
 
     def _arrays(self) -> dict[str, Any]:
-        return {name: array for name in _FIELDS if (array := getattr(self, name)) is not None}
-
-
-_FIELDS = tuple(field.name for field in fields(Answers))
+        return {name: array for name, array in vars(self).items() if array is not None}

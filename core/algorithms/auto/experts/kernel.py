@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from core.algorithms.auto.experts.base import Expert, Opinion, opinion_from_shares
 from core.arrays import Floats, Ints, Matrix, Singles, blocks, to_dense
 from core.features.base import Mapped
+from core.features.cells import Cells, side_by_side
 from core.state import require, within
 
 Shape = Literal["exponential", "gaussian"]
@@ -82,10 +83,10 @@ class Metric:
         return Metric(self.shape, self.columns, self.stretch, centres)
 
     def similarities(self, mapped: Mapped) -> Annotated[NDArray[Any], "rows centres"]:
-        rows = mapped if mapped.shape[1] == len(self.columns) else mapped[:, self.columns]
+        rows, lengths = self._chosen(mapped)
         squared: NDArray[Any] = rows @ self._cross
         squared += self._lengths
-        squared += ((rows * rows) @ self._squared_stretch)[:, None]
+        squared += lengths[:, None]
         # Capped short of the subnormal numbers, on which arithmetic is many times slower.
         np.minimum(
             np.maximum(squared, 0, out=squared),
@@ -96,3 +97,23 @@ class Metric:
             np.sqrt(squared, out=squared)
         np.exp(np.negative(squared, out=squared), out=squared)
         return squared
+
+    def _chosen(self, mapped: Mapped) -> tuple[Mapped, NDArray[Any]]:
+        """The rows in the metric's columns, and the squares of their stretched lengths."""
+        n_rows, width = mapped.shape
+        if isinstance(mapped, np.ndarray):
+            rows = mapped if width == len(self.columns) else mapped[:, self.columns]
+            return rows, (rows * rows) @ self._squared_stretch
+        cells = Cells.of(mapped)
+        places = self._places.take(cells.columns, mode="clip")
+        cells = Cells(cells.rows, places, cells.values).where(places >= 0)
+        squares = cells.values**2 * self._squared_stretch[cells.columns]
+        lengths = np.bincount(cells.rows, squares, n_rows).astype(self.centres.dtype)
+        return side_by_side([cells], (n_rows, len(self.columns))), lengths
+
+    @cached_property
+    def _places(self) -> Ints:
+        """Of each column among the metric's, or -1. The last stands for all later columns."""
+        places = np.full(self.columns.max(initial=0) + 2, -1)
+        places[self.columns] = np.arange(len(self.columns))
+        return places
