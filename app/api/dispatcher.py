@@ -1,7 +1,7 @@
 """Sends each prediction the quickest way that holds up no other: to a batcher, or to the pool."""
 
 import asyncio
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -12,6 +12,7 @@ from joblib import cpu_count
 from app.api import bulk
 from app.api.intake.bodies import receive
 from app.api.intake.payload import Payload, stream
+from app.api.protocol import IN_FLIGHT
 from app.api.request_log import PREDICTED_ROWS
 from app.api.waiting import while_connected
 from app.api.wire.native import Codec
@@ -33,9 +34,10 @@ async def respond(request: Request, codec: Codec) -> Response:
     payload = await receive(request, state.service)
     reply: bulk.Reply = await state.dispatcher.predict(request, payload, codec)
     request.scope[PREDICTED_ROWS] = reply.rows
-    if isinstance(reply.content, Iterator):
-        return StreamingResponse(reply.content, headers=reply.headers, media_type=codec.media_type)
-    return Response(reply.content, headers=reply.headers, media_type=codec.media_type)
+    if isinstance(reply.content, bytes):
+        return Response(reply.content, headers=reply.headers, media_type=codec.media_type)
+    assert not isinstance(reply.content, Path)  # opened before its folder was discarded
+    return StreamingResponse(reply.content, headers=reply.headers, media_type=codec.media_type)
 
 
 class Dispatcher:
@@ -77,7 +79,10 @@ class Dispatcher:
             reply = await self._offload(request, payload, codec)
             batcher.record(rows, reply.seconds)
             return reply
-        answers = await batcher.answer(loaded.model, frame, query)
+        if len(request.scope.get(IN_FLIGHT, ())) == 1:  # no other request could join it
+            answers = batcher.answer_alone(loaded.model, frame, query)
+        else:
+            answers = await batcher.answer(loaded.model, frame, query)
         block = AnswerBlock(slice(0, len(frame)), frame, answers)
         content = b"".join(codec.encode(question, [block]))
         return bulk.Reply(content, codec.headers(question), len(frame))

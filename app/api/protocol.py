@@ -12,6 +12,8 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 # A key of the scope, set once reading the body cannot have to wait.
 BODY_HAS_ARRIVED = "labelset.body_has_arrived"
+# Another: the server's own set of the tasks that handle requests, this one included.
+IN_FLIGHT = "labelset.in_flight"
 
 
 class HttpProtocol(HttpToolsProtocol):
@@ -38,6 +40,7 @@ class HttpProtocol(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         if not self.parser.should_upgrade():
+            self.scope[IN_FLIGHT] = self.tasks  # type: ignore[literal-required]
             super().on_headers_complete()
         elif self.parser.get_method() == b"CONNECT":
             raise httptools.HttpParserError("CONNECT is an upgrade whatever its headers.")

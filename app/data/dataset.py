@@ -111,7 +111,7 @@ class LeftOut:
     reason: str
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Dataset:
     schema: Schema
     frame: Frame

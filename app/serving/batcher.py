@@ -45,11 +45,11 @@ class Batcher:
         """Learn the cost, if it is unknown, on a thread. The first call also warms the model."""
         if self._seconds_per_row is None:
             for _ in range(2):
-                await asyncio.to_thread(self._timed, model, row, query)
+                await asyncio.to_thread(self.answer_alone, model, row, query)
 
     async def answer(self, model: Model, frame: Frame, query: Query) -> Answers:
         if query.known is not None or not isinstance(frame.values, np.ndarray):
-            return self._timed(model, frame, query)
+            return self.answer_alone(model, frame, query)
         loop, rows = asyncio.get_running_loop(), workload(frame)
         if not self._batch or not self.affords(self._batch_rows + rows):
             self._batch, self._batch_rows = [], 0
@@ -59,6 +59,12 @@ class Batcher:
         self._batch.append((frame, future))
         self._batch_rows += rows
         return await future
+
+    def answer_alone(self, model: Model, frame: Frame, query: Query) -> Answers:
+        start = time.thread_time()
+        answers = model.answer(frame, query)
+        self.record(workload(frame), time.thread_time() - start)
+        return answers
 
     def _run(self, model: Model, batch: _Batch, query: Query) -> None:
         if batch is self._batch:
@@ -76,15 +82,9 @@ class Batcher:
 
     def _answer_together(self, model: Model, frames: list[Frame], query: Query) -> list[Answers]:
         if len(frames) == 1:
-            return [self._timed(model, frames[0], query)]
-        answers = self._timed(model, Frame.concatenate(frames), query)
+            return [self.answer_alone(model, frames[0], query)]
+        answers = self.answer_alone(model, Frame.concatenate(frames), query)
         return [answers[start:end] for start, end in pairwise([0, *accumulate(map(len, frames))])]
-
-    def _timed(self, model: Model, frame: Frame, query: Query) -> Answers:
-        start = time.thread_time()
-        answers = model.answer(frame, query)
-        self.record(workload(frame), time.thread_time() - start)
-        return answers
 
 
 def workload(frame: Frame) -> float:

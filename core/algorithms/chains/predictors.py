@@ -64,7 +64,7 @@ class Chains(_OfLinks, kind="chains"):
         mixture = VotingPosterior if self.guess_samples == 0 else MixturePosterior
         return whole(mixture(chains, log_weights))
 
-    @property
+    @cached_property
     def row_width(self) -> int:
         per_link = max(self.guess_samples or 1, self.orders.shape[1] if self.links.pairs else 1)
         return max(self.links.features.row_width, self.orders.size * per_link)

@@ -114,14 +114,13 @@ class CutsetNetwork(Predictor, Branching, kind="cutset_network"):
     def _parts(self, numbers: Ints, bits: Bits, missing: Bools | None) -> list[Part]:
         """Rows that reach the same branches share a posterior."""
         reachable = self.reachable(bits, missing)
-        incomplete = np.zeros(len(numbers), bool) if missing is None else any_along(missing)
         if len(numbers) == 1:
-            groups = [np.zeros(1, np.int64)]
-        else:
-            keys = set_keys(np.column_stack([reachable, incomplete]))
-            groups = [np.flatnonzero(keys == key) for key in np.unique(keys)]
+            gaps = missing if missing is not None and np.count_nonzero(missing) else None
+            return [Part(numbers, self._mix(reachable[0].nonzero()[0], bits, gaps))]
+        incomplete = np.zeros(len(numbers), bool) if missing is None else any_along(missing)
+        keys = set_keys(np.column_stack([reachable, incomplete]))
         parts = []
-        for rows in groups:
+        for rows in (np.flatnonzero(keys == key) for key in np.unique(keys)):
             gaps = missing[rows] if missing is not None and incomplete[rows[0]] else None
             posterior = self._mix(reachable[rows[0]].nonzero()[0], bits[rows], gaps)
             parts.append(Part(numbers[rows], posterior))
