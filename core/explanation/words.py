@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from core.arrays import Ints, blocks
+from core.arrays import Floats, Ints, blocks
+from core.features.encoders import TextEncoder
 from core.features.encoding import Encoding
 from core.model import Model
 
@@ -30,15 +31,26 @@ def telling_words(model: Model, count: int) -> list[list[Word]]:
     parts = blocks(len(columns), max(predictor.row_width, model.n_labels, encoding.n_dense))
     rises = np.vstack([predictor.log_odds(_probes(encoding, columns[p], 1)) for p in parts])
     rises -= predictor.log_odds(_probes(encoding, columns[:1], 0))
+    terms = [(feature, term or "") for feature, term in map(encoding.source, columns.tolist())]
+    _drop_echoes(rises, terms, encoding)
 
     def word(place: int, label: int) -> Word:
-        feature, term = encoding.source(int(columns[place]))
-        return Word(feature, term or "", float(rises[place, label]))
+        return Word(*terms[place], float(rises[place, label]))
 
     return [
         [word(place, label) for place in best if rises[place, label] > _LEAST_WEIGHT]
         for label, best in enumerate(np.argsort(-rises.T, kind="stable")[:, :count])
     ]
+
+
+def _drop_echoes(rises: Floats, terms: list[tuple[int, str]], encoding: Encoding) -> None:
+    """Zeroes each pair that owes half of its rise to one of its words, lest they crowd it out."""
+    texts = {encoder.feature for encoder in encoding.encoders if isinstance(encoder, TextEncoder)}
+    places = {term: place for place, term in enumerate(terms) if term[0] in texts}
+    for (feature, term), place in places.items():
+        for word in term.split():
+            if word != term and (feature, word) in places:
+                rises[place, rises[places[feature, word]] >= rises[place] / 2] = 0
 
 
 def _common_columns(encoding: Encoding, n_labels: int) -> Ints:

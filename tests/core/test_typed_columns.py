@@ -73,6 +73,11 @@ def test_each_label_s_most_telling_word_is_found(variant):
     assert (words[LIST][0].feature, words[LIST][0].word) == (LIST, "np")
 
 
+def test_pairs_that_only_echo_a_telling_word_are_left_out():
+    words = [found.word for found in telling_words(fitted("auto"), 8)[TEXT]]
+    assert [word for word in words if "refund" in word] == ["refund"]
+
+
 def test_a_model_without_text_has_no_telling_words():
     model = make("br").fit([[0], [1]], [[0, 1], [1, 0]]).model_
     assert telling_words(model, 3) == [[], []]
