@@ -5,6 +5,7 @@ They are recorded in batches: one at a time, that takes a twentieth of a small p
 
 import asyncio
 from datetime import UTC, datetime
+from http import HTTPStatus
 from typing import Any, NamedTuple
 
 from app import logs
@@ -37,10 +38,17 @@ class RequestLog:
 
     def add(self, request: Finished) -> None:
         self._batch.append(request)
-        if len(self._batch) >= _LARGEST_BATCH:
+        # A failure's line is the one that an operator needs after a crash, so it never waits.
+        if len(self._batch) >= _LARGEST_BATCH or request.status >= HTTPStatus.BAD_REQUEST:
             self.flush()
         elif self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(_LONGEST_DELAY_SECONDS, self.flush)
+
+    async def catch_up(self, has_siblings: bool) -> None:
+        """Makes the metrics count every request so far. Other processes can only be waited for."""
+        if has_siblings:
+            await asyncio.sleep(2 * _LONGEST_DELAY_SECONDS)
+        self.flush()
 
     def flush(self) -> None:
         if self._timer is not None:

@@ -75,5 +75,5 @@ async def prometheus_metrics(request: Request, service: TheService) -> Response:
     jobs = None
     with suppress(DatabaseUnavailableError):
         jobs = await service.ask(service.queue.count, seconds=_SCRAPE_SECONDS)
-    request.app.state.request_log.flush()
+    await request.app.state.request_log.catch_up(service.settings.processes > 1)
     return Response(request.app.state.metrics.render(jobs), media_type=CONTENT_TYPE_LATEST)
