@@ -78,7 +78,7 @@ def test_stalled_bodies_share_one_budget_and_give_it_back(server, stack):
     eventually(lambda: server.http.post("/predict", content=padded).is_success)
 
 
-def test_a_body_that_stalls_or_trickles_times_out_and_a_kill_loses_no_failure_s_line(deployment, stack):
+def test_a_body_that_stalls_or_trickles_times_out_and_is_logged_at_once(deployment, stack):
     server = deployment.server(body_timeout_seconds=0.5, workers=0)
     stalled = [begin(stack, server, "POST /train", b" " * n, 9 * MIB) for n in (0, 5 * MIB)]
     trickling = begin(stack, server, "POST /predict", length=2000)
