@@ -170,6 +170,14 @@ def test_the_neural_network_learns_a_product():
     assert ((held_out.logits > 0) == labels).mean() > 0.93
 
 
+def test_with_many_rows_the_neural_network_ignores_idle_columns():
+    values = np.random.default_rng(0).normal(size=(80_000, 12))
+    labels = values[:, :2] * values[:, 2:4] + 0.3 * values[:, 10:] > 0
+    problem = problem_of(values[:, :10], labels)
+    weights = abs(train_neural(problem, samples=450_000).expert.networks[0].layers[0].weights)
+    assert np.median(weights[4:]) < 0.01 * weights[:4].mean()
+
+
 def test_unknown_labels_do_not_count_as_off():
     values, labels = generated(1400)
     hidden = np.where(np.random.default_rng(0).random((600, 4)) < 0.5, np.nan, labels[:600])

@@ -7,7 +7,7 @@ The expert is the mean of one network for each split.
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -20,12 +20,26 @@ from core.features.cells import dense_columns
 from core.folds import Split
 from core.state import Stored, require, within
 
+
+class _Schedule(NamedTuple):
+    from_rows: int
+    batch: int
+    peak_rate: float
+    decay: float = 0
+    lasso: float = 0
+
+
+# Large batches cost less for each row. With many rows, a lasso finds the few inputs that a unit
+# needs, where decay leaves it a little noise from all the others.
+_SCHEDULES = (
+    _Schedule(50_000, batch=256, peak_rate=16e-3, lasso=0.03),
+    _Schedule(4_000, batch=256, peak_rate=12e-3, decay=0.08),
+    _Schedule(0, batch=128, peak_rate=5e-3, decay=0.08),
+)
 _MOST_COLUMNS = 512
 _HIDDEN = (192, 96)
-# The size of a batch and the peak learning rate. Large batches cost less for each row.
-_SMALL_STEPS, _LARGE_STEPS, _LARGE_FROM_ROWS = (128, 5e-3), (256, 12e-3), 4_000
 _MOST_EPOCHS, _CHECKS = 40, 10
-_DECAY, _MOMENTUM, _MEMORY = 0.08, 0.9, 0.99
+_MOMENTUM, _MEMORY = 0.9, 0.99
 _JUDGED_ROWS = 2_000
 
 
@@ -95,7 +109,7 @@ def _train(problem: Problem, split: Split, samples: int, random: np.random.Gener
     weights, rates = problem.weights[split.train], problem.rates(split.train)
     learner = _Learner([len(columns), *_HIDDEN, len(rates)], np.log(rates / (1 - rates)), random)
 
-    batch, peak = _SMALL_STEPS if len(inputs) < _LARGE_FROM_ROWS else _LARGE_STEPS
+    _, batch, peak, decay, lasso = next(s for s in _SCHEDULES if len(inputs) >= s.from_rows)
     n_steps = max(min(samples, _MOST_EPOCHS * len(inputs)) // batch, _CHECKS)
     epochs = -(-n_steps * batch // len(inputs))
     order = np.concatenate([random.permutation(len(inputs)) for _ in range(epochs)])
@@ -105,7 +119,9 @@ def _train(problem: Problem, split: Split, samples: int, random: np.random.Gener
         for step in steps.tolist():
             rows, progress = order[step * batch : (step + 1) * batch], (step + 1) / n_steps
             rate = peak * min(20 * progress, 1.02 - progress)
-            learner.step(inputs[rows], targets[rows], weights[rows], rate)
+            learner.step(inputs[rows], targets[rows], weights[rows], rate, decay)
+            if lasso:
+                learner.shrink(rate * lasso)
         network = Perceptron(columns, learner.layers(gain))
         logits = learner.outputs(judged_inputs)[-1].astype(np.float64)
         margins = logits * to_signs(problem.labels[judged])
@@ -152,7 +168,14 @@ class _Learner:
                 np.maximum(outputs[-1], 0, out=outputs[-1])
         return outputs
 
-    def step(self, inputs: Singles, targets: Bools, weights: Singles, rate: float) -> None:
+    def shrink(self, amount: float) -> None:
+        """The lasso's proximal step, w ← sign(w) max(|w| - amount, 0). Biases are spared."""
+        for layer in self._layers:
+            layer[:-1] -= layer[:-1].clip(-amount, amount)
+
+    def step(
+        self, inputs: Singles, targets: Bools, weights: Singles, rate: float, decay: float
+    ) -> None:
         outputs = self.outputs(inputs)
         errors = (expit(outputs.pop().clip(-20, 20)) - targets) * weights
         for layer, gradient in zip(self._layers[::-1], self._gradients[::-1], strict=True):
@@ -168,5 +191,5 @@ class _Learner:
         self._mean += (1 - _MOMENTUM) * (self._gradient - self._mean)
         self._square += (1 - _MEMORY) * (self._gradient**2 - self._square)
         unbiased = (1 - _MEMORY**self._steps) ** 0.5 / (1 - _MOMENTUM**self._steps)
-        self._flat *= 1 - rate * _DECAY
+        self._flat *= 1 - rate * decay
         self._flat -= rate * unbiased * self._mean / (np.sqrt(self._square) + 1e-4)
