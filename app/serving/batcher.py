@@ -53,8 +53,8 @@ class Batcher:
         loop, rows = asyncio.get_running_loop(), workload(frame)
         if not self._batch or not self.affords(self._batch_rows + rows):
             self._batch, self._batch_rows = [], 0
-            # Runs after the requests that are ready in this turn of the loop, and waits for none.
-            loop.call_soon(self._run, model, self._batch, query)
+            # Two turns of the loop let in the requests that are being read now, with no timer.
+            loop.call_soon(loop.call_soon, self._run, model, self._batch, query)
         future: asyncio.Future[Answers] = loop.create_future()
         self._batch.append((frame, future))
         self._batch_rows += rows
