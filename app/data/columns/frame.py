@@ -1,6 +1,8 @@
 """From the columns of a table to a frame of features."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +17,7 @@ from core.arrays import Floats, Singles
 from core.frame import Frame, Numbers
 
 BATCH_CELLS = 1 << 18
+THREADS = 2
 
 
 def build_frame(reader: ColumnReader, schema: Schema) -> Frame:
@@ -57,9 +60,9 @@ def _dense(
     places, numbers = list(plain), reader.table.arrow.select(list(plain.values()))
     are_adjacent = bool(places) and places[-1] - places[0] == len(places) - 1
     chosen = slice(places[0], places[-1] + 1) if are_adjacent else np.array(places, np.intp)
-    read = written = 0
-    for batch in numbers.to_batches(max(256, BATCH_CELLS // width)) if plain else ():
-        kept = reader.kept[read : read + len(batch)]
+
+    def copy(batch: pa.RecordBatch, read: int) -> None:
+        kept, written = reader.kept[read : read + len(batch)], reader.rows.searchsorted(read)
         block = batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
         with np.errstate(over="ignore"):
             block = (block if kept.all() else block[kept]).astype(np.float32, copy=False)
@@ -67,7 +70,10 @@ def _dense(
             position = plain[places[is_infinite.any(axis=0).argmax()]]
             _check_range(reader, position, reader.numbers(position))
         values[written : written + len(block), chosen] = block
-        read, written = read + len(batch), written + len(block)
+
+    batches = numbers.to_batches(max(256, BATCH_CELLS // width)) if plain else []
+    with ThreadPoolExecutor(THREADS) as pool:
+        list(pool.map(copy, batches, accumulate(map(len, batches), initial=0)))
     for place, column in others:
         values[:, place] = column
     return values

@@ -106,7 +106,7 @@ def _tags_of(
 
 def _tags(word: str, cell: Cell, marks: Marks) -> list[str] | None:
     """One unknown tag leaves the whole set unknown."""
-    if (stated := marks.stated(word)) in (Mark.OFF, Mark.UNKNOWN):
+    if marks.has_stated and (stated := marks.stated(word)) in (Mark.OFF, Mark.UNKNOWN):
         return [] if stated is Mark.OFF else None
     if cell is None or None in cell or "?" in cell:
         return None

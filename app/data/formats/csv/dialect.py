@@ -48,7 +48,10 @@ class Dialect:
 
 def find_dialect(head: str, context: Context) -> Dialect:
     given = _given_delimiter(context.options.delimiter)
-    dialects = filter(None, (_try(head, delimiter, context) for delimiter in given or DELIMITERS))
+    # Delimiters that never occur all give the same single column, so one of them is enough.
+    absent = [delimiter for delimiter in DELIMITERS if delimiter not in head]
+    tried = given or [delimiter for delimiter in DELIMITERS if delimiter not in absent[1:]]
+    dialects = filter(None, (_try(head, delimiter, context) for delimiter in tried))
     best = max(dialects, key=lambda dialect: dialect.fit, default=None)
     if best is None or (not best.sample and not best.header.matches):
         raise InvalidDataError(NO_ROWS)
