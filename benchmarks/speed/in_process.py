@@ -27,7 +27,7 @@ class Contest:
     def __init__(self, data: DataSet) -> None:
         seen, self.unseen = data.splits()[0]
         # The peer refuses a label that never varies.
-        self.seen = replace(seen, labels=seen.labels[:, seen.labels.std(axis=0) > 0])
+        self.seen = replace(seen, targets=seen.labels[:, seen.labels.std(axis=0) > 0])
         learner = LogisticLearner(self.seen, penalty=None)
         self.penalty = learner.penalty
         self.mapped = learner.features.transform(self.seen.values)
