@@ -32,6 +32,7 @@ class _Schedule(NamedTuple):
 # Large batches cost less for each row. With many rows, a lasso finds the few inputs that a unit
 # needs, where decay leaves it a little noise from all the others.
 _SCHEDULES = (
+    _Schedule(400_000, batch=1024, peak_rate=16e-3, lasso=0.03),
     _Schedule(50_000, batch=256, peak_rate=16e-3, lasso=0.03),
     _Schedule(4_000, batch=256, peak_rate=12e-3, decay=0.08),
     _Schedule(0, batch=128, peak_rate=5e-3, decay=0.08),
