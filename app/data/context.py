@@ -14,6 +14,8 @@ Purpose = Literal["train", "evaluate", "predict"]
 
 ROLES = ("id_column", "group_column", "time_column", "weight_column")
 NO_ROWS = "The data has no rows. Send at least one."
+THREADS = 2
+"""For each step of a reading that is done in parallel."""
 
 
 @dataclass(frozen=True)

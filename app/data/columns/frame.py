@@ -9,7 +9,7 @@ import pyarrow as pa
 from scipy.sparse import csc_array, csr_array, hstack
 
 from app.data.columns.reader import ColumnReader
-from app.data.context import check_dense, check_sparse
+from app.data.context import THREADS, check_dense, check_sparse
 from app.data.dataset import Schema
 from app.data.spelling import FLOAT32_OVERFLOW
 from app.messages import OUT_OF_RANGE, cell_error
@@ -17,7 +17,6 @@ from core.arrays import Floats, Singles
 from core.frame import Frame, Numbers
 
 BATCH_CELLS = 1 << 18
-THREADS = 2
 
 
 def build_frame(reader: ColumnReader, schema: Schema) -> Frame:

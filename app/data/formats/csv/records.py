@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from app.data.context import Context
+from app.data.context import THREADS, Context
 from app.data.formats.batches import Batch, is_string
 from app.data.formats.csv.dialect import Dialect
 from app.data.formats.csv.number_types import NumberTypes
@@ -20,7 +20,6 @@ from app.data.formats.header import is_repeated_header
 from app.errors import InvalidDataError
 from app.messages import cause, count, show
 
-THREADS = 2
 # Arrow is quickest on pieces that fit a processor's cache, but each column of each has a cost.
 PIECE_BYTES = 1 << 19
 PIECE_BYTES_PER_COLUMN = 2_000
