@@ -6,8 +6,8 @@ ENV PYTHONUNBUFFERED=1 \
 
 COPY pyproject.toml constraints.txt README.md /src/
 COPY app /src/app
-COPY client /src/client
 COPY core /src/core
+COPY labelset /src/labelset
 # For pretrained text encoders, build with --build-arg EXTRAS=[encoders].
 ARG EXTRAS=
 RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src$EXTRAS" \

@@ -1,50 +1,33 @@
-"""Every failure that is reported to a user, each with a stable code."""
+"""The failures that only a service has, each with a stable code."""
 
-
-class LabelsetError(Exception):
-    """The message names the cause, the place and what to do; it never echoes a whole input."""
-
-    code = "internal_error"
-
-
-class InvalidRequestError(LabelsetError):
-    code = "invalid_request"
-
-
-class InvalidDataError(LabelsetError):
-    code = "invalid_data"
-
-
-class LimitExceededError(LabelsetError):
-    code = "limit_exceeded"
+from labelset.errors import (
+    AccessError,
+    ConflictError,
+    LimitExceededError,
+    NotFoundError,
+    RequestError,
+    ServiceError,
+)
 
 
 class BodyTooLargeError(LimitExceededError):
     code = "body_too_large"
 
 
-class InvalidModelFileError(LabelsetError):
-    code = "invalid_model_file"
-
-
-class IdempotencyKeyReusedError(LabelsetError):
+class IdempotencyKeyReusedError(RequestError):
     code = "idempotency_key_reused"
 
 
-class RequestTimeoutError(LabelsetError):
+class RequestTimeoutError(RequestError):
     code = "request_timeout"
 
 
-class UnauthorizedError(LabelsetError):
+class UnauthorizedError(AccessError):
     code = "unauthorized"
 
 
-class ForbiddenError(LabelsetError):
+class ForbiddenError(AccessError):
     code = "forbidden"
-
-
-class NotFoundError(LabelsetError):
-    code = "not_found"
 
 
 class JobNotFoundError(NotFoundError):
@@ -68,10 +51,6 @@ class UnknownNameError(ModelNotFoundError):
 
     def __str__(self) -> str:
         return f"There is no model named {self.name!r}. Train it, or see GET /models."
-
-
-class ConflictError(LabelsetError):
-    code = "conflict"
 
 
 class VersionAliasedError(ConflictError):
@@ -101,15 +80,11 @@ class StillTrainingError(JobConflictError):
         self.job = job
 
 
-class EncoderUnavailableError(ConflictError):
-    code = "encoder_unavailable"
-
-
-class QueueFullError(LabelsetError):
+class QueueFullError(ServiceError):
     code = "queue_full"
 
 
-class UnavailableError(LabelsetError):
+class UnavailableError(ServiceError):
     code = "unavailable"
 
 
@@ -117,13 +92,9 @@ class DatabaseUnavailableError(UnavailableError):
     code = "database_unavailable"
 
 
-class DamagedFileError(LabelsetError):
-    code = "damaged_file"
-
-
-class StorageFullError(LabelsetError):
+class StorageFullError(ServiceError):
     code = "storage_full"
 
 
-class OutOfMemoryError(LabelsetError):
+class OutOfMemoryError(ServiceError):
     code = "out_of_memory"

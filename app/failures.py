@@ -3,13 +3,9 @@
 import errno
 import logging
 
-from app.errors import (
-    InvalidDataError,
-    LabelsetError,
-    OutOfMemoryError,
-    StorageFullError,
-)
+from app.errors import OutOfMemoryError, StorageFullError
 from core.errors import CoreError
+from labelset.errors import InvalidDataError, LabelsetError, ServiceError
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -29,4 +25,4 @@ def explain(error: Exception) -> LabelsetError:
                 "The store's disk is full, so nothing was saved. Free some space and try again."
             )
     log.error("unexpected error", exc_info=error)
-    return LabelsetError(f"An unexpected {type(error).__name__} occurred; the log has its trace.")
+    return ServiceError(f"An unexpected {type(error).__name__} occurred; the log has its trace.")

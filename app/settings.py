@@ -17,7 +17,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode
 
-from app.limits import GIB, MIB, Limits
+from labelset.limits import GIB, MIB, Limits
 
 PREFIX = "LABELSET_"
 

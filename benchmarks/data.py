@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from app.data import FileOptions, read_file
-from app.limits import Limits
 from core.arrays import Ints
 from core.examples import Examples
+from labelset.limits import Limits
+from labelset.tables import FileOptions, read_file
 
 
 @dataclass(frozen=True)

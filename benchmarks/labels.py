@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from labelset import Client
 
 from benchmarks.data import DataFolder, arguments
 from benchmarks.output import print_platform, print_table
 from benchmarks.service import running_service
+from labelset import Client
 
 PARTLY_KNOWN = ("tox21",)
 HALF_HIDDEN = ("yeast", "scene")

@@ -15,13 +15,13 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from app.data import FileOptions, read_file
-from app.limits import Limits
 from benchmarks.data import arguments
 from benchmarks.output import print_platform, print_table
 from benchmarks.service import peak_megabytes
 from benchmarks.svm_peer import tags_of
 from core import ALGORITHMS, Query
+from labelset.limits import Limits
+from labelset.tables import FileOptions, read_file
 
 # The peer's author would add character n-grams for the columns that are short.
 SHORT_COLUMNS = {"makupalat": {"text"}, "tib": {"title"}}

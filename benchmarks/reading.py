@@ -68,9 +68,10 @@ def generate(path: Path, megabytes: float, style: str) -> None:
 def with_labelset(checkout: Path, path: Path, style: str) -> int:
     """Imports late, so that each process takes its own checkout's code."""
     sys.path.insert(0, str(checkout))
-    is_first_layout = (checkout / "app/readers/__init__.py").exists()
-    data = importlib.import_module("app.readers" if is_first_layout else "app.data")
-    limits = importlib.import_module("app.limits").Limits()
+    layouts = ("labelset/tables", "app/data", "app/readers")  # newest first
+    package, reader = next(p for p in layouts if (checkout / p / "__init__.py").exists()).split("/")
+    data = importlib.import_module(f"{package}.{reader}")
+    limits = importlib.import_module(f"{package}.limits").Limits()
     return len(data.read_file(path, data.FileOptions(label_columns=("tags",)), limits, "train"))
 
 

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from app.data import FileOptions, read_file
-from app.data.dataset import Dataset, Schema
-from app.limits import Limits
 from benchmarks.data import DataFolder
 from core.examples import Examples
+from labelset.limits import Limits
+from labelset.tables import FileOptions, read_file
+from labelset.tables.dataset import Dataset, Schema
 
 
 def read_table(data: Path, name: str, schema: Schema | None = None) -> Dataset:

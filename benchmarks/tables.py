@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import psutil
-from labelset import Client
 from sklearn.metrics import accuracy_score, f1_score
 from sklearn.preprocessing import MultiLabelBinarizer
 from threadpoolctl import threadpool_limits
@@ -18,6 +17,7 @@ from benchmarks.data import arguments
 from benchmarks.output import print_platform, print_table
 from benchmarks.service import peak_megabytes, running_service
 from benchmarks.svm_peer import COLUMNS, fit_and_predict, tags_of
+from labelset import Client
 
 METRICS = {"exact_match": "Exact match", "f1": "F1", "micro_f1": "Micro F1", "macro_f1": "Macro F1"}
 ENGLISH = ("banking", "semeval", "reuters90", "goemotions", "netflix")

@@ -27,8 +27,8 @@ from app.api.routing import PlainRoute, allowed_methods, route_path
 from app.api.runtime import Service
 from app.api.siblings import Siblings
 from app.api.waiting import JobWatcher
-from app.errors import InvalidRequestError
-from app.validation import describe
+from labelset.errors import RequestError
+from labelset.validation import describe
 
 
 def create_application(service: Service) -> ASGIApp:
@@ -90,7 +90,7 @@ async def _no_such_route(request: Request, error: HTTPException) -> Response:
 
 
 async def _bad_parameter(request: Request, error: RequestValidationError) -> Response:
-    return problems.for_error(request, InvalidRequestError(describe(error.errors())))
+    return problems.for_error(request, RequestError(describe(error.errors())))
 
 
 async def _leave_to_middleware(request: Request, error: Exception) -> Response:

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from app.api.intake.payload import MOST_IN_MEMORY, Content, Payload, append
 from app.api.wire.native import Codec
-from app.errors import LimitExceededError
-from app.limits import MIB, Limits
 from app.services.prediction import Question
 from app.serving.workspace import Workspace
 from app.settings import Settings
+from labelset.errors import LimitExceededError
+from labelset.limits import MIB, Limits
 
 # Work counts as quick if, going by its first rows, it takes no longer than this.
 _QUICK_SECONDS = 0.25

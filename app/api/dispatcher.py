@@ -16,13 +16,13 @@ from app.api.protocol import IN_FLIGHT
 from app.api.request_log import PREDICTED_ROWS
 from app.api.waiting import while_connected
 from app.api.wire.native import Codec
-from app.names import ModelVersion
 from app.services.prediction import AnswerBlock
 from app.serving.batcher import Batcher, batch_key, workload
 from app.serving.cache import LoadedModel
 from app.serving.pool import ProcessPool
 from app.serving.workspace import Workspace
 from core.query.types import Query
+from labelset.names import ModelVersion
 
 _MOST_INLINE_ROWS = 256
 _MOST_BATCHERS = 64

@@ -6,7 +6,7 @@ from fastapi import Depends, Path, Query, Request
 from pydantic import BaseModel
 
 from app.api.runtime import Service
-from app.names import NAME
+from labelset.names import NAME
 
 Item = TypeVar("Item")
 

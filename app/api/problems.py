@@ -12,29 +12,32 @@ from app.api.negotiation import preferred
 from app.api.routing import route_path
 from app.pages import views
 from app.services.jobs import Job
+from labelset.errors import (
+    ConflictError,
+    InvalidDataError,
+    LabelsetError,
+    NotFoundError,
+    RequestError,
+)
 
 MEDIA_TYPE = "application/problem+json"
 
 _STATUSES: dict[type, int] = {
     errors.UnauthorizedError: 401,
     errors.ForbiddenError: 403,
-    errors.NotFoundError: 404,
+    NotFoundError: 404,
     errors.RequestTimeoutError: 408,
-    errors.ConflictError: 409,
+    ConflictError: 409,
     errors.BodyTooLargeError: 413,
-    errors.IdempotencyKeyReusedError: 422,
-    errors.InvalidDataError: 422,
-    errors.InvalidModelFileError: 422,
-    errors.InvalidRequestError: 422,
-    errors.LimitExceededError: 422,
+    RequestError: 422,
     errors.QueueFullError: 429,
-    errors.LabelsetError: 500,
+    LabelsetError: 500,
     errors.UnavailableError: 503,
     errors.StorageFullError: 507,
 }
 # What Java's HttpURLConnection sends unless told otherwise. It is no browser.
 _JAVA_ACCEPTS = "text/html, image/gif, image/jpeg"
-_REQUESTS_FAULT = {errors.InvalidDataError.code, errors.ModelNotFoundError.code}
+_REQUESTS_FAULT = {InvalidDataError.code, errors.ModelNotFoundError.code}
 
 
 class Problem(BaseModel):
@@ -70,7 +73,7 @@ USUAL = _documented(Problem, MEDIA_TYPE)
 OF_INFERENCE = _documented(InferenceProblem, "application/json")
 
 
-def for_error(request: Request, error: errors.LabelsetError) -> Response:
+def for_error(request: Request, error: LabelsetError) -> Response:
     status = next(_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES)
     job = error.job if isinstance(error, errors.JobConflictError) else None
     return problem(request, status, error.code, str(error), job=job)

@@ -10,13 +10,11 @@ from app.api import translation
 from app.api.intake.payload import Payload
 from app.errors import (
     DatabaseUnavailableError,
-    LabelsetError,
     StillTrainingError,
     UnavailableError,
     UnknownNameError,
 )
 from app.jobs.queue import JobQueue
-from app.limits import MIB
 from app.services.jobs import Job
 from app.serving.pool import ProcessPool
 from app.serving.workspace import Workspace
@@ -24,6 +22,8 @@ from app.settings import Settings
 from app.store.database_errors import database_unavailable
 from app.store.scratch import Scratch, sweep_scratch
 from app.threads import in_background
+from labelset.errors import LabelsetError
+from labelset.limits import MIB
 
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")

@@ -15,7 +15,6 @@ from app.api.schemas import jobs
 from app.api.schemas.datasets import RowsBody, RowsForm
 from app.api.schemas.rows import required_file
 from app.jobs.tasks import Submission
-from app.names import ModelVersion
 from app.services.datasets import Addition
 from app.services.importing import import_model
 from app.services.sources import Source
@@ -26,6 +25,7 @@ from app.services.tasks.drift import prepare_drift
 from app.services.tasks.evaluation import prepare_evaluation
 from app.services.tasks.training import prepare_training
 from app.serving.workspace import Workspace
+from labelset.names import ModelVersion
 
 
 class JobRoute(NamedTuple):

@@ -2,7 +2,6 @@
 
 from typing import Annotated, Any
 
-from labelset.tables import columns_of
 from typer import Option
 
 from app.cli.console import fail
@@ -23,6 +22,7 @@ from app.cli.options import (
 )
 from app.cli.output import encode, format_of, write
 from app.cli.values import document, listed, mapping
+from labelset.predictions import columns_of
 
 
 def evaluate(

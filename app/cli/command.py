@@ -7,12 +7,12 @@ from dataclasses import is_dataclass
 from functools import wraps
 from typing import Any
 
-from labelset import LabelsetError
 from typer import Typer
 from typer.core import TyperCommand, TyperOption
 
 from app.cli.advice import advice
 from app.cli.console import fail
+from labelset import LabelsetError
 
 Verb = Callable[..., None]
 

@@ -2,13 +2,13 @@
 
 from typing import Annotated
 
-from labelset import Client, JobError
-from labelset.replies import Document, JobReply
 from typer import Argument, Option
 
 from app.cli import results, tables
 from app.cli.console import fail, note, print_json, warn
 from app.cli.options import Address, AsJson
+from labelset import Client, JobError
+from labelset.replies import Document, JobReply
 
 
 def jobs(

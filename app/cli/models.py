@@ -4,14 +4,14 @@ import re
 from pathlib import Path
 from typing import Annotated
 
-from labelset import Client
-from labelset.replies import reference
 from typer import Argument, Option
 
 from app.cli import tables
 from app.cli.console import fail, note, print_json
 from app.cli.options import REFERENCE, Address, AsJson
 from app.cli.values import name_for
+from labelset import Client
+from labelset.replies import reference
 
 _NO_MODELS = "There are no models yet. Train one with `labelset train FILE --labels COLUMN`."
 _ENDING = ".safetensors"

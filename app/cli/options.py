@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
-from labelset import Client
-from labelset.client import DEFAULT_URL
 from typer import Argument, Option
 
 from app.cli.console import fail
 from app.cli.values import document, listed, mapping, without_conflicts
+from labelset import Client
+from labelset.client import DEFAULT_URL
 
 REFERENCE = "name, name@3 or name@alias"
 

@@ -8,11 +8,10 @@ from io import BytesIO, StringIO
 from pathlib import Path
 from typing import Literal
 
-from labelset.files import save
-from labelset.replies import Document
-
 from app.cells import safe_cell
 from app.cli.console import fail, note
+from labelset.files import save
+from labelset.replies import Document
 
 Format = Literal["csv", "tsv", "json", "jsonl", "parquet"]
 

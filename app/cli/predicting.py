@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from labelset.replies import PredictionsReply
-from labelset.tables import columns_of, prediction_rows, review_order
 from typer import Option
 
 from app.cli import tables
@@ -16,6 +14,8 @@ from app.cli.models import newest_model
 from app.cli.options import REFERENCE, Address, AsJson, DataFile, Objective, Output, Reading
 from app.cli.output import Format, encode, format_of, write
 from app.cli.values import document, listed, mapping
+from labelset.predictions import columns_of, prediction_rows, review_order
+from labelset.replies import PredictionsReply
 
 
 @dataclass

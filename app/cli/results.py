@@ -1,10 +1,9 @@
 """What a job found, laid out for a person."""
 
-from labelset.replies import Document, JobReply, reference
-
 from app.cli.layout import show
 from app.cli.tables import recipe, show_rows, show_scores
 from app.metric_names import METRIC_NAMES, RANKING_METRICS, verdict
+from labelset.replies import Document, JobReply, reference
 
 _SEE_ALL = "See them all with --json."
 

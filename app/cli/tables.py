@@ -5,12 +5,11 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from labelset.replies import Document, reference
-from labelset.tables import columns_of
-
 from app.cli.console import note
 from app.cli.layout import abridged, show, show_facts
 from app.metric_names import METRIC_NAMES
+from labelset.predictions import columns_of
+from labelset.replies import Document, reference
 
 _ROWS_SHOWN = 40
 

@@ -25,10 +25,10 @@ from app.jobs.full_disk import read_outcome
 from app.jobs.records import ACTIVE, JobRecord, active_status, as_record, attribute, submitted
 from app.jobs.spool import Spool
 from app.jobs.tasks import Submission
-from app.messages import show
 from app.settings import Settings
 from app.store.blobs import StoreUnavailableError
 from app.store.layout import Store
+from labelset.messages import show
 
 # Held while a job enters the queue, is cancelled or publishes.
 JOBS_LOCK = "jobs"

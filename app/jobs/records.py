@@ -7,9 +7,9 @@ from typing import Any, Literal
 from dbos import WorkflowStatus
 from pydantic import BaseModel
 
-from app.errors import LabelsetError
 from app.jobs.database import SPLIT_JOB
 from app.jobs.tasks import Json
+from labelset.errors import LabelsetError, ServiceError
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
@@ -28,7 +28,7 @@ class Failure(BaseModel):
     detail: str
 
 
-_BROKEN = Failure(code=LabelsetError.code, detail="The job broke off; the worker's log says why.")
+_BROKEN = Failure(code=ServiceError.code, detail="The job broke off; the worker's log says why.")
 
 
 class Outcome(BaseModel, extra="allow"):

@@ -19,12 +19,12 @@ from app.jobs.records import CHILD_PROGRESS, Outcome, Progress
 from app.jobs.sharing import count_workers, side_by_side
 from app.jobs.spool import Spool
 from app.jobs.tasks import Json, Plan, Task, TaskFactory
-from app.names import ModelVersion
 from app.serving.workspace import Workspace
 from app.store.blobs import StoreUnavailableError
 from app.store.model_file import ModelFile
 from core.parallel import in_parallel
 from core.state import State
+from labelset.names import ModelVersion
 
 Result = TypeVar("Result")
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.data.dataset import Schema
 from app.services.explanation import Condition, condition_of, name_of
 from core.algorithms.cutset.leaf import Branch
 from core.algorithms.cutset.or_tree import Fork, Node, branches_under, label_rates
+from labelset.tables.dataset import Schema
 
 _LABELS_PER_LEAF = 3
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import eye_array
 
-from app.data.labels.rules import RuleSpec, describe_rules
 from core.model import Model
 from core.query.rules import Rules
+from labelset.tables.labels.rules import RuleSpec, describe_rules
 
 
 class RuleListing(NamedTuple):

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from inspect import getdoc
 from typing import NamedTuple
 
-from app.data.dataset import Schema
 from app.metric_names import RANKING_METRICS
 from app.pages.confidence import AcceptanceCurve, Guarantees, Reliability
 from app.pages.graph import Graph
@@ -22,6 +21,7 @@ from core.explanation.dependencies import dependencies
 from core.explanation.words import Word, telling_words
 from core.metrics import LabelCounts
 from core.registry import ALGORITHMS
+from labelset.tables.dataset import Schema
 
 _WORDS_PER_LABEL = 8
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from app.jobs.spool import Spool
-from app.names import ModelVersion, Reference
 from app.services.sources import InlineRows
 from app.services.tasks import open_task
 from app.services.tasks.draft import JobDraft
@@ -15,6 +14,7 @@ from app.services.tasks.training import TrainOptions, prepare_training
 from app.serving.workspace import Workspace
 from app.store.blobs import FolderBlobs
 from core.monitor import SILENT
+from labelset.names import ModelVersion, Reference
 
 NAME = "demo"
 PREDICTION = {

@@ -6,13 +6,13 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from app.data.dataset import Schema
 from app.serving.cache import LoadedModel
 from core.arrays import Bools, Matrix
 from core.explanation import types as found
 from core.explanation.explaining import explain
 from core.explanation.types import Kind, Method
 from core.frame import Dates, Frame, Lists, Numbers, Texts, Vectors
+from labelset.tables.dataset import Schema
 
 Value = bool | float | str | None
 Operator = Literal[">", "<=", "=", "!=", "has", "lacks", "missing"]

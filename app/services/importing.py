@@ -4,14 +4,14 @@ from pathlib import Path
 
 import numpy as np
 
-from app.data.dataset import Reading
-from app.data.json.text import check_nesting
-from app.encoders import embed
-from app.errors import DamagedFileError, InvalidModelFileError
-from app.names import ModelVersion
 from app.serving.workspace import Workspace
 from app.store.model_file import ModelCard, ModelFile
 from core.frame import Column, Dates, Frame, Lists, Numbers, Texts, Vectors, objects
+from labelset.encoders import embed
+from labelset.errors import DamagedFileError, InvalidModelFileError
+from labelset.names import ModelVersion
+from labelset.tables.dataset import Reading
+from labelset.tables.json.text import check_nesting
 
 
 def import_model(workspace: Workspace, name: str, path: Path) -> ModelVersion:

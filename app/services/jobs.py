@@ -3,13 +3,13 @@
 from datetime import datetime
 from typing import Annotated
 
-from app.data.summary import DataSummary
 from app.jobs.records import Failure, JobRecord, Progress, Status
-from app.names import DatasetRevision
 from app.services.results import ModelId, Result
 from app.services.tasks import JobRequest
 from app.services.tasks.base import JobKind
-from app.validation import OMIT_NONE, Documented
+from labelset.names import DatasetRevision
+from labelset.tables.summary import DataSummary
+from labelset.validation import OMIT_NONE, Documented
 
 
 class Job(Documented):

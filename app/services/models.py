@@ -6,17 +6,17 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
-from app.data.dataset import FeatureType
-from app.data.labels.rules import RuleSpec, describe_rules
-from app.data.summary import DataSummary
-from app.errors import DamagedFileError
-from app.names import DatasetRevision, EncoderId, ModelVersion, Reference
 from app.services.scores import LabelMetrics, Metrics, per_label
 from app.serving.cache import LoadedModel
 from app.serving.workspace import Workspace
 from app.store.catalog import Catalog
 from app.store.index import Index
-from app.validation import OMIT_NONE, Documented
+from labelset.errors import DamagedFileError
+from labelset.names import DatasetRevision, EncoderId, ModelVersion, Reference
+from labelset.tables.dataset import FeatureType
+from labelset.tables.labels.rules import RuleSpec, describe_rules
+from labelset.tables.summary import DataSummary
+from labelset.validation import OMIT_NONE, Documented
 
 
 class ModelSummary(Documented):

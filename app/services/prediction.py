@@ -8,17 +8,17 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from app.data.dataset import Dataset
-from app.encoders import embed
-from app.errors import InvalidRequestError
-from app.messages import count, listing, show, suggestion
 from app.serving.cache import LoadedModel
 from app.settings import Settings
-from app.validation import Strict
 from core.arrays import Floats, Signs, blocks
 from core.errors import CoreError, ImpossibleQueryError
 from core.frame import Frame
 from core.query.types import MAX_TOP_K, Answers, Objective, Query
+from labelset.encoders import embed
+from labelset.errors import RequestError
+from labelset.messages import count, listing, show, suggestion
+from labelset.tables.dataset import Dataset
+from labelset.validation import Strict
 
 KnownLabels = list[dict[str, Annotated[bool, Field(strict=False)]] | None]
 _Level = Annotated[float, Field(gt=0, lt=1)]
@@ -92,7 +92,7 @@ class Question:
                 coverage=options.coverage,
             )
         except CoreError as error:
-            raise InvalidRequestError(str(error)) from None
+            raise RequestError(str(error)) from None
         check_query(loaded, query)
         return cls(loaded, rows, query, options.explain)
 
@@ -156,7 +156,7 @@ def check_query(loaded: LoadedModel, query: Query) -> None:
     try:
         loaded.model.check_query(query)
     except CoreError as error:
-        raise InvalidRequestError(f"{loaded.version}: {error}") from None
+        raise RequestError(f"{loaded.version}: {error}") from None
 
 
 def _unreachable(loaded: LoadedModel, objective: Objective, level: float) -> Iterator[str]:
@@ -181,7 +181,7 @@ def _thresholds(named: Mapping[str, float], labels: tuple[str, ...]) -> Floats:
 
 def _signs(known_labels: KnownLabels, n_rows: int, labels: tuple[str, ...]) -> Signs:
     if len(known_labels) != n_rows:
-        raise InvalidRequestError(
+        raise RequestError(
             f"There are features for {count(n_rows, 'row')} but known_labels for "
             f"{len(known_labels):,}. Give one object for each row, with {{}} where none is known."
         )
@@ -195,7 +195,7 @@ def _signs(known_labels: KnownLabels, n_rows: int, labels: tuple[str, ...]) -> S
 
 def _place(label: str, places: Mapping[str, int], where: str) -> int:
     if label not in places:
-        raise InvalidRequestError(
+        raise RequestError(
             f"{where} names {show(label)}, which is not a label of this model."
             + suggestion(label, places)
         )

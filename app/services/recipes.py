@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, get_type_hints
 
 from pydantic import Field, create_model
 
-from app.validation import Strict, validate
 from core.estimator import MAX_SEED, Estimator
 from core.registry import ALGORITHMS, DEFAULT_ALGORITHM
+from labelset.validation import Strict, validate
 
 if TYPE_CHECKING:
     Algorithm = str

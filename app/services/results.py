@@ -8,10 +8,10 @@ import numpy as np
 
 from app.services.recipes import Recipe
 from app.services.scores import LabelMetrics, Metrics, per_label
-from app.validation import OMIT_NONE, Documented
 from core.evaluation import Evaluation
 from core.metrics import LabelCounts
 from core.query.types import Objective
+from labelset.validation import OMIT_NONE, Documented
 
 
 class ModelId(Documented):

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 
-from app.validation import Documented
 from core.metrics import LabelCounts, Scores
+from labelset.validation import Documented
 
 
 class Metrics(Documented):

@@ -8,10 +8,10 @@ from typing import Any
 
 import orjson
 
-from app.data import FileOptions, Purpose, read_file, read_rows
-from app.data.body.options import body_options
-from app.data.dataset import Dataset, Schema
-from app.limits import Limits
+from labelset.limits import Limits
+from labelset.tables import FileOptions, Purpose, read_file, read_rows
+from labelset.tables.body.options import body_options
+from labelset.tables.dataset import Dataset, Schema
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from cachetools import LRUCache
 
-from app.names import ModelVersion
 from app.serving.references import References
 from app.settings import Settings
 from app.store.catalog import Catalog
 from app.store.model_file import ModelCard
 from core.model import Model
+from labelset.names import ModelVersion
 
 
 @dataclass(frozen=True, eq=False)

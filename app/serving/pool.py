@@ -11,12 +11,13 @@ from collections.abc import Callable
 from typing import Any, TypeVar, TypeVarTuple
 
 from app import logs
-from app.errors import LabelsetError, UnavailableError
-from app.limits import MIB
+from app.errors import UnavailableError
 from app.processes import python_command
 from app.serving.process import LENGTH_BYTES, pack
 from app.serving.workspace import Workspace
 from app.settings import Settings
+from labelset.errors import LabelsetError
+from labelset.limits import MIB
 
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")

@@ -8,10 +8,11 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import NamedTuple
 
-from app.errors import NotFoundError, UnavailableError
-from app.names import ModelVersion, Reference
+from app.errors import UnavailableError
 from app.store.catalog import Catalog
 from app.threads import in_background
+from labelset.errors import NotFoundError
+from labelset.names import ModelVersion, Reference
 
 # How long another host's change to a name can go unnoticed.
 _FRESH_SECONDS = 0.5

@@ -8,12 +8,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from app.errors import DamagedFileError, UnavailableError
-from app.names import NAME, ModelVersion, Reference
+from app.errors import UnavailableError
 from app.store.blobs import Blobs
 from app.store.index import Entry, Index, Listing
 from app.store.locks import Locks
 from app.store.model_file import ModelFile
+from labelset.errors import DamagedFileError
+from labelset.names import NAME, ModelVersion, Reference
 
 log = logging.getLogger(__name__)
 

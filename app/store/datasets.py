@@ -14,12 +14,13 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from app.data.dataset import FeatureType
-from app.errors import DamagedFileError, DatasetNotFoundError
-from app.names import NAME, DatasetRevision
+from app.errors import DatasetNotFoundError
 from app.store.blobs import Blobs
 from app.store.id_index import IdRun, add_ids
 from app.store.locks import Locks
+from labelset.errors import DamagedFileError
+from labelset.names import NAME, DatasetRevision
+from labelset.tables.dataset import FeatureType
 
 
 class Part(BaseModel):

@@ -7,8 +7,9 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
-from app.errors import DamagedFileError, ModelNotFoundError, UnknownNameError, VersionAliasedError
-from app.names import Reference
+from app.errors import ModelNotFoundError, UnknownNameError, VersionAliasedError
+from labelset.errors import DamagedFileError
+from labelset.names import Reference
 
 # A job runs again only until its end is recorded, so only recent ones need remembering.
 _REMEMBERED_JOBS = 1_000

@@ -6,15 +6,15 @@ from typing import Any
 
 from pydantic import AwareDatetime, BaseModel, FiniteFloat, ValidationError, field_validator
 
-from app.data.dataset import Schema
-from app.data.summary import DataSummary
-from app.errors import DamagedFileError
-from app.names import DatasetRevision, EncoderId
 from app.store.archive import read_archive, write_archive
 from core.errors import CorruptModelError
 from core.model import Model
 from core.registry import ALGORITHMS
 from core.state import State
+from labelset.errors import DamagedFileError
+from labelset.names import DatasetRevision, EncoderId
+from labelset.tables.dataset import Schema
+from labelset.tables.summary import DataSummary
 
 
 class ModelCard(BaseModel):

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from app.errors import DamagedFileError, ModelNotFoundError
-from app.names import ModelVersion, Reference
+from app.errors import ModelNotFoundError
 from app.settings import Settings
 from app.store.layout import open_store
+from labelset.errors import DamagedFileError
+from labelset.names import ModelVersion, Reference
 from tests.conftest import ROOT
 
 RECORDED = ROOT / "tests/fixtures/models"

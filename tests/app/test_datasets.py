@@ -3,12 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from app.data import FileOptions
-from app.errors import InvalidDataError, LimitExceededError
 from app.services.datasets import describe_dataset
 from app.services.datasets.adding import add_rows
 from app.services.datasets.reading import read_dataset
 from app.services.sources import InlineRows, UploadedFile
+from labelset.errors import InvalidDataError, LimitExceededError
+from labelset.tables import FileOptions
 
 
 def add(workspace, ids, value=0):

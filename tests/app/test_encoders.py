@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
 
-from app.encoders import embed, identify
-from app.errors import EncoderUnavailableError, InvalidRequestError
 from core.frame import Frame, Texts, objects
+from labelset.encoders import embed, identify
+from labelset.errors import EncoderUnavailableError, RequestError
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 QUANTISED = f"{MINILM}#onnx/model_quantized.onnx"
@@ -48,5 +48,5 @@ def test_a_folder_is_known_by_its_checksum(tmp_path):
 
 
 def test_a_request_can_choose_only_what_the_operator_lists(tmp_path):
-    with pytest.raises(InvalidRequestError, match="LABELSET_ENCODERS"):
+    with pytest.raises(RequestError, match="LABELSET_ENCODERS"):
         identify(str(tmp_path), [MINILM])

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from app.api.intake.numbers import parse_with_matrix
-from app.data import parse_json
-from app.errors import LabelsetError
-from app.limits import Limits
+from labelset.errors import LabelsetError
+from labelset.limits import Limits
+from labelset.tables import parse_json
 
 PADDING = " " * 70_000
 

@@ -10,9 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from app.data.dataset import Dataset, Feature, Reading, Schema
-from app.data.summary import DataSummary
-from app.names import ModelVersion
 from app.pages.charts import Axis
 from app.pages.confidence import AcceptanceCurve, Guarantees, Reliability
 from app.pages.graph import Graph
@@ -29,6 +26,9 @@ from core.examples import Examples
 from core.frame import Frame, Texts, objects
 from core.query.rules import Rules
 from core.query.types import Query
+from labelset.names import ModelVersion
+from labelset.tables.dataset import Dataset, Feature, Reading, Schema
+from labelset.tables.summary import DataSummary
 from tests.core.support import VARIANTS, generated, make
 
 HOSTILE = [

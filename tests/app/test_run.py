@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from app.errors import DatabaseUnavailableError, InvalidDataError
+from app.errors import DatabaseUnavailableError
 from app.jobs.queue import JobQueue, spooling_lock
 from app.jobs.run import Assignment, Run
 from app.jobs.tasks import Plan, Submission, TaskResult
@@ -19,6 +19,7 @@ from app.settings import Settings
 from app.store.model_file import ModelFile
 from app.store.scratch import Scratch, sweep_scratch
 from core.state import State
+from labelset.errors import InvalidDataError
 from tests.conftest import ROOT
 
 

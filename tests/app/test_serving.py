@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 from app.errors import ModelNotFoundError, UnavailableError
-from app.names import ModelVersion
 from app.serving import references
 from app.serving.batcher import Batcher, batch_key, workload
 from app.serving.cache import ModelCache
@@ -19,6 +18,7 @@ from core import ALGORITHMS
 from core.frame import Frame, Texts, objects
 from core.model import Model
 from core.query.types import Query
+from labelset.names import ModelVersion
 from tests.service.processes import eventually
 from tests.service.support import ROWS
 
@@ -125,7 +125,7 @@ def test_known_references_outlast_the_store_and_follow_it_when_it_returns(monkey
     catalog = StubCatalog()
     known = References(catalog, is_remote=True)
     version = known.resolve("model")
-    catalog.error = UnavailableError()
+    catalog.error = UnavailableError("down")
     with pytest.raises(UnavailableError):
         known.resolve("other")
     if is_silent:
@@ -143,7 +143,7 @@ def test_an_outage_does_not_bring_back_a_deleted_model():
     catalog = StubCatalog()
     known = References(catalog, is_remote=True)
     known.resolve("model")
-    for catalog.error in (ModelNotFoundError(), UnavailableError()):
+    for catalog.error in (ModelNotFoundError("gone"), UnavailableError("down")):
         with pytest.raises(type(catalog.error)):
             known.resolve("model")
 

@@ -5,13 +5,13 @@ import zipfile
 from datetime import date
 
 import httpx
-import labelset
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from labelset import Client, fields
 
+import labelset
+from labelset import Client, fields
 from tests.conftest import ROOT
 from tests.service.processes import free_port
 from tests.service.support import ENDLESS, QUICK, ROWS

@@ -12,17 +12,12 @@ from starlette.types import Message
 from app.api.intake.compression import Decompressor
 from app.api.intake.payload import MOST_IN_MEMORY, SMALL_BYTES, Payload, append
 from app.api.protocol import BODY_HAS_ARRIVED
-from app.data import parse_json
-from app.errors import (
-    BodyTooLargeError,
-    InvalidRequestError,
-    LimitExceededError,
-    RequestTimeoutError,
-    UnavailableError,
-)
+from app.errors import BodyTooLargeError, RequestTimeoutError, UnavailableError
 from app.settings import Settings
 from app.store.scratch import Scratch
-from app.validation import Fields, validate
+from labelset.errors import LimitExceededError, RequestError
+from labelset.tables import parse_json
+from labelset.validation import Fields, validate
 
 # Each of these bytes extends a body's deadline by a second, so that a trickle cannot last.
 _LEAST_BYTES_PER_SECOND = 1024
@@ -167,7 +162,7 @@ def _form_options(content_type: bytes) -> tuple[bytes | None, str | None]:
         return None, None
     options = parse_options_header(content_type)[1]
     if not options.get(b"boundary"):
-        raise InvalidRequestError("The multipart Content-Type lacks its boundary.")
+        raise RequestError("The multipart Content-Type lacks its boundary.")
     return options[b"boundary"], options.get(b"charset", b"").decode("latin-1") or None
 
 

@@ -3,9 +3,9 @@
 import zlib
 from collections.abc import Iterator
 
-from app.errors import InvalidRequestError
-from app.limits import MIB, Limits
-from app.messages import show
+from labelset.errors import RequestError
+from labelset.limits import MIB, Limits
+from labelset.messages import show
 
 _CODINGS = ("gzip", "x-gzip", "deflate")
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
@@ -17,7 +17,7 @@ _MOST_MEMBERS = 100_000
 class Decompressor:
     def __init__(self, coding: str, limits: Limits) -> None:
         if coding not in _CODINGS:
-            raise InvalidRequestError(
+            raise RequestError(
                 f"The Content-Encoding {show(coding)} is not supported. Send the body with gzip "
                 "or deflate, or uncompressed."
             )
@@ -30,7 +30,7 @@ class Decompressor:
             if self._stream.eof:
                 self._stream, self._members = zlib.decompressobj(_GZIP_OR_ZLIB), self._members + 1
             if self._members > _MOST_MEMBERS:
-                raise InvalidRequestError("The body has too many gzip members. Send one.")
+                raise RequestError("The body has too many gzip members. Send one.")
             try:
                 piece = self._stream.decompress(chunk, _PIECE_BYTES)
             except zlib.error:
@@ -42,5 +42,5 @@ class Decompressor:
         if is_last and not self._stream.eof:
             raise self._broken()
 
-    def _broken(self) -> InvalidRequestError:
-        return InvalidRequestError(f"The body is not a whole {self._coding} stream.")
+    def _broken(self) -> RequestError:
+        return RequestError(f"The body is not a whole {self._coding} stream.")

@@ -9,9 +9,9 @@ from python_multipart.exceptions import FileError, FormParserError
 from python_multipart.multipart import Field, File, parse_options_header
 
 from app.api.intake.payload import Payload
-from app.errors import InvalidRequestError
-from app.limits import MIB, Limits
-from app.messages import show
+from labelset.errors import RequestError
+from labelset.limits import MIB, Limits
+from labelset.messages import show
 
 _MOST_PARTS = 20_000
 # HTTP libraries declare these without a look at the file, and the readers recognise them anyway.
@@ -46,9 +46,9 @@ def split_form(payload: Payload, limits: Limits) -> tuple[Path | None, dict[str,
     if isinstance(payload.content, Path):
         payload.content.unlink()
     if not form.is_complete:
-        raise InvalidRequestError("The body is not a whole multipart/form-data message.")
+        raise RequestError("The body is not a whole multipart/form-data message.")
     if form.file_count > 1:
-        raise InvalidRequestError("Send exactly one file, in the form field named file.")
+        raise RequestError("Send exactly one file, in the form field named file.")
     return form.file if form.file_count else None, form.values(payload.charset)
 
 
@@ -63,7 +63,7 @@ class _Form:
     def add(self, part: Field | File) -> None:
         self._part_count += 1
         if self._part_count > _MOST_PARTS:
-            raise InvalidRequestError(f"A form may have at most {_MOST_PARTS:,} fields.")
+            raise RequestError(f"A form may have at most {_MOST_PARTS:,} fields.")
         if part.field_name != b"file":
             self._field_bytes += _size(part)
             self._limits.check("max_body_bytes", self._field_bytes, "bytes of form fields")
@@ -121,7 +121,7 @@ def _as_utf8(name: str, content: bytes, charset: str | None) -> bytes:
     try:
         return content.decode(charset).encode() if charset else content
     except (LookupError, ValueError):
-        raise InvalidRequestError(
+        raise RequestError(
             f"The form field {show(name)} is not text in its declared charset, {show(charset)}. "
             "Encode it as UTF-8."
         ) from None

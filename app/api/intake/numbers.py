@@ -7,8 +7,8 @@ import numpy as np
 import orjson
 
 from app.api.intake.payload import SMALL_BYTES
-from app.data import parse_json
-from app.limits import Limits
+from labelset.limits import Limits
+from labelset.tables import parse_json
 
 # It has no wheel for Python 3.14, and is not installed there.
 _HAS_SIMDJSON = find_spec("simdjson") is not None

@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 from app.api.intake.multipart import split_form
 from app.api.intake.payload import Payload
 from app.api.schemas.rows import Rows, Upload, required_file
-from app.data import parse_json
-from app.errors import InvalidDataError, InvalidRequestError
-from app.limits import Limits
-from app.messages import show
-from app.validation import validate
+from labelset.errors import InvalidDataError, RequestError
+from labelset.limits import Limits
+from labelset.messages import show
+from labelset.tables import parse_json
+from labelset.validation import validate
 
 JSON_FIELDS = frozenset(
     {"params", "feature_types", "known_labels", "rules", "thresholds", "label_values"}
@@ -50,7 +50,7 @@ def _field(name: str, values: list[bytes], limits: Limits) -> Any:
     if name in REPEATABLE_FIELDS:
         return [_text(name, value) for value in values]
     if len(values) > 1:
-        raise InvalidRequestError(f"Give the form field {show(name)} only once.")
+        raise RequestError(f"Give the form field {show(name)} only once.")
     if name in JSON_FIELDS:
         return _json(name, values[0], limits)
     return values[0] if name == "labels_xml" else _text(name, values[0])
@@ -60,11 +60,11 @@ def _text(name: str, value: bytes) -> str:
     try:
         return value.decode()
     except UnicodeDecodeError:
-        raise InvalidRequestError(f"Encode the form field {show(name)} as UTF-8.") from None
+        raise RequestError(f"Encode the form field {show(name)} as UTF-8.") from None
 
 
 def _json(name: str, value: bytes, limits: Limits) -> Any:
     try:
         return parse_json(value, limits)
     except InvalidDataError as error:
-        raise InvalidRequestError(f"The form field {name} must be JSON text. {error}") from None
+        raise RequestError(f"The form field {name} must be JSON text. {error}") from None

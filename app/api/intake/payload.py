@@ -8,7 +8,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
 
-from app.limits import MIB
+from labelset.limits import MIB
 
 # Parsing this much JSON takes about a millisecond.
 SMALL_BYTES = 64 * 1024

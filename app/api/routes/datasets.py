@@ -14,7 +14,6 @@ from app.api.parameters import Limit, Page, TheService
 from app.api.routes.models import Cursor, download
 from app.api.routes.training import IdempotencyKey
 from app.api.schemas.datasets import RowsBody, RowsForm
-from app.names import NAME, DatasetText
 from app.services.datasets import (
     Addition,
     DatasetDescription,
@@ -22,6 +21,7 @@ from app.services.datasets import (
     describe_dataset,
     list_datasets,
 )
+from labelset.names import NAME, DatasetText
 
 router = APIRouter(tags=["Datasets"], dependencies=[Depends(may_manage)], responses=problems.USUAL)
 

@@ -15,10 +15,10 @@ from app.api.intake.payload import stream
 from app.api.openapi import request_body
 from app.api.parameters import Limit, ModelName, Page, TheService
 from app.api.translation import import_file
-from app.errors import InvalidRequestError
-from app.names import NAME, ModelVersion, Reference, ReferenceText
 from app.services.models import ModelDescription, ModelSummary, describe, list_models
-from app.validation import Strict
+from labelset.errors import RequestError
+from labelset.names import NAME, ModelVersion, Reference, ReferenceText
+from labelset.validation import Strict
 
 router = APIRouter(tags=["Models"], dependencies=[Depends(may_manage)], responses=problems.USUAL)
 
@@ -72,7 +72,7 @@ async def delete_model(
     """Delete `name@3`, or `name` with `?all=true`. A version that has an alias is kept: 409."""
     reference, models = Reference.parse(ref), service.workspace.store.models
     if everything != reference.is_bare:
-        raise InvalidRequestError(
+        raise RequestError(
             f"Delete either one version, as in {reference.name}@1, or all of them, as in "
             f"{reference.name}?all=true."
         )

@@ -1,14 +1,14 @@
 """The requests that start jobs, each as a JSON body and as a form."""
 
 from app.api.schemas.rows import LabelledRows, Upload
-from app.errors import InvalidRequestError
-from app.names import DatasetText
 from app.services.sources import Source, StoredDataset
 from app.services.tasks.audit import AuditOptions
 from app.services.tasks.drift import DriftOptions
 from app.services.tasks.evaluation import EvaluateOptions
 from app.services.tasks.training import TrainOptions
-from app.validation import Strict
+from labelset.errors import RequestError
+from labelset.names import DatasetText
+from labelset.validation import Strict
 
 
 class _OrDataset(Strict):
@@ -35,7 +35,7 @@ class JobForm(_OrDataset, Upload):
 def _check_unused(request: Strict, *names: str) -> None:
     for name in (*names, "label_values"):
         if getattr(request, name):
-            raise InvalidRequestError(f"A dataset has its own rows and labels. Leave {name} out.")
+            raise RequestError(f"A dataset has its own rows and labels. Leave {name} out.")
 
 
 class TrainBody(JobBody, TrainOptions):

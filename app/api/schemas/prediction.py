@@ -5,13 +5,13 @@ import sys
 from pydantic import Field
 
 from app.api.schemas.rows import Rows, Upload
-from app.limits import Limits
-from app.names import ReferenceText
 from app.services.explanation import Explanation
 from app.services.prediction import PredictOptions, Question
 from app.services.results import ModelId
 from app.serving.cache import LoadedModel
-from app.validation import Documented, Strict
+from labelset.limits import Limits
+from labelset.names import ReferenceText
+from labelset.validation import Documented, Strict
 
 
 class _Subject(Strict):

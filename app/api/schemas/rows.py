@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal, get_args
 import numpy as np
 from pydantic import Field, WithJsonSchema
 
-from app.data import FileOptions
-from app.data.dataset import FeatureType
-from app.errors import InvalidRequestError
 from app.services.sources import InlineRows, UploadedFile
-from app.validation import Strict
+from labelset.errors import RequestError
+from labelset.tables import FileOptions
+from labelset.tables.dataset import FeatureType
+from labelset.validation import Strict
 
 _CELL = {"type": ["number", "boolean", "string", "array", "null"]}
 _NAMES = {"type": "array", "items": {"type": "string"}}
@@ -116,5 +116,5 @@ class Upload(_Roles, _Dates, _File):
 
 def required_file(file: Path | None) -> Path:
     if file is None:
-        raise InvalidRequestError("Send exactly one file, in the form field named file.")
+        raise RequestError("Send exactly one file, in the form field named file.")
     return file

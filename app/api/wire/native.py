@@ -10,10 +10,10 @@ from app.api.intake.parsing import parse
 from app.api.intake.payload import Payload
 from app.api.schemas.prediction import PredictBody, PredictForm
 from app.api.wire.serialization import predictions
-from app.limits import Limits
 from app.services.explanation import explanations
 from app.services.prediction import AnswerBlock, Question
 from app.serving.cache import LoadedModel
+from labelset.limits import Limits
 
 
 class PredictRequest(Protocol):

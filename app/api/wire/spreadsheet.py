@@ -9,10 +9,10 @@ from app.api.intake.payload import Payload
 from app.api.wire.native import Codec, PredictRequest
 from app.api.wire.serialization import Record, predictions
 from app.cells import safe_cell
-from app.errors import InvalidRequestError
-from app.limits import Limits
-from app.messages import clip
 from app.services.prediction import AnswerBlock, Question
+from labelset.errors import RequestError
+from labelset.limits import Limits
+from labelset.messages import clip
 
 _TAG_SEPARATOR = "|"
 _MOST_WARNINGS = 8
@@ -24,7 +24,7 @@ class CsvCodec(Codec):
     def decode(self, payload: Payload, limits: Limits) -> PredictRequest:
         request = super().decode(payload, limits)
         if request.explain:
-            raise InvalidRequestError("CSV cannot hold explanations. Ask for JSON instead.")
+            raise RequestError("CSV cannot hold explanations. Ask for JSON instead.")
         return request
 
     def headers(self, question: Question) -> dict[str, str]:

@@ -3,12 +3,12 @@
 from contextlib import suppress
 from datetime import datetime
 
-from app.data.dataset import FeatureType
-from app.errors import DamagedFileError
-from app.names import DatasetRevision
 from app.serving.workspace import Workspace
 from app.store.datasets import DatasetStore, Manifest
-from app.validation import Documented
+from labelset.errors import DamagedFileError
+from labelset.names import DatasetRevision
+from labelset.tables.dataset import FeatureType
+from labelset.validation import Documented
 
 
 class ColumnDescription(Documented):

@@ -9,22 +9,18 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from app.data import FileOptions
-from app.data.stored import column_types, label_names, read_table, vector_sizes
-from app.data.table import LABELS, SPARSE_FEATURES, UNKNOWN_LABELS
-from app.errors import (
-    IdempotencyKeyReusedError,
-    InvalidDataError,
-    InvalidRequestError,
-    LimitExceededError,
-)
-from app.messages import count, listing, show
-from app.names import DatasetRevision
+from app.errors import IdempotencyKeyReusedError
 from app.services.datasets import Addition, DatasetDescription, dataset_store
 from app.services.sources import InlineRows, SentRows
 from app.serving.workspace import Workspace
 from app.settings import Settings
 from app.store.datasets import Manifest, Part
+from labelset.errors import InvalidDataError, LimitExceededError, RequestError
+from labelset.messages import count, listing, show
+from labelset.names import DatasetRevision
+from labelset.tables import FileOptions
+from labelset.tables.stored import column_types, label_names, read_table, vector_sizes
+from labelset.tables.table import LABELS, SPARSE_FEATURES, UNKNOWN_LABELS
 
 
 def add_rows(workspace: Workspace, name: str, sent: SentRows, key: str | None) -> Addition:
@@ -122,7 +118,7 @@ def _define(manifest: Manifest, first: pa.Table, options: FileOptions) -> None:
 def _with_roles(options: FileOptions, manifest: Manifest) -> FileOptions:
     for option, column in options.role_columns.items() if manifest.parts else ():
         if (own := manifest.roles.get(option)) != column:
-            raise InvalidRequestError(
+            raise RequestError(
                 f"The dataset's {option} is {show(own) if own else 'not set'}, and only its first "
                 f"rows can set it. Leave {option} out."
             )

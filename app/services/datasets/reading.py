@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from app.cells import safe_cell
-from app.data import FileOptions, Purpose
-from app.data.dataset import Dataset, Schema
-from app.data.stored import join_tables, to_dataset
-from app.names import DatasetRevision
 from app.services.datasets import dataset_store
 from app.serving.workspace import Workspace
 from app.store.datasets import Manifest, damaged_part
+from labelset.names import DatasetRevision
+from labelset.tables import FileOptions, Purpose
+from labelset.tables.dataset import Dataset, Schema
+from labelset.tables.stored import join_tables, to_dataset
 
 _ROWS_PER_BATCH = 4_096
 

@@ -8,12 +8,8 @@ from typing import ClassVar, Literal, cast
 
 from pydantic import BaseModel
 
-from app.data.dataset import Schema
-from app.data.summary import DataSummary
-from app.encoders import embed
 from app.jobs.spool import Spool
 from app.jobs.tasks import Plan, TaskResult
-from app.names import DatasetRevision, EncoderId, ModelVersion
 from app.services.tasks.spooled_rows import SpooledRows
 from app.serving.workspace import Workspace
 from app.store.model_file import ModelFile
@@ -21,6 +17,10 @@ from core.examples import Examples
 from core.frame import Column, Texts
 from core.monitor import Monitor
 from core.state import Arrays, State
+from labelset.encoders import embed
+from labelset.names import DatasetRevision, EncoderId, ModelVersion
+from labelset.tables.dataset import Schema
+from labelset.tables.summary import DataSummary
 
 JobKind = Literal["train", "evaluate", "audit", "drift", "calibrate"]
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import ClassVar, Literal
 
 from app.jobs.tasks import Submission, TaskResult
-from app.messages import count
 from app.services.sources import Source
 from app.services.tasks.base import JobInput, JobKind, ModelTask
 from app.services.tasks.draft import JobDraft
 from app.store.model_file import ModelFile
 from core.monitor import Monitor
 from core.state import State
+from labelset.messages import count
 
 
 def prepare_calibration(draft: JobDraft, source: Source, model: str) -> Submission:

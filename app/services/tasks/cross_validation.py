@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar, Literal
 
-from app.data.dataset import Dataset
-from app.errors import InvalidDataError
 from app.jobs.tasks import Plan, TaskResult
 from app.services.recipes import Recipe
 from app.services.results import ComparisonResult, rank
@@ -16,6 +14,8 @@ from core.folds import splits
 from core.monitor import Monitor
 from core.query.types import Objective
 from core.state import State
+from labelset.errors import InvalidDataError
+from labelset.tables.dataset import Dataset
 
 
 class CrossValidationTask(LearningTask):

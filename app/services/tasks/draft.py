@@ -3,12 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from app.data import Purpose
-from app.data.dataset import Dataset, Schema
-from app.data.summary import DataSummary
-from app.encoders import check_allowed
 from app.jobs.tasks import Submission
-from app.names import DatasetRevision
 from app.services.sources import Source, StoredDataset
 from app.services.tasks.base import StagedData, TaskSpec
 from app.services.tasks.spooled_rows import NO_EXTRA, SpooledRows
@@ -16,6 +11,11 @@ from app.serving.cache import LoadedModel
 from app.serving.workspace import Workspace
 from app.store.archive import write_archive
 from core.state import State
+from labelset.encoders import check_allowed
+from labelset.names import DatasetRevision
+from labelset.tables import Purpose
+from labelset.tables.dataset import Dataset, Schema
+from labelset.tables.summary import DataSummary
 
 
 class JobDraft:

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar, Literal
 
-from app.errors import InvalidRequestError
 from app.jobs.tasks import Submission, TaskResult
-from app.names import ReferenceText
 from app.services.results import ColumnDrift, DriftResult, LabelDrift
 from app.services.sources import Source
 from app.services.tasks.base import JobInput, JobKind, ModelTask
 from app.services.tasks.draft import JobDraft
-from app.validation import Strict
 from core.evaluation import drift
 from core.monitor import Monitor
 from core.state import State
+from labelset.errors import RequestError
+from labelset.names import ReferenceText
+from labelset.validation import Strict
 
 _MOST_LISTED = 1_000
 
@@ -27,7 +27,7 @@ class DriftOptions(Strict):
 def prepare_drift(draft: JobDraft, source: Source, options: DriftOptions) -> Submission:
     loaded = draft.model(options.model)
     if loaded.model.profile is None:
-        raise InvalidRequestError(
+        raise RequestError(
             f"{loaded.version} is from an earlier release, and holds no profile of its training "
             "rows. Train it again."
         )

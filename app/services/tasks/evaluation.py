@@ -5,7 +5,6 @@ from typing import Annotated, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from app.jobs.tasks import Submission
-from app.names import ReferenceText
 from app.services.recipes import Algorithm, Recipe
 from app.services.sources import Source
 from app.services.tasks.cross_validation import CrossValidationTask
@@ -13,6 +12,7 @@ from app.services.tasks.draft import JobDraft
 from app.services.tasks.learning import LearningOptions, read_training_rows
 from app.services.tasks.scoring import prepare_scoring
 from core.query.types import Objective
+from labelset.names import ReferenceText
 
 
 def _as_recipe(given: object) -> object:

@@ -6,23 +6,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.data.dataset import Dataset, Schema
-from app.data.labels.rules import RuleSpec
-from app.encoders import identify
-from app.errors import InvalidRequestError
-from app.limits import Limits
-from app.messages import show
-from app.names import EncoderId
 from app.services.recipes import Recipe, Seed
 from app.services.sources import Source
 from app.services.tasks.base import TaskSpec
 from app.services.tasks.draft import JobDraft
-from app.validation import Strict
 from core.estimator import memory_needed
 from core.evaluation import leaks
 from core.examples import Examples
 from core.frame import Texts
 from core.query.rules import Rules
+from labelset.encoders import identify
+from labelset.errors import RequestError
+from labelset.limits import Limits
+from labelset.messages import show
+from labelset.names import EncoderId
+from labelset.tables.dataset import Dataset, Schema
+from labelset.tables.labels.rules import RuleSpec
+from labelset.validation import Strict
 
 _MOST_LEAKS = 5
 _LEAKS = {
@@ -103,7 +103,7 @@ def _with_room_for_vectors(examples: Examples, size: int) -> Examples:
         p: Texts(c.strings, vectors) for p, c in examples.typed.items() if isinstance(c, Texts)
     }
     if not texts:
-        raise InvalidRequestError(
+        raise RequestError(
             "An encoder reads text, and no column is text. Leave encoder out, or give a column "
             "that type in feature_types."
         )

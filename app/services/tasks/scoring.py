@@ -7,11 +7,7 @@ from typing import ClassVar, Literal
 import numpy as np
 from scipy.sparse import csr_array, hstack
 
-from app.data.dataset import Dataset
-from app.encoders import embed
-from app.errors import InvalidDataError
 from app.jobs.tasks import Submission, TaskResult
-from app.names import ModelVersion
 from app.services.prediction import check_query
 from app.services.results import Interval, ModelId, ScoringResult
 from app.services.scores import Metrics, per_label
@@ -25,6 +21,10 @@ from core.frame import Frame
 from core.monitor import Monitor
 from core.query.types import Objective, Query
 from core.state import State
+from labelset.encoders import embed
+from labelset.errors import InvalidDataError
+from labelset.names import ModelVersion
+from labelset.tables.dataset import Dataset
 
 
 def prepare_scoring(

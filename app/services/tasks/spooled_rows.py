@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 from pydantic import TypeAdapter
 
-from app.data.dataset import Dataset, Schema
 from core.examples import Examples
 from core.state import State
+from labelset.tables.dataset import Dataset, Schema
 
 NO_EXTRA = State({}, {})
 

@@ -6,11 +6,8 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import ClassVar, Literal
 
-from app.data.dataset import Schema
-from app.errors import DamagedFileError, ModelNotFoundError
+from app.errors import ModelNotFoundError
 from app.jobs.tasks import Plan, Submission, TaskResult
-from app.messages import listing
-from app.names import Name, Reference
 from app.services.recipes import Recipe
 from app.services.sources import Source
 from app.services.tasks.base import JobInput, JobKind
@@ -26,6 +23,10 @@ from app.store.model_file import ModelCard, ModelFile
 from core.algorithms.chains.m2cc import M2CC
 from core.monitor import Monitor
 from core.state import State
+from labelset.errors import DamagedFileError
+from labelset.messages import listing
+from labelset.names import Name, Reference
+from labelset.tables.dataset import Schema
 
 
 class TrainOptions(LearningOptions, Recipe):

@@ -18,15 +18,15 @@ from app.api.wire.tensors.messages import (
     to_binary,
 )
 from app.api.wire.tensors.outputs import DATATYPES, as_column, as_tensor, output_names
-from app.data import parse_json
-from app.errors import InvalidRequestError
-from app.limits import Limits
-from app.messages import show
 from app.services.prediction import AnswerBlock, PredictOptions, Question
 from app.services.sources import InlineRows
 from app.serving.cache import LoadedModel
-from app.validation import validate
 from core.query.types import Answers
+from labelset.errors import RequestError
+from labelset.limits import Limits
+from labelset.messages import show
+from labelset.tables import parse_json
+from labelset.validation import validate
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class TensorRequest:
         if lacking := set(self.outputs).difference(output_names(loaded.model)):
             name = min(lacking)
             advice = "Train it with calibrate." if name == "confidence" else "Train it again."
-            raise InvalidRequestError(f"This model has no {name}. {advice}")
+            raise RequestError(f"This model has no {name}. {advice}")
         schema = loaded.card.columns
         rows = InlineRows(as_rows(self.names, self.arrays, schema)).read(limits, "predict", schema)
         return Question.of(loaded, rows, self.options)
@@ -67,13 +67,13 @@ class TensorCodec(Codec):
         body = payload.read()
         length = self._json_length or len(body)
         if length > len(body):
-            raise InvalidRequestError(f"{HEADER_LENGTH} is more than the length of the body.")
+            raise RequestError(f"{HEADER_LENGTH} is more than the length of the body.")
         request = validate(InferenceRequest, parse_json(body[:length], limits))
         self._id = request.id
         self._parameters = parameters = request.parameters or InferenceParameters()
         for output in request.outputs or ():
             if output.name not in DATATYPES:
-                raise InvalidRequestError(
+                raise RequestError(
                     f"There is no output {show(output.name)}. "
                     f"The outputs are {', '.join(DATATYPES)}."
                 )

@@ -15,12 +15,12 @@ from app.api.wire.tensors.messages import (
     TensorDescription,
     from_binary,
 )
-from app.data import parse_json
-from app.data.dataset import Feature, Schema
-from app.errors import InvalidRequestError
-from app.limits import Limits
-from app.messages import show
 from core.frame import objects
+from labelset.errors import RequestError
+from labelset.limits import Limits
+from labelset.messages import show
+from labelset.tables import parse_json
+from labelset.tables.dataset import Feature, Schema
 
 MATRIX = "features"
 
@@ -46,7 +46,7 @@ def read_tensors(tensors: list[Tensor], binary: memoryview, limits: Limits) -> l
     """Each as an array of rows by values. Those sent as JSON hold Python objects."""
     sizes = [t.parameters.binary_data_size if t.parameters else None for t in tensors]
     if (total := sum(filter(None, sizes))) != len(binary):
-        raise InvalidRequestError(
+        raise RequestError(
             f"The inputs' binary_data_size add up to {total:,} bytes, but {len(binary):,} follow "
             f"the JSON, whose length is the header {HEADER_LENGTH}."
         )
@@ -58,7 +58,7 @@ def read_tensors(tensors: list[Tensor], binary: memoryview, limits: Limits) -> l
         else:
             flat, binary = _from_binary(tensor, binary[:size]), binary[size:]
         if not len(flat) or len(flat) != math.prod(tensor.shape):
-            raise InvalidRequestError(
+            raise RequestError(
                 f"The data of input {show(tensor.name)} must be an array of shape {tensor.shape}, "
                 "with at least one value."
             )
@@ -82,14 +82,14 @@ def _from_json(tensor: Tensor) -> Array:
 
 def _from_binary(tensor: Tensor, data: memoryview) -> Array:
     if tensor.datatype not in DTYPES:
-        raise InvalidRequestError(
+        raise RequestError(
             f"Input {show(tensor.name)} has the datatype {show(tensor.datatype)}. "
             f"Use one of {', '.join(DTYPES)}."
         )
     try:
         return from_binary(data, tensor.datatype)
     except ValueError:
-        raise InvalidRequestError(
+        raise RequestError(
             f"The bytes of input {show(tensor.name)} are not whole {tensor.datatype} values. "
             "Check its binary_data_size, and that text is UTF-8."
         ) from None
@@ -104,7 +104,7 @@ def as_rows(names: list[str], arrays: list[Array], schema: Schema) -> dict[str, 
     if len(arrays) == 1 and is_wide and types[0] not in ("list", "vector"):
         return {"features": arrays[0] if schema.is_plain and is_numeric else _lists(arrays[0])}
     if any(len(array) != len(arrays[0]) for array in arrays):
-        raise InvalidRequestError("Inputs named after features must be columns of equal length.")
+        raise RequestError("Inputs named after features must be columns of equal length.")
     columns = [_cells(*given) for given in zip(names, arrays, types, strict=True)]
     return {"features": list(map(list, zip(*columns, strict=True))), "feature_names": names}
 
@@ -125,6 +125,6 @@ def _cells(name: str, array: Array, feature_type: str | None) -> list[Any]:
         return [[item for item in row if item not in ("", None)] for row in rows]
     if feature_type in ("vector", None):  # the model ignores an input that it does not know
         return [None if row.count(None) == len(row) else row for row in rows]
-    raise InvalidRequestError(
+    raise RequestError(
         f"Input {show(name)} has {array.shape[1]:,} values in a row, but that feature takes one."
     )

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import ConfigDict, Field, NonNegativeInt, WithJsonSchema
 
-from app.validation import Strict
 from core.frame import objects
 from core.query.types import Objective
+from labelset.validation import Strict
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
 # MLServer's content types: tensors that are the columns of a data frame, and cells as JSON text.

@@ -1,0 +1,312 @@
+"""A method for each thing that the service does."""
+
+import json
+import os
+import time
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, BinaryIO, Literal, Self, Unpack, cast, overload
+from urllib.parse import quote
+from uuid import uuid4
+
+from labelset import frames, predictions
+from labelset.bodies import records, request_body
+from labelset.connection import Connection
+from labelset.errors import JobError, LabelsetError, RequestError
+from labelset.fields import (
+    AuditFields,
+    Data,
+    EvaluateFields,
+    FilePath,
+    FrameLibrary,
+    LabelledFields,
+    PredictFields,
+    TrainFields,
+)
+from labelset.files import is_path, open_file, save
+from labelset.progress import is_watched
+from labelset.replies import Document, JobReply, ModelRef, PredictionsReply, reference
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+_POLL_SECONDS = 1
+
+
+class Client:
+    """A labelset service, at `url` (or LABELSET_URL) with `key` (or LABELSET_KEY).
+
+    `data` is a file's path, a list of rows, a numpy array, or a pandas or Polars frame. The other
+    keywords are the service's request fields. A method that starts a job returns the job once it
+    has succeeded, or at once with `wait=False`.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        key: str | None = None,
+        *,
+        retries: int = 3,
+        timeout: float | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        self._connection = Connection(
+            url or os.environ.get("LABELSET_URL") or DEFAULT_URL,
+            key or os.environ.get("LABELSET_KEY"),
+            retries,
+            timeout,
+            is_watched() if progress is None else progress,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    # Work that runs as a job
+
+    def train(
+        self, data: Data = None, *, name: str, wait: bool = True, **fields: Unpack[TrainFields]
+    ) -> JobReply:
+        """Add a version to the model `name`; the job's `model` says which."""
+        return self._run("/train", data, {"name": name, **fields}, wait)
+
+    def evaluate(
+        self, data: Data = None, *, wait: bool = True, **fields: Unpack[EvaluateFields]
+    ) -> JobReply:
+        """Score a `model`, beside a `baseline` if given, or cross-validate `algorithms`."""
+        return self._run("/evaluate", data, fields, wait)
+
+    def audit(
+        self, data: Data = None, *, wait: bool = True, **fields: Unpack[AuditFields]
+    ) -> JobReply:
+        """Find probably mislabelled rows: the job's `result["suspects"]`."""
+        return self._run("/audit", data, fields, wait)
+
+    def drift(
+        self,
+        data: Data = None,
+        *,
+        model: ModelRef,
+        wait: bool = True,
+        **fields: Unpack[LabelledFields],
+    ) -> JobReply:
+        """Compare rows with the model's training rows: the job's `result["columns"]`."""
+        return self._run("/drift", data, {"model": model, **fields}, wait, labelled=False)
+
+    def calibrate(
+        self,
+        data: Data = None,
+        *,
+        model: ModelRef,
+        wait: bool = True,
+        **fields: Unpack[LabelledFields],
+    ) -> JobReply:
+        """Add a version whose confidence and guarantees rest on these fresh rows."""
+        return self._run(_path("models", model, "calibration"), data, fields, wait)
+
+    # Predicting
+
+    @overload
+    def predict(
+        self, data: Data = None, *, model: ModelRef, **fields: Unpack[PredictFields]
+    ) -> PredictionsReply: ...
+
+    @overload
+    def predict(
+        self,
+        data: Data = None,
+        *,
+        model: ModelRef,
+        as_frame: FrameLibrary,
+        **fields: Unpack[PredictFields],
+    ) -> Any: ...
+
+    def predict(
+        self,
+        data: Data = None,
+        *,
+        model: ModelRef,
+        as_frame: FrameLibrary | None = None,
+        **fields: Unpack[PredictFields],
+    ) -> Any:
+        """The service's reply or, with `as_frame`, a frame with a row for each row of `data`."""
+        with request_body(data, {"model": model, **fields}, labelled=False) as body:
+            reply = self._connection.call("POST", "/predict", **body)
+        if as_frame is None:
+            return reply
+        _warn(reply["warnings"])
+        rows = predictions.prediction_rows(reply["predictions"])
+        frame = frames.to_frame(rows, predictions.columns_of(rows), as_frame)
+        return frame.set_axis(data.index) if all(map(frames.is_pandas, (data, frame))) else frame
+
+    def predict_into(
+        self,
+        destination: FilePath | BinaryIO,
+        data: Data = None,
+        *,
+        model: ModelRef,
+        format: Literal["csv", "json"] = "csv",
+        **fields: Unpack[PredictFields],
+    ) -> list[str]:
+        """Stream the reply into a file. Returns the warnings, which CSV has no place for."""
+        headers = {"Accept": {"csv": "text/csv", "json": "application/json"}[format]}
+        with (
+            request_body(data, {"model": model, **fields}, labelled=False) as body,
+            self._connection.stream("POST", "/predict", headers=headers, **body) as response,
+        ):
+            save(response.iter_bytes(), destination)
+        return list(json.loads(response.headers.get("labelset-warnings", "[]")))
+
+    def review(
+        self,
+        data: Data,
+        *,
+        model: ModelRef,
+        as_frame: FrameLibrary | None = None,
+        **fields: Unpack[PredictFields],
+    ) -> Any:
+        """The rows not accepted at the level `accept`, least sure first, as dicts or a frame.
+
+        Each has its own columns, then the suggested `labels` and the rest of its prediction.
+        """
+        if fields.get("accept") is None:
+            raise RequestError("A review needs a level to accept at, such as accept=0.95.")
+        if is_path(data):
+            fields["keep_columns"] = "*"
+        reply = self.predict(data, model=model, **fields)
+        _warn(reply["warnings"])
+        own = None if is_path(data) else records(data, fields.get("feature_names"))
+        rows = predictions.prediction_rows(reply["predictions"], own)
+        doubtful = [rows[place] for place in predictions.review_order(reply["predictions"])]
+        if as_frame is None:
+            return doubtful
+        return frames.to_frame(doubtful, predictions.columns_of(rows), as_frame)
+
+    # Jobs
+
+    def jobs(self, limit: int = 100) -> list[JobReply]:
+        """The newest jobs, newest first."""
+        return list(self.job_page(limit)["items"])
+
+    def job_page(self, limit: int = 100, cursor: str | None = None) -> Document:
+        """Some jobs as `items`, and the cursor of the older ones as `next`."""
+        params = {"limit": limit, "cursor": cursor} if cursor else {"limit": limit}
+        return dict(self._connection.call("GET", "/jobs", params=params))
+
+    def job(self, job: str | JobReply) -> JobReply:
+        return cast(JobReply, self._connection.call("GET", _path("jobs", _job_id(job))))
+
+    def cancel(self, job: str | JobReply) -> JobReply:
+        return cast(JobReply, self._connection.call("POST", _path("jobs", _job_id(job), "cancel")))
+
+    def wait(self, job: str | JobReply) -> JobReply:
+        """The job once it has succeeded. Raises JobError if it fails or is cancelled."""
+        seen, start = self.job(job) if isinstance(job, str) else job, time.monotonic()
+        path = _path("jobs", seen["id"])
+        try:
+            with self._connection.progress_bar() as bar:
+                while seen["status"] in ("queued", "running"):
+                    elapsed = f"{time.monotonic() - start:.0f} s"
+                    bar.update(seen["status"].capitalize(), **seen["progress"], note=elapsed)
+                    seen = self._connection.call("GET", path, params={"wait": _POLL_SECONDS})
+        except LabelsetError as error:
+            error.job = seen["id"]  # it may well go on, and can be waited for again
+            raise
+        if seen["status"] == "succeeded":
+            return seen
+        fault = seen["error"] or {"code": "job_cancelled", "detail": "It was cancelled."}
+        detail = f"Job {seen['id']} did not succeed. {fault['detail']}"
+        raise JobError(detail, fault["code"], job=seen["id"])
+
+    # Models
+
+    def models(self) -> list[Document]:
+        """Each name, with its latest version and its aliases."""
+        return list(self._connection.items("/models"))
+
+    def model(self, model: ModelRef) -> Document:
+        return dict(self._connection.call("GET", _path("models", model)))
+
+    def promote(self, model: ModelRef, alias: str = "production") -> Document:
+        """Point the alias at this version, which may be an earlier one."""
+        found = self.model(model)
+        path = _path("models", found["name"], "aliases", alias)
+        return dict(self._connection.call("PUT", path, json={"version": found["version"]}))
+
+    def remove_alias(self, name: str, alias: str) -> None:
+        self._connection.call("DELETE", _path("models", name, "aliases", alias), repeatable=False)
+
+    def delete_model(self, model: ModelRef, *, all: bool = False) -> None:
+        """Delete `name@3`, or every version of `name` with `all=True`."""
+        path = _path("models", model)
+        self._connection.call("DELETE", path, params={"all": all}, repeatable=False)
+
+    def export_model(self, model: ModelRef, destination: FilePath | BinaryIO) -> None:
+        self._download(_path("models", model, "file"), destination)
+
+    def import_model(self, file: FilePath, name: str) -> Document:
+        """Add an exported file as the name's next version."""
+        with open_file(file) as content:
+            path, files = _path("models", name, "file"), {"file": ("model", content)}
+            return dict(self._connection.call("PUT", path, files=files, repeatable=False))
+
+    # Datasets
+
+    def datasets(self) -> list[Document]:
+        return list(self._connection.items("/datasets"))
+
+    def dataset(self, name: str) -> Document:
+        return dict(self._connection.call("GET", _path("datasets", name)))
+
+    def add_rows(self, name: str, data: Data = None, **fields: Unpack[LabelledFields]) -> Document:
+        """Add rows to a dataset, making it if need be. A row with a known id replaces the old."""
+        return dict(self._post_once(_path("datasets", name, "rows"), data, fields, labelled=True))
+
+    def export_dataset(self, name: str, destination: FilePath | BinaryIO) -> None:
+        """Write `name` or `name@revision` as Parquet, or as CSV to a path that ends in .csv."""
+        ending = Path(destination).suffix.lower() if is_path(destination) else ""
+        if ending not in ("", ".parquet", ".csv"):
+            raise RequestError(f"A dataset is written as .parquet or .csv, not {ending}.")
+        headers = {"Accept": "text/csv"} if ending == ".csv" else {}
+        self._download(_path("datasets", name, "file"), destination, headers=headers)
+
+    def delete_dataset(self, name: str) -> None:
+        self._connection.call("DELETE", _path("datasets", name), repeatable=False)
+
+    def _run(
+        self, path: str, data: Data, fields: Mapping[str, Any], wait: bool, labelled: bool = True
+    ) -> JobReply:
+        job: JobReply = self._post_once(path, data, fields, labelled, params={"wait": 0})
+        return self.wait(job) if wait else job
+
+    def _post_once(
+        self, path: str, data: Data, fields: Mapping[str, Any], labelled: bool, **options: Any
+    ) -> Any:
+        """Retries carry one idempotency key, so the service acts on only the first that arrives."""
+        headers = {"Idempotency-Key": str(uuid4())}
+        with request_body(data, fields, labelled=labelled) as body:
+            return self._connection.call("POST", path, headers=headers, **body, **options)
+
+    def _download(self, path: str, destination: FilePath | BinaryIO, **options: Any) -> None:
+        with self._connection.stream("GET", path, **options) as response:
+            save(response.iter_bytes(), destination)
+
+
+def _path(*segments: ModelRef) -> str:
+    texts = list(map(reference, segments))
+    if any(not text.strip(".") or "/" in text for text in texts):  # it would reach another route
+        raise RequestError("A name cannot be empty, be only dots, or hold a slash.")
+    return "".join(f"/{quote(text, safe='@')}" for text in texts)
+
+
+def _job_id(job: str | JobReply) -> str:
+    return job if isinstance(job, str) else job["id"]
+
+
+def _warn(messages: list[str]) -> None:
+    for message in messages:
+        warnings.warn(message, stacklevel=3)

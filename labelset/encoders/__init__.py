@@ -1,0 +1,75 @@
+"""Pretrained text encoders, which need the extra `labelset[encoders]`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from core.frame import Frame, Texts
+from labelset.errors import EncoderUnavailableError, RequestError
+from labelset.messages import cause, listing, show
+from labelset.names import EncoderId
+
+if TYPE_CHECKING:
+    from labelset.encoders.onnx import OnnxEncoder
+
+
+def identify(name: str, allowed: Sequence[str]) -> tuple[EncoderId, int]:
+    """The encoder that a request names, as it is at present, and the size of its vectors."""
+    if name not in allowed:
+        offered = f"Choose from {listing(allowed)}" if allowed else "This server offers none"
+        raise RequestError(
+            f"There is no encoder {show(name)}. {offered}; LABELSET_ENCODERS lists them."
+        )
+    encoder = _open(name, None)
+    return encoder.id, encoder.size
+
+
+def check_allowed(encoder: EncoderId, allowed: Sequence[str]) -> None:
+    if encoder.name not in allowed:
+        raise EncoderUnavailableError(
+            f"The model needs the encoder {show(encoder.name)}. Add it to LABELSET_ENCODERS, for "
+            "the API and the workers."
+        )
+
+
+def embed(frame: Frame, encoder: EncoderId | None, allowed: Sequence[str]) -> Frame:
+    """The frame with a vector for each of its texts, or as it is without an encoder."""
+    if encoder is None:
+        return frame
+    check_allowed(encoder, allowed)
+    loaded = _load(encoder)
+    typed = {
+        position: Texts(column.strings, loaded.embed(column.strings.tolist()))
+        for position, column in frame.typed.items()
+        if isinstance(column, Texts)
+    }
+    return replace(frame, typed={**frame.typed, **typed})
+
+
+@lru_cache(maxsize=4)
+def _load(wanted: EncoderId) -> "OnnxEncoder":
+    encoder = _open(wanted.name, wanted.revision)
+    if encoder.id.checksum != wanted.checksum:
+        raise EncoderUnavailableError(
+            f"The encoder {show(wanted.name)} differs from the one that the model was trained "
+            f"with: its checksum starts {encoder.id.checksum[:12]}, not {wanted.checksum[:12]}. "
+            "Restore its files, or train the model again."
+        )
+    return encoder
+
+
+def _open(name: str, revision: str | None) -> "OnnxEncoder":
+    try:
+        from labelset.encoders.onnx import OnnxEncoder
+    except ImportError:
+        raise EncoderUnavailableError(
+            "Encoders are not installed on the server: pip install 'labelset[encoders]'."
+        ) from None
+    try:
+        return OnnxEncoder(name, revision)
+    except Exception as error:  # the three libraries' errors have no common base
+        raise EncoderUnavailableError(
+            f"The encoder {show(name)} cannot be loaded ({cause(error)}). It must be a Hugging "
+            "Face model or a folder, with tokenizer.json and onnx/model.onnx."
+        ) from None

@@ -1,0 +1,76 @@
+"""A sentence encoder in ONNX, from a folder or from Hugging Face."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from huggingface_hub import hf_hub_download
+from onnxruntime import InferenceSession, SessionOptions
+from tokenizers import Tokenizer, Truncation
+
+from core.arrays import Singles, blocks
+from core.parallel import in_parallel
+from labelset.names import EncoderId
+
+_TOKENIZER = "tokenizer.json"
+_WEIGHTS = "onnx/model.onnx"
+_MOST_TOKENS = 256
+_MOST_LETTERS = 32 * _MOST_TOKENS
+_TEXTS_PER_TASK = 32
+
+
+class OnnxEncoder:
+    def __init__(self, name: str, revision: str | None) -> None:
+        """`name` may end in #FILE, for other weights than the usual ones."""
+        source, _, file = name.partition("#")
+        tokens, weights = Path(source, _TOKENIZER), Path(source, file or _WEIGHTS)
+        if not Path(source).is_absolute() and not Path(source).is_dir():
+            tokens = Path(hf_hub_download(source, _TOKENIZER, revision=revision))
+            revision = tokens.parent.name  # the hub's cache names each folder after its commit
+            weights = Path(hf_hub_download(source, file or _WEIGHTS, revision=revision))
+        self.id = EncoderId(name, _checksum(tokens, weights), revision)
+
+        tokenizer = Tokenizer.from_file(tokens)
+        tokenizer.padding, tokenizer.truncation = None, Truncation(_MOST_TOKENS)
+        self._tokenizer = tokenizer.compile()
+        options = SessionOptions()
+        options.intra_op_num_threads = 1  # as with BLAS, parallelism comes from tasks
+        self._session = InferenceSession(weights, options, ["CPUExecutionProvider"])
+        self._inputs = [tensor.name for tensor in self._session.get_inputs()]
+        self.size = len(self._vector("a"))
+
+    def embed(self, texts: Sequence[str]) -> Annotated[Singles, "texts size"]:
+        """An empty text is missing, and gets NaN."""
+        distinct = list(dict.fromkeys(texts))
+        vectors = np.full((len(distinct), self.size), np.nan, np.float32)
+
+        def fill(rows: slice) -> None:
+            for row in range(rows.start, rows.stop):
+                if distinct[row]:
+                    vectors[row] = self._vector(distinct[row])
+
+        list(in_parallel(fill, blocks(len(distinct), 1, _TEXTS_PER_TASK)))
+        places = {text: row for row, text in enumerate(distinct)}
+        return vectors[[places[text] for text in texts]]
+
+    def _vector(self, text: str) -> Annotated[Singles, "size"]:
+        """v = sum_t h_t / |sum_t h_t|, over the states h_t of the text's tokens.
+
+        Each text runs alone: in a batch, padding and a quantised model's shared scales would make
+        its vector depend on the others.
+        """
+        ids = np.array([self._tokenizer.encode(text[:_MOST_LETTERS]).ids], np.int64)
+        given = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
+        states = self._session.run(None, {name: given[name] for name in self._inputs})[0]
+        total: Singles = states.reshape(-1, states.shape[-1]).sum(axis=0, dtype=np.float32)
+        return total / np.linalg.norm(total)
+
+
+def _checksum(*paths: Path) -> str:
+    digest = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()

@@ -1,0 +1,127 @@
+"""The cells of a feature that keeps its type become a column of a frame.
+
+Files and JSON bodies share this. A cell is None, a number, a string, an array or an object.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from core.frame import Column, Dates, Lists, Numbers, Texts, Vectors, objects
+from labelset.messages import OUT_OF_RANGE, count, listing, show
+from labelset.tables.cells import dates
+from labelset.tables.cells.durations import parse_duration
+from labelset.tables.cells.errors import CellError
+from labelset.tables.cells.sequences import parse_list, parse_vector
+from labelset.tables.context import Context, check_dense
+from labelset.tables.dataset import Reading
+from labelset.tables.spelling import FLOAT32_OVERFLOW, MISSING_NUMBER, as_text, parse_number
+
+Cells = Sequence[object]
+
+
+def read_cells(name: str, reading: Reading, cells: Cells, context: Context) -> Column:
+    match reading.kind:
+        case "text":
+            return _texts(cells)
+        case "date":
+            return _dates(name, reading, cells, context)
+        case "list":
+            return _lists(cells, reading.separator)
+        case "vector":
+            return _vectors(cells, reading.size or 0, context)
+        case "duration" | "precise":
+            numbers = (_number(index, cell, reading) for index, cell in enumerate(cells))
+            return Numbers(np.fromiter(numbers, np.float64, len(cells)))
+
+
+def is_gap(cell: object) -> bool:
+    if isinstance(cell, str):
+        return cell.strip().lower() in MISSING_NUMBER
+    return cell is None or (isinstance(cell, float) and math.isnan(cell))
+
+
+def date_readings(cell: object) -> dates.Readings:
+    if isinstance(cell, str):
+        number = parse_number(cell, ".") if cell.replace(".", "", 1).isdecimal() else None
+        return dates.readings(cell.strip()) if number is None else dates.from_number(number)
+    return dates.from_number(cell) if isinstance(cell, int | float) else {}
+
+
+def _texts(cells: Cells) -> Texts:
+    for index, cell in enumerate(cells):
+        if isinstance(cell, list | dict | np.ndarray):
+            raise CellError(index, "is not text. Write a string, or null.")
+    return Texts(objects("" if cell is None else as_text(cell).strip() for cell in cells))
+
+
+def _dates(name: str, reading: Reading, cells: Cells, context: Context) -> Dates:
+    meanings = list(map(date_readings, cells))
+    order = context.options.date_order or reading.date_order or dates.evident_order(cells, meanings)
+    seconds, strays = np.full(len(cells), np.nan), {}
+    for index, options in enumerate(meanings):
+        if dates.ANY_ORDER in options or (options and order is None):
+            seconds[index] = next(iter(options.values()))
+        elif order and order in options:
+            seconds[index] = options[order]
+        elif options:
+            raise CellError(index, f'is no date in the order "{order}". Set date_order.')
+        elif not is_gap(cells[index]):
+            strays[index] = cells[index]
+    if strays and not reading.has_strays:
+        problem = (
+            "is not a date. Write it as 2021-09-24 or 2021-09-24T13:45:00Z, or leave it empty."
+        )
+        raise CellError(next(iter(strays)), problem)
+    if strays:
+        context.warn(
+            f"Feature {show(name)} has cells that are not dates, read as missing: "
+            f"{listing(strays.values())}."
+        )
+    return Dates(seconds)
+
+
+def _lists(cells: Cells, separator: str | None) -> Lists:
+    rows = [parse_list(cell, separator) for cell in cells]
+    if None in rows:
+        raise CellError(rows.index(None), "is not a list of names or numbers.")
+    return Lists(objects(rows))
+
+
+def _vectors(cells: Cells, size: int, context: Context) -> Vectors:
+    check_dense(context.limits, len(cells) - 1, size)
+    values = np.full((len(cells), size), np.nan, np.float32)
+    for index, cell in enumerate(cells):
+        if is_gap(cell):
+            continue
+        vector = parse_vector(cell)
+        if vector is None:
+            problem = "is not a vector. Write all of its numbers, as in [0.1, 0.2]."
+            raise CellError(index, problem)
+        if len(vector) == size and (np.abs(vector) < FLOAT32_OVERFLOW).all():
+            values[index] = vector
+        elif np.isnan(vector).all():
+            continue
+        elif len(vector) == size:
+            raise CellError(index, "holds a number that is missing or not within ±3.4e38.")
+        else:
+            problem = (
+                f"has {count(len(vector), 'number')}, but this feature's vectors have {size:,}."
+            )
+            raise CellError(index, problem)
+    return Vectors(values)
+
+
+def _number(index: int, cell: object, reading: Reading) -> float:
+    if is_gap(cell):
+        return math.nan
+    if isinstance(cell, str) and reading.kind == "duration":
+        seconds = parse_duration(cell.strip())
+        cell = parse_number(cell.strip(), ".") if seconds is None else seconds
+    if not isinstance(cell, int | float):
+        wanted = "seconds, or as 1:02:03" if reading.kind == "duration" else "a number, unquoted"
+        raise CellError(index, f"cannot be read. Write it as {wanted}, or leave it empty.")
+    if not abs(cell) < FLOAT32_OVERFLOW:
+        raise CellError(index, OUT_OF_RANGE)
+    return cell

@@ -1,0 +1,129 @@
+"""What a reader is asked for, and within which bounds."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, get_args
+
+from labelset.errors import InvalidDataError
+from labelset.limits import Limits
+from labelset.messages import listing, show
+from labelset.tables.dataset import FeatureType, Schema
+from labelset.tables.spelling import DATE_ORDERS
+
+Purpose = Literal["train", "evaluate", "predict"]
+
+ROLES = ("id_column", "group_column", "time_column", "weight_column")
+NO_ROWS = "The data has no rows. Send at least one."
+THREADS = 2
+"""For each step of a reading that is done in parallel."""
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    label_columns: tuple[str, ...] = ()
+    """The columns that hold labels: any number of 0/1 columns, or one column of tags."""
+    ignore_columns: tuple[str, ...] = ()
+    """Columns that are neither features nor labels."""
+    keep_columns: tuple[str, ...] = ()
+    """Columns to copy, as text, beside the predictions."""
+    feature_types: Mapping[str, FeatureType] = field(default_factory=dict)
+    """The type of a column, where its content would mislead."""
+    labels_xml: bytes | None = None
+    """A Mulan file that names the label columns."""
+    delimiter: str | None = None
+    """The character between the cells of a CSV file, or "tab"."""
+    decimal: str | None = None
+    """The decimal mark of numbers written as text: "." or ","."""
+    encoding: str | None = None
+    """The encoding of a text file, such as "cp1251"."""
+    sheet: str | None = None
+    """The name of the workbook's sheet to read."""
+    tag_separator: str | None = None
+    """The text between the tags of one cell."""
+    header: bool = True
+    """False for a file without one, whose columns are then "0", "1", ..."""
+    date_order: str | None = None
+    """How to read dates such as 03/04/05: "DMY", "MDY" or "YMD"."""
+    label_values: Mapping[str, str] = field(default_factory=dict)
+    """What cells in label columns mean: "on", "off" or "unknown"."""
+    id_column: str | None = None
+    """Rows with one id are one item."""
+    group_column: str | None = None
+    """Rows of one group never fall on both sides of a validation split."""
+    time_column: str | None = None
+    """Validation is on later rows than training."""
+    weight_column: str | None = None
+    """A row's weight in training."""
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, "", ".", ","):
+            raise InvalidDataError(f'decimal cannot be {show(self.decimal)}. Use "." or ",".')
+        if self.date_order and self.date_order not in DATE_ORDERS:
+            raise InvalidDataError(
+                f"date_order cannot be {show(self.date_order)}. Use one of {listing(DATE_ORDERS)}."
+            )
+        for name, kind in self.feature_types.items():
+            if kind not in get_args(FeatureType):
+                raise InvalidDataError(
+                    f"feature_types gives {show(kind)} for {show(name)}. "
+                    f"Use one of {', '.join(get_args(FeatureType))}."
+                )
+
+    @property
+    def role_columns(self) -> dict[str, str]:
+        """The id, group, time and weight columns that are given, by the name of their option."""
+        return {role: name for role in ROLES if (name := getattr(self, role))}
+
+
+@dataclass(slots=True)
+class Context:
+    """One reading: its request, and the warnings gathered on the way."""
+
+    options: FileOptions
+    limits: Limits
+    purpose: Purpose
+    schema: Schema | None
+    warnings: list[str] = field(default_factory=list)
+    is_part: bool = False
+    """Whether these rows will join others, which may show a column of numbers to be codes."""
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:  # a file may be gone through twice
+            self.warnings.append(message)
+
+    def settle(self, **options: Any) -> None:
+        """Fill in options that the source or the model decides."""
+        self.options = replace(self.options, **options)
+
+    def adopt_trained_roles(self, names: Collection[str]) -> None:
+        """Rows to evaluate have their labels read as in training, unless the request says how."""
+        options, roles = self.options, self.schema and self.schema.roles
+        if roles and self.purpose == "evaluate":
+            self.settle(
+                label_values=options.label_values or roles.label_values,
+                tag_separator=options.tag_separator or roles.tag_separator,
+            )
+            if not options.label_columns and all(name in names for name in roles.tag_columns):
+                self.settle(label_columns=roles.tag_columns)
+            if not options.id_column and roles.id_column in names:
+                self.settle(id_column=roles.id_column)
+
+
+def check_dense(limits: Limits, rows: int, columns: int) -> None:
+    limits.check("max_rows", rows, "rows")
+    limits.check("max_memory_bytes", rows * columns * 4, "bytes of feature values")
+
+
+def check_sparse(limits: Limits, rows: int, stored: int) -> None:
+    limits.check("max_rows", rows, "rows")
+    limits.check("max_memory_bytes", stored * 8, "bytes of feature values")
+
+
+def check_labels(limits: Limits, rows: int, labels: int) -> None:
+    limits.check("max_labels", labels, "labels")
+    limits.check("max_memory_bytes", rows * labels, "bytes of labels")
+
+
+def check_width(limits: Limits, columns: int) -> None:
+    """A first bound on a file whose columns are not yet told apart."""
+    limits.check("max_features", columns - limits.max_labels, "or more features")

@@ -1,0 +1,121 @@
+"""Parquet."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from labelset.errors import InvalidDataError
+from labelset.limits import Limits
+from labelset.messages import cause
+from labelset.tables.columns.plan import settle_columns
+from labelset.tables.context import Context, check_dense, check_width
+from labelset.tables.formats.batches import Batch, build_table
+from labelset.tables.formats.header import column_names
+from labelset.tables.formats.source import Source
+from labelset.tables.formats.sparse_maps import from_maps, holds_maps
+from labelset.tables.table import JSON, Table, is_list, is_number
+
+BATCH_CELLS = 1 << 20
+FEWEST_BATCH_ROWS = 256
+
+_UNPACKED = "or more bytes once unpacked"
+
+
+def read_parquet(source: Source, context: Context) -> Table:
+    with source.open() as stream:
+        try:
+            metadata = pq.read_metadata(stream)
+            dictionaries = _survey(metadata, context.limits)
+            with pq.ParquetFile(stream, metadata=metadata, read_dictionary=dictionaries) as file:
+                names = column_names(file.schema_arrow.names, context)
+                is_sparse = holds_maps(file.schema_arrow)
+                if not is_sparse:
+                    settle_columns(names, context)
+                check_dense(context.limits, metadata.num_rows, len(names))
+                batches = partial(_batches, file, context.limits)
+                decimal = context.options.decimal
+                table = build_table("parquet", names, batches, context, "string", decimal)
+        except (pa.ArrowException, OSError, UnicodeError) as error:
+            raise InvalidDataError(
+                f"The Parquet file is damaged or cut short ({cause(error)}). Export it again."
+            ) from None
+    if is_sparse:  # only now are all of the names known
+        table = from_maps(table, context)
+        settle_columns(table.names, context)
+    return table
+
+
+def _survey(metadata: pq.FileMetaData, limits: Limits) -> list[int]:
+    """Check the sizes in the footer, and name the text columns that can stay dictionaries.
+
+    One long text repeated in every row takes next to no room until it is spelled out.
+    """
+    check_width(limits, metadata.num_columns)
+    limits.check("max_rows", metadata.num_rows, "rows")
+    columns = [metadata.schema.column(index) for index in range(metadata.num_columns)]
+    texts = {index for index, c in enumerate(columns) if c.physical_type == "BYTE_ARRAY"}
+    size = 0
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        for index, column in enumerate(columns):
+            chunk = group.column(index)
+            size += max(chunk.total_uncompressed_size, chunk.num_values * max(4, column.length))
+            if any(encoding.startswith("DELTA") for encoding in chunk.encodings):
+                texts.discard(index)
+        limits.check("max_decompressed_bytes", size, _UNPACKED)
+    return sorted(texts)
+
+
+def _batches(file: pq.ParquetFile, limits: Limits) -> Iterator[Batch]:
+    rows = max(FEWEST_BATCH_ROWS, BATCH_CELLS // max(1, file.metadata.num_columns))
+    size = 0
+    # Group by group, as Arrow cannot join the dictionaries of lists across groups.
+    for group in range(file.num_row_groups):
+        for batch in file.iter_batches(rows, row_groups=[group], use_threads=False):
+            batch.validate(full=True)
+            size += sum(map(_unpacked_bytes, batch.columns))
+            limits.check("max_decompressed_bytes", size, _UNPACKED)
+            yield list(map(_simplified, batch.columns))
+
+
+def _unpacked_bytes(column: pa.Array) -> int:
+    if is_list(column.type):
+        return _unpacked_bytes(column.flatten())
+    if pa.types.is_map(column.type):
+        return _unpacked_bytes(column.values)
+    if pa.types.is_struct(column.type):
+        return sum(map(_unpacked_bytes, column.flatten()))
+    if pa.types.is_dictionary(column.type) and _is_bytes(column.type.value_type):
+        return int(pc.sum(pc.binary_length(column.dictionary).take(column.indices)).as_py() or 0)
+    return int(column.nbytes)
+
+
+def _simplified(column: pa.Array) -> pa.Array:
+    """Fewer types for the rest to know: bytes become text, and decimals floats."""
+    if isinstance(column, pa.ExtensionArray):
+        is_json = column.type.extension_name == JSON.extension_name
+        column = column.storage.cast(pa.large_string()).cast(JSON) if is_json else column.storage
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    kind = column.type
+    if pa.types.is_decimal(kind):
+        return column.cast(pa.string()).cast(pa.float64())
+    if pa.types.is_timestamp(kind):
+        column[:1].fill_null(0).cast(pa.string())  # fails here, not later, on an unknown zone
+    if kind == pa.float16():
+        return column.cast(pa.float32())
+    if is_number(kind) or pa.types.is_temporal(kind) or pa.types.is_nested(kind) or kind == JSON:
+        return column
+    try:
+        return column.cast(pa.large_string())
+    except pa.ArrowInvalid:
+        if not _is_bytes(kind):
+            raise
+        return pa.array([cell.hex() if cell else None for cell in column.to_pylist()], pa.string())
+
+
+def _is_bytes(kind: pa.DataType) -> bool:
+    plain = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+    return kind in plain or isinstance(kind, pa.FixedSizeBinaryType)

@@ -1,0 +1,153 @@
+"""A last look at the labels that came out, for signs that their cells were misread."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import compress
+from string import punctuation
+
+from labelset.errors import InvalidDataError
+from labelset.messages import MOST_NAMED, and_more, listing, show
+from labelset.tables.context import Context
+from labelset.tables.labels.matrix import LabelMatrix
+from labelset.tables.labels.names import Names
+from labelset.tables.labels.tag_cells import SEPARATORS
+from labelset.tables.table import TextColumn
+
+_BRACKETS = (("[", "]"), ("{", "}"), ("(", ")"))
+_ENCLOSED = re.compile(r"""\[.*\]|\{.*\}|<.*>|(?:\w+\.)*\w*\(["'].*\)|'.*'|".*"|“.*”""", re.DOTALL)
+_VALUED = re.compile(r"(.+)[:=(] ?(?:[01](?:\.[0-9]+)?|true|false|yes|no)\)?", re.IGNORECASE)
+_MARKS = re.compile(r"\s(?:and|AND|or|OR)\s|[\W_]+")
+_MOST_MARKS = 12
+_ADVICE = "Write each cell as a|b or as a JSON list, or set tag_separator."
+
+
+def check_separators(
+    column: TextColumn, tags: Mapping[str, list[str] | None], context: Context
+) -> None:
+    """A tag that is made of other tags betrays a second separator in the column's plain cells."""
+    if context.options.tag_separator:
+        return
+    labels = Names(context.schema.labels if context.schema else ())
+    cells = {tag: word for word, row in tags.items() for tag in row or ()}
+    for mark in SEPARATORS:
+        for tag in (tag for tag in cells if mark in tag and tag not in labels):
+            if all(part in cells or part in labels for part in _parts(tag, mark)):
+                problem = "mixes separators with other rows. Use one, or set tag_separator."
+                raise column.error([cells[tag]], problem)
+
+
+def check_names(labels: LabelMatrix, context: Context, *, are_stated: bool) -> None:
+    """`are_stated` if the names were given one by one, as in JSON, and not cut out of text."""
+    familiar = Names(context.schema.labels if context.schema else ())
+    new = [name for name in labels.names if name not in familiar]
+    is_settled = are_stated or bool(context.options.tag_separator)
+    if fragments := _fragments(new):
+        message = f"Labels such as {listing(fragments)} look like pieces of a cell. {_ADVICE}"
+        if not is_settled:
+            raise InvalidDataError(message)
+        context.warn(message)
+    elif enclosed := [name for name in new if _ENCLOSED.fullmatch(name)]:
+        context.warn(f"Brackets or quotes are read as part of {listing(enclosed)}. {_ADVICE}")
+    stems = [found[1] if (found := _VALUED.fullmatch(name)) else None for name in new]
+    if None not in stems and 1 < len(set(stems)) < len(stems):
+        context.warn(
+            f"Values are read as part of the labels {listing(new)}. To give each label a value, "
+            'write objects such as {"beach": 1}, or name a column for each in label_columns.'
+        )
+
+    everything = {*labels.names, *(context.schema.labels if context.schema else ())}
+    is_single = labels.on.nnz <= labels.is_labelled.sum()
+    if joined := _joined(new, everything, is_single):
+        name, mark = joined
+        advice = "list them one by one" if are_stated else "set tag_separator or list them"
+        context.warn(
+            f"{show(name)} is read as one label. If {show(mark)} separates tags, {advice}."
+        )
+    elif marked := [n for n in new if (bare := n.lstrip(punctuation)) != n and bare in everything]:
+        context.warn(
+            f"Labels such as {listing(marked)} differ from others only by a leading mark. "
+            "If it is part of the text between tags, set tag_separator to all of that text."
+        )
+    _check_case([*(context.schema.labels if context.schema else ()), *new], set(new), context)
+
+
+def training_warnings(labels: LabelMatrix) -> Iterator[str]:
+    on = labels.on.tocsc()
+    counts, known = on.sum(axis=0), on.shape[0] - labels.unknown.sum(axis=0)
+    states = {
+        "always on": (counts == known) & (known > 0),
+        "never on": (counts == 0) & (known > 0),
+        "unknown in every row": known == 0,
+    }
+    for state, which in states.items():
+        if which.any():
+            yield f"Labels that are {state}: {listing(list(compress(labels.names, which)))}."
+    first: dict[bytes, str] = {}
+    twins = []
+    for place in compress(range(len(counts)), (counts > 0) & (counts < known)):
+        rows, name = on.indices[on.indptr[place] : on.indptr[place + 1]], labels.names[place]
+        if (original := first.setdefault(rows.tobytes(), name)) != name:
+            twins.append(f"{show(name)} repeats {show(original)}")
+    if twins:
+        yield f"Duplicate labels: {', '.join(twins[:MOST_NAMED])}{and_more(len(twins))}."
+
+
+def _fragments(names: Sequence[str]) -> list[str]:
+    """Names that open a bracket or a quotation which other names close."""
+    for opener, closer in _BRACKETS:
+        opening = [name for name in names if name.count(opener) > name.count(closer)]
+        closing = [name for name in names if name.count(opener) < name.count(closer)]
+        # A lone mark is a sign, as in the emoticons :( and :)
+        if any(map(_has_letters, opening)) and any(map(_has_letters, closing)):
+            return [*opening[:2], *closing[:2]]
+    opening = [name for name in names if name.startswith('"') and name.count('"') == 1]
+    closing = [name for name in names if name.endswith('"') and name.count('"') == 1]
+    return [*opening[:2], *closing[:2]] if opening and closing else []
+
+
+def _has_letters(name: str) -> bool:
+    return any(map(str.isalnum, name))
+
+
+def _joined(new: Sequence[str], names: Collection[str], is_single: bool) -> tuple[str, str] | None:
+    """A name that seems to join several labels, and the mark between them.
+
+    Its parts are labels themselves; or no row has two labels, and many names share their parts.
+    """
+    found = Counter(mark.strip() or mark for name in new for mark in set(_MARKS.findall(name)))
+    marks = [f" {mark} " if mark.isalpha() else mark for mark, _ in found.most_common(_MOST_MARKS)]
+    marks.append(" ")  # which may lie hidden in a longer mark, as in "#beach #night"
+    splits = [(mark, {name: _parts(name, mark) for name in new if mark in name}) for mark in marks]
+    for mark, parts in splits:
+        for name, own in parts.items():
+            if len(own) > 1 and all(part in names for part in own):
+                return name, mark
+    for mark, parts in splits if is_single else ():
+        uses = Counter(part for own in parts.values() for part in set(own))
+        shared = [n for n, own in parts.items() if sum(uses[p] > 1 or p in names for p in own) > 1]
+        if shared and 4 * len(shared) >= len(new):
+            return shared[0], mark
+    return None
+
+
+def _parts(name: str, mark: str) -> list[str]:
+    return [part for part in map(str.strip, name.split(mark)) if part]
+
+
+def _check_case(names: Sequence[str], new: Collection[str], context: Context) -> None:
+    first: dict[str, str] = {}
+    alike = [
+        f"{show(original)} and {show(name)}"
+        for name in names
+        if (original := first.setdefault(unicodedata.normalize("NFKC", name).casefold(), name))
+        != name
+        and name in new
+    ]
+    if alike:
+        context.warn(
+            "These labels differ only in letter case or form, and are kept apart: "
+            f"{'; '.join(alike[:MOST_NAMED])}{and_more(len(alike))}. "
+            "If they are one, spell them alike."
+        )

@@ -1,0 +1,92 @@
+"""When two spellings are one label, within the data and between the data and a model."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
+from labelset.errors import InvalidDataError
+from labelset.messages import listing
+from labelset.tables.context import Context
+from labelset.tables.labels.matrix import LabelMatrix, marking
+from labelset.tables.spelling import normal_form
+
+_BOUNDARY = re.compile(r"[\W_]")
+
+
+class Names:
+    """Finds a name's place: as written, or else by its normal form.
+
+    Older models may hold several forms of one name, and each must still match itself.
+    """
+
+    def __init__(self, names: tuple[str, ...]) -> None:
+        self._exact = {name: place for place, name in enumerate(names)}
+        self._normal = {normal_form(name): self._exact[name] for name in reversed(names)}
+
+    def __contains__(self, name: str) -> bool:
+        return bool(self._exact) and self.find(name) is not None
+
+    def find(self, name: str) -> int | None:
+        place = self._exact.get(name)
+        return self._normal.get(normal_form(name)) if place is None else place
+
+    def places(self, names: Iterable[str]) -> list[int]:
+        """Of names that are all here."""
+        return [place for place in map(self.find, names) if place is not None]
+
+
+def merge_spellings(labels: LabelMatrix, context: Context) -> LabelMatrix:
+    """Names that look the same become one. A name with a single spelling keeps it."""
+    own = set(context.schema.labels if context.schema else ())
+    spellings: dict[tuple[str, bool], list[str]] = {}
+    for name in labels.names:
+        spellings.setdefault(
+            (name, True) if name in own else (normal_form(name), False), []
+        ).append(name)
+    if len(spellings) == len(labels.names):
+        return labels
+    groups = [
+        (normal if len(group) > 1 else group[0], group) for (normal, _), group in spellings.items()
+    ]
+    merged = [name for name, group in groups if len(group) > 1]
+    context.warn(f"Merged labels that differ only in Unicode form or spaces: {listing(merged)}.")
+    places = {name: place for place, (_, group) in enumerate(groups) for name in group}
+    return labels.renamed([name for name, _ in groups], [places[name] for name in labels.names])
+
+
+def align(labels: LabelMatrix, own: tuple[str, ...], context: Context) -> LabelMatrix:
+    """Put a model's own labels first, followed by those that it has never met."""
+    familiar = Names(own)
+    new = tuple(name for name in labels.names if name not in familiar)
+    names = own + new
+    context.limits.check("max_labels", len(names), "labels")
+    places = Names(names).places(labels.names)
+    if new:
+        context.warn(f"Labels that the model has never met count as missed: {listing(new)}.")
+    aligned = labels.renamed(names, places)
+    missing = set(range(len(own))).difference(places)
+    return (
+        aligned if labels.from_tags or not missing else _with_ancestors(aligned, missing, context)
+    )
+
+
+def _with_ancestors(labels: LabelMatrix, missing: set[int], context: Context) -> LabelMatrix:
+    """Training under a hierarchy adds a label a above a/b, which no column gives."""
+    wanted = {labels.names[place]: place for place in sorted(missing)}
+    pairs = [
+        (place, wanted[name[: boundary.start()]])
+        for place, name in enumerate(labels.names)
+        for boundary in _BOUNDARY.finditer(name)
+        if place not in missing and name[: boundary.start()] in wanted
+    ]
+    found = {ancestor for _, ancestor in pairs}
+    if lacking := [name for name, place in wanted.items() if place not in found]:
+        raise InvalidDataError(
+            f"The data does not give these labels of the model: {listing(lacking)}. "
+            "Add a 0/1 column for each."
+        )
+    context.warn(f"No column gives {listing(wanted)}: each is on where a label below it is.")
+    below, above = zip(*pairs, strict=True)
+    links = marking(below, above, (len(labels.names), len(labels.names)))
+    on = labels.on + labels.on @ links
+    return replace(labels, on=on, unknown=labels.unknown + labels.unknown @ links > on)

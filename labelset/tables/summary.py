@@ -1,0 +1,62 @@
+"""How a user's data was understood, as jobs and models report it."""
+
+from itertools import pairwise
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+from scipy.sparse import csr_array
+
+from core.arrays import Bools
+from labelset.tables.dataset import Dataset, FeatureType, LeftOut
+
+_MOST_LISTED = 200
+
+
+class DataSummary(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True, allow_inf_nan=False)
+
+    format: str
+    sparse: bool
+    rows: int
+    rows_left_out: int
+    features: int
+    categorical_features: int
+    feature_types: dict[str, FeatureType]
+    """The first 200 features; GET /models/{ref} lists them all."""
+    columns_left_out: list[LeftOut]
+    """The first 200."""
+    labels: list[str]
+    label_cardinality: float
+    """The mean number of labels in a row."""
+    label_density: float
+    distinct_label_sets: int
+    unknown_label_cells: int = Field(default=0, exclude_if=lambda cells: not cells)
+    """Given only if there are any."""
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> "DataSummary":
+        """Rows without labels count as having none."""
+        schema, labels, known = dataset.schema, dataset.labels, dataset.known
+        cardinality = 0.0 if labels is None else float(labels.sum()) / len(dataset)
+        return cls(
+            format=dataset.format,
+            sparse=dataset.is_sparse,
+            rows=len(dataset),
+            rows_left_out=dataset.rows_left_out,
+            features=len(schema.features),
+            categorical_features=len(schema.categorical),
+            feature_types={f.name: f.type for f in schema.features[:_MOST_LISTED]},
+            columns_left_out=list(dataset.columns_left_out[:_MOST_LISTED]),
+            labels=[] if labels is None else list(schema.labels),
+            label_cardinality=cardinality,
+            label_density=cardinality / max(1, len(schema.labels)),
+            distinct_label_sets=0 if labels is None else _distinct_rows(labels),
+            unknown_label_cells=0 if known is None else known.size - int(known.sum()),
+        )
+
+
+def _distinct_rows(labels: Bools | csr_array) -> int:
+    if isinstance(labels, np.ndarray):
+        return len(set(map(bytes, np.packbits(labels, axis=1))))
+    indices = labels.sorted_indices().indices
+    return len({indices[start:end].tobytes() for start, end in pairwise(labels.indptr.tolist())})
