@@ -13,7 +13,7 @@ run: $(VENV)/.installed  ## Serve with the demo model; pass options as ARGS="--p
 	$(BIN)/labelset serve --demo $(ARGS)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 smoke: $(VENV)/.installed  ## A few tests of the service, which need no development tools
 	@$(INSTALL) --constraint constraints.txt hypothesis psutil pytest

@@ -35,6 +35,7 @@ def free_port():
 def environment(**settings):
     """A name in capitals is a variable as it stands; any other is one of our settings."""
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(("LABELSET_", "AWS_"))}
+    settings = {"low_priority": False, **settings}  # or a worker starves beside other tests
     return inherited | {
         name if name.isupper() else f"LABELSET_{name.upper()}": str(value)
         for name, value in settings.items()
