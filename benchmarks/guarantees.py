@@ -12,7 +12,7 @@ from benchmarks.output import print_platform, print_table
 from benchmarks.samples import load, read_table, shuffled
 from core import ALGORITHMS, Query
 from core.arrays import Bools, Floats
-from core.calibration.coverage import Coverage, worst_errors
+from core.calibration.guarantees import Coverage, worst_errors
 from core.examples import Examples
 from core.folds import splits
 from core.frame import Frame

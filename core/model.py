@@ -9,11 +9,10 @@ import numpy as np
 
 from core.arrays import Bools, Floats, Matrix, blocks
 from core.calibration import Unseen
-from core.calibration.conditions import Conditions, by_knowledge
-from core.calibration.held_out import HeldOut
-from core.calibration.profile import Profile
+from core.calibration.conditions import Conditions, by_knowledge, check_known
+from core.calibration.held_out import HeldOut, check_record
+from core.calibration.profile import Profile, fresh_rows
 from core.calibration.recording import record
-from core.calibration.refusals import check_known, check_record, fresh_rows
 from core.errors import CoreError
 from core.examples import Examples
 from core.features.encoding import Encoding

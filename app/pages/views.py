@@ -5,12 +5,9 @@ from inspect import getdoc
 from typing import NamedTuple
 
 from app.metric_names import RANKING_METRICS
-from app.pages.confidence import AcceptanceCurve, Guarantees, Reliability
-from app.pages.graph import Graph
-from app.pages.or_tree import arms_of
+from app.pages.charts import AcceptanceCurve, Guarantees, OrderSearchTrace, Reliability
 from app.pages.rendering import Page, render
-from app.pages.rules import RuleListing
-from app.pages.search import OrderSearchTrace
+from app.pages.structure import Graph, RuleListing, arms_of
 from app.services.datasets import DatasetDescription
 from app.services.jobs import Job
 from app.services.models import ModelSummary

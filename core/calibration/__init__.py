@@ -1,5 +1,5 @@
 """What a model's answers are worth, measured on rows that it has not seen."""
 
-from core.calibration.unseen import Unseen
+from core.calibration.recording import Unseen
 
 __all__ = ["Unseen"]

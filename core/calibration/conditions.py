@@ -7,6 +7,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from core.arrays import Bools, Floats, Ints, Signs, any_along, to_signs
+from core.errors import CoreError, ImpossibleQueryError
 from core.posterior.base import Posterior
 from core.predictor import Part
 from core.query.conditional import MOST_ENUMERATED, Conditional
@@ -57,3 +58,13 @@ def by_knowledge(part: Part, known: Signs | None) -> Iterator[tuple[Part, Signs 
         if len(members):
             chosen = Part(part.rows[members], part.posterior.take(members))
             yield chosen, known[members] if informed[members[0]] else None
+
+
+def check_known(known: Signs, shape: tuple[int, int], conditions: Conditions) -> None:
+    if known.shape != shape or known.dtype != np.int8 or not np.isin(known, (-1, 0, 1)).all():
+        raise CoreError("known must be an int8 matrix of rows by labels that holds -1, 0 and 1.")
+    allow_empty, rules, _ = conditions
+    if rules is not None:
+        (rules if allow_empty else rules.without_empty()).witnesses(known)
+    elif not allow_empty and (all_rejected := (known < 0).all(axis=1)).any():
+        raise ImpossibleQueryError(int(all_rejected.argmax()))

@@ -6,12 +6,12 @@ from typing import Annotated
 import numpy as np
 
 from core.arrays import Floats, Ints
-from core.calibration.acceptance import Acceptance
 from core.calibration.confidence import Calibration
-from core.calibration.coverage import Coverage
+from core.calibration.guarantees import Acceptance, Coverage
 from core.calibration.thresholds import Thresholds
+from core.errors import CoreError
 from core.metrics import LabelCounts, Scores
-from core.query.types import Answers, Objective, Query
+from core.query.types import OBJECTIVES, Answers, Objective, Query
 from core.state import Stored, require
 
 
@@ -61,3 +61,25 @@ class HeldOut(Stored, kind="held_out"):
 
     def check(self, n_features: int, n_labels: int) -> None:
         require(len(self.bin_rows) and self.bin_rows.min() > 0, "rows in every held-out bin")
+
+
+def check_record(query: Query, held_out: HeldOut | None, allow_empty: bool) -> None:
+    """That the held-out record covers the query."""
+    promises = [name for name in ("accept", "coverage") if getattr(query, name) is not None]
+    needs_thresholds = query.objective not in OBJECTIVES and query.thresholds is None
+    if not promises and not needs_thresholds:
+        return
+    name = promises[0] if promises else f"The objective {query.objective}"
+    if held_out is None or not (held_out.acceptances and held_out.coverage and held_out.thresholds):
+        raise CoreError(
+            f"{name} needs a record of held-out rows, which this model does not have. Calibrate "
+            "it on fresh labelled rows, or train it again, with auto or with calibrate set to true."
+        )
+    if promises and query.known is not None and query.known.any():
+        raise CoreError(f"{name} holds only for rows with no labels given. Leave out one of them.")
+    if promises and query.allow_empty not in (None, allow_empty):
+        raise CoreError(f"{name} holds only for the model's own allow_empty. Leave that out.")
+    if query.accept is not None and query.thresholds is not None:
+        raise CoreError("accept does not hold for your own thresholds. Use an objective instead.")
+    if query.coverage is not None:
+        held_out.coverage.quantile(query.coverage)

@@ -1,28 +1,212 @@
-"""Making the held-out record."""
+"""Making the held-out record: answer held-out rows under every objective, and see what was right.
 
-from collections.abc import Sequence
+Budgets count work, never time, so results are repeatable.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Annotated, NamedTuple
 
 import numpy as np
-from scipy.sparse import vstack
+from scipy.sparse import csr_array, vstack
 
-from core.arrays import Floats, Ints
-from core.calibration.acceptance import Acceptance
-from core.calibration.budget import Budget
+from core.arrays import Bools, Floats, Ints, any_along, to_dense, to_sparse
 from core.calibration.conditions import Conditions
 from core.calibration.confidence import Calibration
-from core.calibration.coverage import Coverage
+from core.calibration.guarantees import OUT_OF_REACH, Acceptance, Coverage, worst_errors
 from core.calibration.held_out import HeldOut
-from core.calibration.judging import Claims, Judge, Verdict
 from core.calibration.thresholds import Thresholds
-from core.calibration.unseen import Unseen
 from core.duplicates import clusters, one_of_each
 from core.examples import Examples
 from core.metrics import Tally
-from core.query.types import ALL_OBJECTIVES, Objective
+from core.parallel import in_parallel
+from core.posterior.base import Posterior
+from core.predictor import Part
+from core.query.answering import answer
+from core.query.conditional import MOST_ENUMERATED, table_size
+from core.query.rules import Rules
+from core.query.types import ALL_OBJECTIVES, Objective, Query
 
+_WORK = 1 << 26
+_MOST_CHEAP_ROWS = 4_000
+_BLOCK_CELLS, _MOST_BLOCK_ROWS = 1 << 22, 256
 _BINS = 100
 # Calibration on fresh rows is a job of its own, so it may do more work than the end of a fit.
 _FRESH_SCALE = 10
+
+
+class Unseen(NamedTuple):
+    """Both functions take a slice of `rows`, which may have a step, and are called only at need."""
+
+    rows: Ints
+    posteriors: Callable[[slice], list[Part]]
+    """The parts number their rows within the slice."""
+    marginals: Callable[[slice], Annotated[Floats, "rows labels"]] | None = None
+    """Cheap, calibrated estimates of the marginals, which let thresholds learn from more rows."""
+
+
+class _Budget(NamedTuple):
+    """Numbers of rows. Each step costs a row several times more than the one before."""
+
+    estimates: int
+    """For cheap estimates of the marginals."""
+    searches: int
+    """For the best set."""
+    marginals: int
+    """For the marginals, and the objectives that need no more."""
+    decisions: int
+    """For the best sets by F1 and Jaccard."""
+
+    @classmethod
+    def of(cls, probe: Posterior, examples: Examples, rules: Rules | None, scale: int) -> "_Budget":
+        """`probe` is any of the posteriors, which shows whether marginals have a closed form."""
+        n_labels = probe.n_labels
+        per_set = n_labels * (1 + n_labels / 100)  # Long chains cost by the square.
+        searches = _within(_WORK / (100 * per_set), 200, 20_000)
+        marginals = sampled = _within(_WORK / (table_size(n_labels) * per_set), 30, 1_200)
+        if n_labels <= MOST_ENUMERATED:
+            marginals = sampled = _MOST_CHEAP_ROWS
+        elif examples.known is not None or (rules is not None and not rules.is_simple):
+            searches = min(searches, 2 * sampled)  # Both are summed over by sampling.
+        elif probe.marginals() is not None:
+            marginals = _within(_WORK / (4 * n_labels), sampled, _MOST_CHEAP_ROWS)
+        counts = _WORK // n_labels, max(searches, marginals), marginals, sampled // 5
+        return cls(*(scale * count for count in counts))
+
+    def rows_for(self, objective: Objective) -> int:
+        if objective == "exact_match":
+            return self.searches
+        return self.decisions if objective in ("f1", "jaccard") else self.marginals
+
+
+class _Block(NamedTuple):
+    rows: slice
+    before: int
+    """The rows of all earlier blocks."""
+
+
+def _plan_blocks(
+    unseen: Sequence[Unseen], n_labels: int, most_rows: int
+) -> list[tuple[Unseen, list[_Block]]]:
+    """Each of `unseen` with blocks of its rows, until enough are planned.
+
+    A block takes every k-th row, so that the first few stand for all even if the file is sorted.
+    """
+    size = _within(_BLOCK_CELLS / (table_size(n_labels) * n_labels), 1, _MOST_BLOCK_ROWS)
+    planned: list[tuple[Unseen, list[_Block]]] = [(source, []) for source in unseen]
+    done = 0
+    for source, own in planned:
+        step = -(-len(source.rows) // size)
+        for start in range(step):
+            if done >= most_rows:
+                break
+            own.append(_Block(slice(start, None, step), done))
+            done += len(range(start, len(source.rows), step))
+    return planned
+
+
+def _within(count: float, fewest: int, most: int) -> int:
+    return min(max(int(count), fewest), most)
+
+
+class _Outcomes(NamedTuple):
+    """One objective's answers to some rows."""
+
+    rows: Ints
+    log_probabilities: Floats
+    correct: Floats
+    """1 or 0; where labels are unknown, the model's chance that the answer has them right too."""
+
+
+class _Scored(NamedTuple):
+    """One block of rows. Objectives and marginals are left out once their budget is spent."""
+
+    rows: Ints
+    best_sets: csr_array
+    log_likelihoods: Floats | None
+    marginals: Floats | None
+    worst_errors: Floats | None
+    outcomes: dict[Objective, _Outcomes]
+
+
+@dataclass(frozen=True)
+class _Scorer:
+    examples: Examples
+    """Labels beyond the first `n_labels` are ones that the model lacks."""
+    n_labels: int
+    weights: Annotated[Floats, "rows"]
+    conditions: Conditions
+    unseen: Sequence[Unseen]
+    budget: _Budget
+
+    def thresholds(self) -> Thresholds:
+        has_estimates = all(source.marginals is not None for source in self.unseen)
+        most = self.budget.estimates if has_estimates else 2 * self.budget.marginals
+
+        def blocks() -> Iterator[tuple[Floats, Bools, Floats]]:
+            for source, planned in _plan_blocks(self.unseen, self.n_labels, most):
+                for rows, marginals in chain(*(self._marginals(source, v) for v in planned)):
+                    truth, known, _ = self._truth(rows)
+                    yield marginals, truth, known * self.weights[rows, None]
+
+        return Thresholds.fit(blocks(), self.n_labels, calibrated=has_estimates)
+
+    def score(self, thresholds: Thresholds) -> list[_Scored]:
+        queries = [Query(objective=o, thresholds=thresholds.of(o)) for o in ALL_OBJECTIVES]
+
+        def score_fold(task: tuple[Unseen, list[_Block]]) -> list[_Scored]:
+            source, planned = task
+            found = []
+            for block in planned:
+                asked = [q for q in queries if block.before < self.budget.rows_for(q.objective)]
+                found += [self._score(*part, asked) for part in _posteriors(source, block)]
+            return found
+
+        tasks = _plan_blocks(self.unseen, self.n_labels, self.budget.searches)
+        return list(chain.from_iterable(in_parallel(score_fold, tasks)))
+
+    def _marginals(self, source: Unseen, block: _Block) -> Iterator[tuple[Ints, Floats]]:
+        if source.marginals is not None:
+            yield source.rows[block.rows], source.marginals(block.rows)
+        else:
+            for rows, posterior in _posteriors(source, block):
+                yield rows, self.conditions.apply(posterior).marginals[0]
+
+    def _score(self, rows: Ints, posterior: Posterior, queries: list[Query]) -> _Scored:
+        truth, known, is_reachable = self._truth(rows)
+        conditional = self.conditions.apply(posterior)
+        likelihoods = self.conditions.log_likelihood(posterior, truth, known)
+        answers = {query.objective: answer(conditional, query, False) for query in queries}
+        outcomes = {}
+        for objective, given in answers.items():
+            correct = (~any_along((given.sets != truth) & known) & is_reachable).astype(np.float64)
+            if likelihoods is not None:
+                # P(answer | known labels) = P(answer) / P(known labels), where the two agree.
+                partial = (correct > 0) & any_along(~known) & (likelihoods > -np.inf)
+                correct[partial] = np.exp(given.log_probability[partial] - likelihoods[partial])
+            outcomes[objective] = _Outcomes(rows, given.log_probability, np.minimum(correct, 1))
+        if likelihoods is not None:
+            likelihoods[~is_reachable] = -np.inf
+
+        marginals = errors = None
+        if "hamming" in answers:
+            marginals, _ = conditional.marginals
+            errors = np.where(is_reachable, worst_errors(marginals, truth), OUT_OF_REACH)
+        best_sets = to_sparse(answers["exact_match"].sets)
+        return _Scored(rows, best_sets, likelihoods, marginals, errors, outcomes)
+
+    def _truth(self, rows: Ints) -> tuple[Bools, Bools, Annotated[Bools, "rows"]]:
+        """The model's labels, which of them are known, and the rows that have no other."""
+        truth, known = to_dense(self.examples.sparse_labels[rows]) > 0, self.examples.known
+        own = truth[:, : self.n_labels]
+        known = np.ones(own.shape, bool) if known is None else known[rows, : self.n_labels]
+        return own, known, ~any_along(truth[:, self.n_labels :])
+
+
+def _posteriors(source: Unseen, block: _Block) -> list[tuple[Ints, Posterior]]:
+    rows = source.rows[block.rows]
+    return [(rows[part.rows], part.posterior) for part in source.posteriors(block.rows)]
 
 
 def record(
@@ -34,40 +218,40 @@ def record(
 ) -> HeldOut:
     """Thresholds are fitted unless they are given."""
     ((_, probe),) = unseen[0].posteriors(slice(1))
-    budget = Budget.of(probe, examples, conditions.rules, _FRESH_SCALE if fresh else 1)
-    # A mean of 1, so that the weights' unit does not change how much the rows are believed.
+    budget = _Budget.of(probe, examples, conditions.rules, _FRESH_SCALE if fresh else 1)
+    # A mean of 1, so that the weights' unit does not change the strength of the prior.
     weights = np.ones(len(examples)) if examples.weights is None else examples.weights
-    judge = Judge(examples, probe.n_labels, weights / weights.mean(), conditions, unseen, budget)
-    thresholds = thresholds or judge.thresholds()
-    verdicts = judge.verdicts(thresholds)
+    scorer = _Scorer(examples, probe.n_labels, weights / weights.mean(), conditions, unseen, budget)
+    thresholds = thresholds or scorer.thresholds()
+    scored = scorer.score(thresholds)
 
     ids = clusters(examples)
     if examples.known is not None:
         ids[~examples.known.all(axis=1)] = -1
-    acceptances = _acceptances(verdicts, judge.weights, ids)
+    acceptances = _acceptances(scored, scorer.weights, ids)
     tally = Tally(examples.sparse_labels, examples.known)
-    for rows, best_sets, likelihoods, marginals, *_ in verdicts:
+    for rows, best_sets, likelihoods, marginals, *_ in scored:
         tally.add(rows, best_sets.toarray() > 0, likelihoods, marginals)
-    best, calibration = _claims(verdicts, "exact_match"), acceptances[0].calibration
-    given = vstack([own.best_sets for own in verdicts]).astype(np.float64).sum(axis=0)
+    best, calibration = _outcomes(scored, "exact_match"), acceptances[0].calibration
+    given = vstack([own.best_sets for own in scored]).astype(np.float64).sum(axis=0)
     return HeldOut(
         tally.scores(examples.weights),
         tally.counts().first(probe.n_labels),
         calibration,
         *_bins(calibration, best),
         acceptances,
-        _coverage(verdicts, ids),
+        _coverage(scored, ids),
         thresholds,
         given / len(best.rows),
         fresh,
     )
 
 
-def _acceptances(verdicts: list[Verdict], weights: Floats, ids: Ints) -> tuple[Acceptance, ...]:
+def _acceptances(scored: list[_Scored], weights: Floats, ids: Ints) -> tuple[Acceptance, ...]:
     """`exact_match` comes first. It has the most rows, so the others' calibrations lean on it."""
     found: list[Acceptance] = []
     for objective in ALL_OBJECTIVES:
-        rows, logs, correct = _claims(verdicts, objective)
+        rows, logs, correct = _outcomes(scored, objective)
         prior = found[0].calibration if found else None
         calibration = Calibration.fit(logs, correct, weights[rows], prior)
         kept = _independent(ids[rows])
@@ -75,9 +259,9 @@ def _acceptances(verdicts: list[Verdict], weights: Floats, ids: Ints) -> tuple[A
     return tuple(found)
 
 
-def _coverage(verdicts: list[Verdict], ids: Ints) -> Coverage:
-    scored = [(own.rows, own.worst_errors) for own in verdicts if own.worst_errors is not None]
-    rows, errors = map(np.concatenate, zip(*scored, strict=True))
+def _coverage(scored: list[_Scored], ids: Ints) -> Coverage:
+    found = [(own.rows, own.worst_errors) for own in scored if own.worst_errors is not None]
+    rows, errors = map(np.concatenate, zip(*found, strict=True))
     return Coverage(np.sort(errors[_independent(ids[rows])]))
 
 
@@ -87,15 +271,15 @@ def _independent(ids: Ints) -> Ints:
     return chosen[ids[chosen] >= 0]
 
 
-def _claims(verdicts: list[Verdict], objective: Objective) -> Claims:
-    found = (own.claims[objective] for own in verdicts if objective in own.claims)
-    return Claims(*map(np.concatenate, zip(*found, strict=True)))
+def _outcomes(scored: list[_Scored], objective: Objective) -> _Outcomes:
+    found = (own.outcomes[objective] for own in scored if objective in own.outcomes)
+    return _Outcomes(*map(np.concatenate, zip(*found, strict=True)))
 
 
-def _bins(calibration: Calibration, claims: Claims) -> tuple[Ints, Floats, Floats, Ints]:
-    confidence = calibration(claims.log_probabilities)
+def _bins(calibration: Calibration, outcomes: _Outcomes) -> tuple[Ints, Floats, Floats, Ints]:
+    confidence = calibration(outcomes.log_probabilities)
     bins = np.array_split(confidence.argsort(kind="stable"), min(_BINS, len(confidence)))
-    right_so_far = np.cumsum([claims.correct[rows].sum() for rows in bins]).round()
+    right_so_far = np.cumsum([outcomes.correct[rows].sum() for rows in bins]).round()
     return (
         np.array([len(rows) for rows in bins]),
         np.array([confidence[rows].mean() for rows in bins]),

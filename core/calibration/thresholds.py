@@ -13,7 +13,7 @@ from scipy.special import expit, log_expit
 
 from core.arrays import Bools, Floats
 from core.calibration.confidence import Calibration
-from core.metrics.scores import ratio
+from core.metrics import ratio
 from core.query.types import Objective
 from core.state import Stored, require
 
@@ -55,7 +55,7 @@ class Thresholds(Stored, kind="thresholds"):
 
 
 def _best_f1(hits: Floats, cells: Floats) -> Annotated[Floats, "labels"]:
-    """The peak of each label's smoothed curve, with the labels' mean as one more positive's say."""
+    """The peak of each label's smoothed curve, shrunk to the labels' mean by one pseudo-count."""
     kernel = np.exp(-(((_LOGITS[:, None] - _LOGITS) / _SMOOTHING) ** 2) / 2)
     peaks = (_f1_curves(hits, cells) @ (kernel / kernel.sum(axis=0))).max(axis=1)
     support = hits.sum(axis=1)

@@ -1,10 +1,9 @@
 """Judging models on rows that they have not seen, and the rows themselves."""
 
-from core.evaluation.comparison import Difference
+from core.evaluation.data_drift import Drift, drift
+from core.evaluation.label_errors import Suspects, audit
 from core.evaluation.leakage import Leak, leaks
-from core.evaluation.scoring import Baseline, Evaluation, evaluate, try_split
-from core.evaluation.shifts import Drift, drift
-from core.evaluation.suspects import Suspects, audit
+from core.evaluation.scoring import Baseline, Difference, Evaluation, evaluate, try_split
 
 __all__ = [
     "Baseline",

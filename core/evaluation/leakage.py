@@ -12,11 +12,11 @@ from core.frame import Frame
 
 _MOST_ROWS, _MOST_CELLS = 50_000, 1 << 22
 _FEWEST_CASES = 25
-# Among many more flags, such as words, some settle a label by right.
+# Among more binary columns than this, such as words, one may rightly decide a label.
 _MOST_FLAGS = 256
 _LEAST_REPEATED = 0.2
 _MOST_ROWS_PER_ENTITY = 50
-# How much of the way from chance to certainty rows with one value must go in having one set.
+# How often rows with one value must have one set, corrected for chance as Cohen's kappa is.
 _ENTITY_AGREEMENT, _LEAK_AGREEMENT = 0.7, 0.98
 
 

@@ -1,16 +1,17 @@
-"""Scoring a fitted model on labelled rows, or an algorithm on one split of them."""
+"""Scoring a model on labelled rows, alone or against a baseline, or an algorithm on one split."""
 
 import time
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, astuple, dataclass, fields, replace
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
+from scipy.special import stdtrit
 
 from core.arrays import Bools, Floats, Ints, to_dense, to_sparse
 from core.duplicates import clusters, row_hashes
+from core.errors import CoreError
 from core.estimator import Estimator
-from core.evaluation.comparison import Difference, compare
 from core.examples import Examples
 from core.folds import Split
 from core.frame import Frame
@@ -19,6 +20,46 @@ from core.model import Model
 from core.query.answering import answer
 from core.query.rules import Rules
 from core.query.types import OBJECTIVES, Objective, Query
+
+_BUCKETS = 60
+_LEVEL = 0.95
+
+
+class Difference(NamedTuple):
+    """The model's score less the baseline's."""
+
+    score: str
+    difference: float
+    low: float
+    high: float
+
+
+def compare(
+    model: Tally, baseline: Tally, clusters: Annotated[Ints, "rows"], weights: Floats | None
+) -> tuple[Difference, ...]:
+    """The delete-a-group jackknife, for each score that both models have.
+
+    Clusters of rows are dealt into B buckets, and d_b is the difference without bucket b:
+    half width = t(B - 1) * sqrt((B - 1) * variance(d_b))
+    """
+    n_clusters = int(clusters.max()) + 1
+    if n_clusters < 2:
+        raise CoreError("A comparison needs at least two different rows, of different groups.")
+    count = min(_BUCKETS, n_clusters)
+    buckets = np.random.default_rng(0).permutation(n_clusters)[clusters] % count
+    weights = np.ones(len(clusters)) if weights is None else weights
+
+    def differences(own: Floats) -> Floats:
+        ours, theirs = (np.array(astuple(t.scores(own)), float) for t in (model, baseline))
+        result: Floats = ours - theirs
+        return result
+
+    whole = differences(weights)
+    partial = np.array([differences(weights * (buckets != bucket)) for bucket in range(count)])
+    partial = np.where(np.isnan(partial), whole, partial)
+    half_width = stdtrit(count - 1, (1 + _LEVEL) / 2) * np.sqrt((count - 1) * partial.var(axis=0))
+    lines = zip(fields(Scores), whole.tolist(), half_width.tolist(), strict=True)
+    return tuple(Difference(f.name, d, d - r, d + r) for f, d, r in lines if not np.isnan(d))
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from app.pages.charts import Axis
-from app.pages.confidence import AcceptanceCurve, Guarantees, Reliability
-from app.pages.graph import Graph
-from app.pages.or_tree import arms_of
+from app.pages.charts import AcceptanceCurve, Axis, Guarantees, OrderSearchTrace, Reliability
 from app.pages.rendering import percent, threshold
-from app.pages.search import OrderSearchTrace
+from app.pages.structure import Graph, arms_of
 from app.pages.views import overview, report
 from app.services.models import ModelSummary
 from app.serving.cache import LoadedModel

@@ -6,9 +6,8 @@ from scipy.special import expit, logit
 from sklearn.metrics import f1_score
 
 from core import CoreError, Query
-from core.calibration.acceptance import Acceptance
 from core.calibration.confidence import Calibration
-from core.calibration.coverage import Coverage, worst_errors
+from core.calibration.guarantees import Acceptance, Coverage, worst_errors
 from core.calibration.thresholds import Thresholds
 from core.examples import Examples
 from core.model import Model

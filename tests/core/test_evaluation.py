@@ -7,7 +7,7 @@ from sklearn import metrics as reference
 
 from core.arrays import to_sparse
 from core.evaluation import Baseline, Evaluation, Leak, audit, evaluate, leaks, try_split
-from core.evaluation.comparison import compare
+from core.evaluation.scoring import compare
 from core.examples import Examples
 from core.features.encoding import Encoding
 from core.folds import splits

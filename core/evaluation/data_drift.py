@@ -5,9 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from core.arrays import Floats
-from core.calibration.histograms import compare
-from core.calibration.measures import measures
-from core.calibration.profile import Profile
+from core.calibration.profile import Profile, compare_histograms, measures
 from core.duplicates import independent_rows
 from core.errors import CoreError
 from core.frame import Frame, Lists, Texts
@@ -65,12 +63,14 @@ def drift(model: Model, frame: Frame) -> Drift:
 def _column_shifts(model: Model, profile: Profile, frame: Frame) -> list[Shift]:
     n_before, histograms = profile.sampled_rows, profile.histograms
     shares = histograms.shares_of(measures(frame, profile.features, model.encoding))
-    distances, p_values = compare(histograms.shares, n_before, shares, len(frame))
+    distances, p_values = compare_histograms(histograms.shares, n_before, shares, len(frame))
     for terms in profile.term_histograms:
         column, place = frame.typed[terms.feature], profile.features.searchsorted([terms.feature])
         assert isinstance(column, Texts | Lists)
         before, after = terms.shares[None], terms.shares_of(column)[None]
-        distances[place], p_values[place] = compare(before, n_before / 2, after, len(frame))
+        distances[place], p_values[place] = compare_histograms(
+            before, n_before / 2, after, len(frame)
+        )
     drifted = (p_values * len(p_values) < _RISK) & (distances >= _LEAST_DISTANCE)
     return [
         Shift(int(profile.features[place]), float(distances[place]), bool(drifted[place]))
@@ -89,7 +89,9 @@ def _label_shifts(model: Model, profile: Profile, frame: Frame, n_after: int) ->
         given = answer(conditional, Query(), False).sets if held_out else conditional.marginals[0]
         observed += given.sum(axis=0) / len(frame)
 
-    distances, p_values = compare(_on_and_off(expected), n_before, _on_and_off(observed), n_after)
+    distances, p_values = compare_histograms(
+        _on_and_off(expected), n_before, _on_and_off(observed), n_after
+    )
     is_large = np.maximum(expected, observed) >= _LEAST_FACTOR * np.minimum(expected, observed)
     drifted = (p_values * len(p_values) < _RISK) & (is_large | (distances >= _LEAST_DISTANCE))
     return [

@@ -33,7 +33,7 @@ class Suspects(NamedTuple):
     """Roughly the chance that the row is mislabelled."""
 
 
-class _Verdicts(NamedTuple):
+class _Disagreements(NamedTuple):
     rows: Ints
     suggested: csr_array
     log_likelihoods: Floats
@@ -54,13 +54,13 @@ def audit(
     # With times, the earliest rows would never be tested.
     examples = replace(rules.complete(examples) if rules else examples, times=None)
     parts = splits(examples, max(min(_FOLDS, len(examples)), 2), estimator.seed)
-    verdicts: list[_Verdicts] = []
+    found: list[_Disagreements] = []
     for done, split in enumerate(parts):
         monitor.progress(done, len(parts))
-        verdicts += _doubted(replace(estimator, calibrate=False), examples, split, rules)
+        found += _disagreements(replace(estimator, calibrate=False), examples, split, rules)
     monitor.progress(len(parts), len(parts))
-    doubted, suggested, likelihoods = zip(*verdicts, strict=True)
-    rows = np.concatenate(doubted)
+    differing, suggested, likelihoods = zip(*found, strict=True)
+    rows = np.concatenate(differing)
     log_odds = np.log(_ERROR_ODDS) + _log_shares(examples, rows) - np.concatenate(likelihoods)
     worst = np.argsort(-log_odds, kind="stable")[:limit]
     sets = to_dense(csr_array(vstack(suggested, format="csr"))[worst]) > 0
@@ -79,11 +79,11 @@ def _log_shares(examples: Examples, rows: Ints) -> Floats:
     return logs
 
 
-def _doubted(
+def _disagreements(
     estimator: Estimator, examples: Examples, split: Split, rules: Rules | None
-) -> list[_Verdicts]:
+) -> list[_Disagreements]:
     model = estimator.fit_examples(examples.take(split.train), rules)
-    verdicts = []
+    found = []
     for places, posterior in model.posteriors(examples.frame[split.test]):
         rows = split.test[places]
         given = to_dense(examples.sparse_labels[rows]) > 0
@@ -93,5 +93,7 @@ def _doubted(
             raise CoreError("An audit needs the probabilities of sets. Choose another algorithm.")
         best = answer(model.conditions.apply(posterior), Query(), generative=False)
         differs = ((best.sets != given) & known).any(axis=1)
-        verdicts.append(_Verdicts(rows[differs], to_sparse(best.sets[differs]), of_given[differs]))
-    return verdicts
+        found.append(
+            _Disagreements(rows[differs], to_sparse(best.sets[differs]), of_given[differs])
+        )
+    return found

@@ -1,8 +1,4 @@
-"""Which answers to accept, so that a stated share of them is entirely right.
-
-Learn then Test (Angelopoulos et al., 2021): each cutoff is a hypothesis, "the answers above it are
-right less often than the level", and only a cutoff whose hypothesis is rejected is ever used.
-"""
+"""Finite-sample guarantees from held-out rows: `accept` and `coverage`."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +10,7 @@ from scipy.special import bdtr
 
 from core.arrays import Bools, Floats, Ints
 from core.calibration.confidence import LOWEST_LOG, Calibration
+from core.errors import CoreError
 from core.query.types import Objective
 from core.state import Stored, require
 
@@ -23,6 +20,8 @@ _RISK = 0.1
 _STARTS = (1, 3, 9, 27)
 _GROWTH = 1.02
 _LEVELS = (0.999, 0.998, 0.995, *(percent / 100 for percent in range(99, 0, -1)))
+OUT_OF_REACH = 2.0
+"""The score of a row with a label that the model does not have."""
 
 
 class Cutoff(NamedTuple):
@@ -36,7 +35,11 @@ class Cutoff(NamedTuple):
 
 @dataclass(frozen=True)
 class Acceptance(Stored, kind="acceptance"):
-    """How one objective's answers did on independent, fully labelled rows, surest first."""
+    """How one objective's answers did on independent, fully labelled rows, surest first.
+
+    Learn then Test (Angelopoulos et al., 2021): each cutoff is a hypothesis, "the answers above it
+    are right less often than the level", and only a cutoff whose hypothesis is rejected is used.
+    """
 
     objective: Objective
     calibration: Calibration
@@ -112,3 +115,46 @@ class Acceptance(Stored, kind="acceptance"):
     def _tie_ends(self) -> Ints:
         """How many rows are at least as sure as each, as no cutoff parts equal answers."""
         return (-self.log_probabilities).searchsorted(-self.log_probabilities, "right")
+
+
+def worst_errors(marginals: Floats, truth: Bools) -> Annotated[Floats, "rows"]:
+    errors: Floats = np.abs(truth - marginals).max(axis=1)
+    return errors
+
+
+@dataclass(frozen=True)
+class Coverage(Stored, kind="coverage"):
+    """Sure and possible labels, by split conformal prediction.
+
+    A row's score is its worst label, max_l |truth_l - marginal_l|. With q a quantile of the
+    held-out scores, a new row's true set holds every label above q and none below 1 - q.
+    """
+
+    scores: Annotated[Floats, "rows"]
+    """Of independent, fully labelled rows, in increasing order."""
+
+    def bounds(
+        self, marginals: Annotated[Floats, "rows labels"], level: float
+    ) -> tuple[Bools, Bools]:
+        """The sure labels, and the others that are possible."""
+        quantile = self.quantile(level)
+        sure = marginals > quantile
+        return sure, ~sure & (1 - marginals <= quantile)
+
+    def quantile(self, level: float) -> float:
+        """q = the ceil((rows + 1) * level)-th score.
+
+        With too few rows for that, every label is possible. Below a half, a label could be both
+        needed and barred.
+        """
+        place = ceil((len(self.scores) + 1) * level)
+        quantile = float(self.scores[min(place, len(self.scores)) - 1]) if len(self.scores) else 1
+        if quantile >= OUT_OF_REACH:
+            raise CoreError(
+                f"coverage {level:g} is out of reach, as too many calibration rows have labels "
+                "that the model lacks. Train it on those labels, or lower coverage."
+            )
+        return max(quantile, 0.5) if place <= len(self.scores) else 1.0
+
+    def check(self, n_features: int, n_labels: int) -> None:
+        require((np.diff(self.scores) >= 0).all(), "conformal scores in order")
