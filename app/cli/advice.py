@@ -31,6 +31,7 @@ _LIKE_NAMED = re.compile(
     r"\b(allow_empty|date_order|feature_types|known_labels|label_values|labels_xml|tag_separator"
     r"|top_k|top_labels|(id|group|time|weight)_column)\b"
 )
+_FLAGS = {"label_columns": "labels", "ignore_columns": "ignore", "keep_columns": "keep"}
 _QUOTED = re.compile(r"((?<!\w)'[^']*')")
 
 
@@ -47,7 +48,18 @@ def in_command_terms(message: str) -> str:
     return "".join(parts)
 
 
+def _as_flag(option: re.Match[str]) -> str:
+    name, _, value = option[1].partition("=")
+    flag = _FLAGS.get(name, name).replace("_", "-")
+    if name == "feature_types" and value:
+        return f"--{value}"
+    return {"": f"--{flag}", "true": f"--{flag}", "false": f"--no-{flag}"}.get(
+        value, f"--{flag} {value}"
+    )
+
+
 def _reworded(text: str) -> str:
+    text = re.sub(r"`([a-z_]+(?:=[^`]+)?)`", _as_flag, text)
     for phrase, replacement in _PHRASES.items():
         text = re.sub(phrase, replacement, text)
     return _LIKE_NAMED.sub(lambda field: f"--{field[0].replace('_', '-')}", text)

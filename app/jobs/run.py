@@ -21,9 +21,9 @@ from app.jobs.spool import Spool
 from app.jobs.tasks import Json, Plan, Task, TaskFactory
 from app.serving.workspace import Workspace
 from app.store.blobs import StoreUnavailableError
-from app.store.model_file import ModelFile
 from core.parallel import in_parallel
 from core.state import State
+from labelset.model_file import ModelFile
 from labelset.names import ModelVersion
 
 Result = TypeVar("Result")

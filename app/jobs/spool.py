@@ -4,9 +4,9 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-from app.store.archive import Kind, read_archive, write_archive
 from app.store.blobs import Blobs
 from core.state import State
+from labelset.archive import Kind, read_archive, write_archive
 from labelset.errors import DamagedFileError
 
 _ROOT = "spool"

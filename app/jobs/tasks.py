@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, Protocol
 
 from app.jobs.spool import Spool
 from app.serving.workspace import Workspace
-from app.store.model_file import ModelFile
 from core.monitor import Monitor
 from core.state import State
+from labelset.model_file import ModelFile
 
 Json = dict[str, Any]
 

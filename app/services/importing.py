@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 
 from app.serving.workspace import Workspace
-from app.store.model_file import ModelCard, ModelFile
 from core.frame import Column, Dates, Frame, Lists, Numbers, Texts, Vectors, objects
 from labelset.encoders import embed
 from labelset.errors import DamagedFileError, InvalidModelFileError
+from labelset.model_file import ModelCard, ModelFile
 from labelset.names import ModelVersion
 from labelset.tables.dataset import Reading
 from labelset.tables.json.text import check_nesting

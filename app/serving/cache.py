@@ -8,8 +8,8 @@ from cachetools import LRUCache
 from app.serving.references import References
 from app.settings import Settings
 from app.store.catalog import Catalog
-from app.store.model_file import ModelCard
 from core.model import Model
+from labelset.model_file import ModelCard
 from labelset.names import ModelVersion
 
 

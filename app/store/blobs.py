@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from app.errors import UnavailableError
-from app.store.files import flush, move, replacing
+from labelset.files import flush, move, replacing
 
 
 class StoreUnavailableError(UnavailableError):

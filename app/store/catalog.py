@@ -12,8 +12,8 @@ from app.errors import UnavailableError
 from app.store.blobs import Blobs
 from app.store.index import Entry, Index, Listing
 from app.store.locks import Locks
-from app.store.model_file import ModelFile
 from labelset.errors import DamagedFileError
+from labelset.model_file import ModelFile
 from labelset.names import NAME, ModelVersion, Reference
 
 log = logging.getLogger(__name__)

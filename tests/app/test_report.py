@@ -16,13 +16,13 @@ from app.pages.structure import Graph, arms_of
 from app.pages.views import overview, report
 from app.services.models import ModelSummary
 from app.serving.cache import LoadedModel
-from app.store.model_file import ModelCard
 from core.algorithms.auto.stack import Candidate, Selected
 from core.algorithms.cutset.network import or_tree_of
 from core.examples import Examples
 from core.frame import Frame, Texts, objects
 from core.query.rules import Rules
 from core.query.types import Query
+from labelset.model_file import ModelCard
 from labelset.names import ModelVersion
 from labelset.tables.dataset import Dataset, Feature, Reading, Schema
 from labelset.tables.summary import DataSummary

@@ -16,10 +16,10 @@ from app.jobs.tasks import Plan, Submission, TaskResult
 from app.jobs.upkeep import Upkeep
 from app.serving.workspace import Workspace
 from app.settings import Settings
-from app.store.model_file import ModelFile
 from app.store.scratch import Scratch, sweep_scratch
 from core.state import State
 from labelset.errors import InvalidDataError
+from labelset.model_file import ModelFile
 from tests.conftest import ROOT
 
 

@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pytest
 
-from app.store.archive import read_archive, write_archive
+from labelset.archive import read_archive, write_archive
 from tests.service.processes import eventually
 from tests.service.support import QUICK, ROWS, all_succeeded, predicting, problem
 

@@ -5,8 +5,8 @@ import tarfile
 
 import pytest
 
-from app.store.model_file import ModelFile
 from core.state import _KINDS
+from labelset.model_file import ModelFile
 from tests.fixtures.generate import (
     MODELS,
     PHOTOGRAPHS,

@@ -12,12 +12,12 @@ from app.jobs.spool import Spool
 from app.jobs.tasks import Plan, TaskResult
 from app.services.tasks.spooled_rows import SpooledRows
 from app.serving.workspace import Workspace
-from app.store.model_file import ModelFile
 from core.examples import Examples
 from core.frame import Column, Texts
 from core.monitor import Monitor
 from core.state import Arrays, State
 from labelset.encoders import embed
+from labelset.model_file import ModelFile
 from labelset.names import DatasetRevision, EncoderId, ModelVersion
 from labelset.tables.dataset import Schema
 from labelset.tables.summary import DataSummary

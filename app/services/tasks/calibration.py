@@ -7,10 +7,10 @@ from app.jobs.tasks import Submission, TaskResult
 from app.services.sources import Source
 from app.services.tasks.base import JobInput, JobKind, ModelTask
 from app.services.tasks.draft import JobDraft
-from app.store.model_file import ModelFile
 from core.monitor import Monitor
 from core.state import State
 from labelset.messages import count
+from labelset.model_file import ModelFile
 
 
 def prepare_calibration(draft: JobDraft, source: Source, model: str) -> Submission:

@@ -9,8 +9,8 @@ from app.services.tasks.base import StagedData, TaskSpec
 from app.services.tasks.spooled_rows import NO_EXTRA, SpooledRows
 from app.serving.cache import LoadedModel
 from app.serving.workspace import Workspace
-from app.store.archive import write_archive
 from core.state import State
+from labelset.archive import write_archive
 from labelset.encoders import check_allowed
 from labelset.names import DatasetRevision
 from labelset.tables import Purpose

@@ -19,12 +19,12 @@ from app.services.tasks.learning import (
     read_training_rows,
 )
 from app.store.catalog import Catalog
-from app.store.model_file import ModelCard, ModelFile
 from core.algorithms.chains.m2cc import M2CC
 from core.monitor import Monitor
 from core.state import State
 from labelset.errors import DamagedFileError
 from labelset.messages import listing
+from labelset.model_file import ModelCard, ModelFile
 from labelset.names import Name, Reference
 from labelset.tables.dataset import Schema
 

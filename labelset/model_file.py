@@ -6,11 +6,11 @@ from typing import Any
 
 from pydantic import AwareDatetime, BaseModel, FiniteFloat, ValidationError, field_validator
 
-from app.store.archive import read_archive, write_archive
 from core.errors import CorruptModelError
 from core.model import Model
 from core.registry import ALGORITHMS
 from core.state import State
+from labelset.archive import read_archive, write_archive
 from labelset.errors import DamagedFileError
 from labelset.names import DatasetRevision, EncoderId
 from labelset.tables.dataset import Schema

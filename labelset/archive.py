@@ -14,9 +14,9 @@ import orjson
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from app.store.files import replacing
 from core.state import Arrays, State
 from labelset.errors import DamagedFileError
+from labelset.files import replacing
 
 Kind = Literal["model", "examples", "checkpoint", "part", "vectors"]
 
