@@ -31,14 +31,14 @@ def python_command(module: str, *arguments: str) -> list[str]:
     return [sys.executable, "-P", "-m", module, *arguments]
 
 
-def give_way(processor: bool) -> None:
-    """Be killed before the API when memory runs out, and if asked, lower our priority.
+def lower_priority(also_cpu: bool) -> None:
+    """Be killed before the API when memory runs out, and if asked, yield the CPU to it.
 
     Call before starting threads: on Linux, only later threads inherit the priority.
     """
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("500")
-    if processor:
+    if also_cpu:
         os.nice(_NICENESS)
 
 

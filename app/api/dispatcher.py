@@ -73,9 +73,9 @@ class Dispatcher:
         frame, query = question.rows.frame, question.query
         key, rows = batch_key(query), workload(frame)
         batcher = self._batcher(loaded, key)
-        if key == _PLAIN and not batcher.affords(rows):
-            await batcher.rehearse(loaded.model, frame[:1], query)  # spares the pool a first load
-        if not batcher.affords(rows):
+        if key == _PLAIN and not batcher.fits_time_budget(rows):
+            await batcher.warm_up(loaded.model, frame[:1], query)  # spares the pool a first load
+        if not batcher.fits_time_budget(rows):
             reply = await self._offload(request, payload, codec)
             batcher.record(rows, reply.seconds)
             return reply

@@ -19,8 +19,8 @@ from app.services.jobs import Job
 from app.serving.pool import ProcessPool
 from app.serving.workspace import Workspace
 from app.settings import Settings
-from app.store.database_errors import database_unavailable
-from app.store.scratch import Scratch, sweep_scratch
+from app.store.database import database_unavailable
+from app.store.files import Scratch, sweep_scratch
 from app.threads import in_background
 from labelset.errors import LabelsetError
 from labelset.limits import MIB

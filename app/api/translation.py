@@ -61,14 +61,14 @@ def prepare_job(
 
 
 def add_to_dataset(workspace: Workspace, payload: Payload, name: str, key: str | None) -> Addition:
-    from app.services.datasets.adding import add_rows
+    from app.services.datasets.rows import add_rows
 
     request = parse(payload, RowsBody, RowsForm, workspace.settings)
     return add_rows(workspace, name, request.sent(), key)
 
 
 def dataset_file(workspace: Workspace, place: Payload, reference: str, as_csv: bool) -> Path:
-    from app.services.datasets.reading import export_dataset
+    from app.services.datasets.rows import export_dataset
 
     path = place.path("export")
     dataset = export_dataset(workspace, reference, path, as_csv)

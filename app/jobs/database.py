@@ -12,7 +12,7 @@ from sqlalchemy import URL
 from app.database_url import parse_database_url
 from app.errors import DatabaseUnavailableError
 from app.settings import Settings
-from app.store.database_errors import reaching_database
+from app.store.database import reaching_database
 from app.store.layout import Store
 
 # Jobs run only under the version that queued them, so changing this strands every waiting job.
@@ -22,7 +22,7 @@ WHOLE_JOB = "labelset.job"
 SPLIT_JOB = "labelset.split_job"
 CHILD_JOB = "labelset.child_job"
 
-# A worker takes one at a time from the first. Split jobs only wait, so it takes any number.
+# The work queue's concurrency is 1 for each worker. The parents' has no limit, as they only wait.
 WORK_QUEUE = "labelset.jobs"
 PARENT_QUEUE = "labelset.parents"
 

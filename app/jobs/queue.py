@@ -1,4 +1,4 @@
-"""Submitting, finding and cancelling jobs. Every method may block on the database."""
+"""The queue of jobs: the API's side and the workers'. Every method may block on the database."""
 
 import hashlib
 import logging
@@ -15,15 +15,24 @@ from dbos import EnqueueOptions, WorkflowStatus
 from app.errors import IdempotencyKeyReusedError, JobNotFoundError, QueueFullError
 from app.jobs.database import (
     APPLICATION_VERSION,
+    CHILD_JOB,
     PARENT_QUEUE,
     SPLIT_JOB,
     WHOLE_JOB,
     WORK_QUEUE,
     Database,
 )
-from app.jobs.full_disk import read_outcome
-from app.jobs.records import ACTIVE, JobRecord, active_status, as_record, attribute, submitted
-from app.jobs.spool import Spool
+from app.jobs.records import (
+    ACTIVE,
+    JobRecord,
+    Json,
+    Outcome,
+    active_status,
+    as_record,
+    attribute,
+    submitted,
+)
+from app.jobs.spool import Spool, disk_full_outcome, read_outcome, spooled_jobs, write_outcome
 from app.jobs.tasks import Submission
 from app.settings import Settings
 from app.store.blobs import StoreUnavailableError
@@ -34,6 +43,7 @@ from labelset.messages import show
 JOBS_LOCK = "jobs"
 
 _ID = re.compile("[0-9a-f]{32}")
+_POLL_SECONDS = 0.2
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +93,7 @@ class JobQueue:
 
     def page(self, limit: int, cursor: int | None) -> tuple[list[JobRecord], int | None]:
         """Jobs from before the cursor, newest first, and the cursor for those that remain."""
-        older = [job for job in self._outlines() if cursor is None or submitted(job) < cursor]
+        older = [job for job in self._summaries() if cursor is None or submitted(job) < cursor]
         if not older:
             return [], None
         older.sort(key=submitted, reverse=True)
@@ -128,14 +138,14 @@ class JobQueue:
         """Returns the job's id, or that of an earlier one with the same key."""
         digest = _digest(submission.digest)
         with self._store.lock(JOBS_LOCK):
-            if earlier := self._outlines(workflow_id_prefix=prefix):
+            if earlier := self._summaries(workflow_id_prefix=prefix):
                 if attribute(earlier[0], "request") != digest:
                     raise IdempotencyKeyReusedError(
                         f"Job {earlier[0].workflow_id} has this Idempotency-Key but another "
                         "request. Use a new key for a new request."
                     )
                 return earlier[0].workflow_id
-            self._check_room()
+            self._check_capacity()
             now = time.time_ns() // 1000
             options = EnqueueOptions(
                 workflow_name=SPLIT_JOB if submission.is_split else WHOLE_JOB,
@@ -149,7 +159,7 @@ class JobQueue:
         log.info("job accepted", extra={"fields": {"job": job_id}})
         return job_id
 
-    def _check_room(self) -> None:
+    def _check_capacity(self) -> None:
         if len(self._active()) >= (most := self._settings.max_queued_jobs):
             raise QueueFullError(
                 f"The queue is full, with {most:,} unfinished jobs. Try again later, cancel some, "
@@ -157,9 +167,9 @@ class JobQueue:
             )
 
     def _active(self, **filters: Any) -> list[WorkflowStatus]:
-        return [job for job in self._outlines(status=ACTIVE, **filters) if job.status in ACTIVE]
+        return [job for job in self._summaries(status=ACTIVE, **filters) if job.status in ACTIVE]
 
-    def _outlines(self, **filters: Any) -> list[WorkflowStatus]:
+    def _summaries(self, **filters: Any) -> list[WorkflowStatus]:
         return self._jobs(load_input=False, load_output=False, **filters)
 
     def _jobs(self, **filters: Any) -> list[WorkflowStatus]:
@@ -178,3 +188,64 @@ def _id_prefix(idempotency_key: str) -> str:
 
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
+
+
+class WorkerQueue:
+    """What only workers ask of the queue: who runs what, progress, and cleaning up."""
+
+    def __init__(self, queue: JobQueue, store: Store) -> None:
+        self._queue, self._store = queue, store
+        self.is_sqlite = queue.database.is_sqlite
+
+    def register_queues(self) -> None:
+        with self._queue.database.client() as client:
+            client.register_queue(
+                WORK_QUEUE, worker_concurrency=1, polling_interval_sec=_POLL_SECONDS
+            )
+            client.register_queue(PARENT_QUEUE, polling_interval_sec=_POLL_SECONDS)
+
+    def running(self) -> list[WorkflowStatus]:
+        """Of all three kinds of workflow, on any worker."""
+        return self._list([WHOLE_JOB, SPLIT_JOB, CHILD_JOB], ["PENDING"])
+
+    def is_assigned(self, workflow_id: str, worker: str) -> bool:
+        """False once it has been cancelled, or taken over from a worker that seemed dead."""
+        return any(w.workflow_id == workflow_id and w.executor_id == worker for w in self.running())
+
+    def report(self, job_id: str, attributes: Json) -> None:
+        with self._queue.database.client() as client:
+            client.update_workflow_attributes(job_id, attributes, merge=True)
+
+    def end_without_database(self, job_id: str, outcome: Outcome | None) -> None:
+        """End a job, if need be as a failure, although the database's disk is full."""
+        with self._store.lock(JOBS_LOCK):
+            job = self._queue.get(job_id)
+            if not job.has_ended and (outcome or not self._queue.has_published(job)):
+                write_outcome(self._queue.spool(job_id), outcome or disk_full_outcome())
+
+    def trim_history(self, keep: int) -> None:
+        """Forget the jobs that ended longest ago."""
+        ended = [job for job in self._list([WHOLE_JOB, SPLIT_JOB]) if job.status not in ACTIVE]
+        # SQLite before 3.42 gives the times of ending in whole seconds.
+        ended.sort(key=lambda job: (job.completed_at or 0, submitted(job)), reverse=True)
+        if surplus := [job.workflow_id for job in ended[keep:]]:
+            with self._queue.database.client() as client:
+                client.delete_workflows(surplus, delete_children=True)
+
+    def sweep_spool(self) -> None:
+        for job_id in set(spooled_jobs(self._store.blobs)) - self._unfinished():
+            if lock := self._store.locks.try_lock(spooling_lock(job_id)):
+                try:
+                    if job_id not in self._unfinished():  # it may just have been queued
+                        self._queue.spool(job_id).remove()
+                finally:
+                    lock.release()
+
+    def _unfinished(self) -> set[str]:
+        return {job.workflow_id for job in self._list([WHOLE_JOB, SPLIT_JOB], ACTIVE)}
+
+    def _list(self, names: list[str], status: list[str] | None = None) -> list[WorkflowStatus]:
+        with self._queue.database.client() as client:
+            return client.list_workflows(
+                name=names, status=status, load_input=False, load_output=False
+            )

@@ -8,9 +8,9 @@ from dbos import WorkflowStatus
 from pydantic import BaseModel
 
 from app.jobs.database import SPLIT_JOB
-from app.jobs.tasks import Json
 from labelset.errors import LabelsetError, ServiceError
 
+Json = dict[str, Any]
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
 ACTIVE = ["ENQUEUED", "PENDING"]

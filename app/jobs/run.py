@@ -7,20 +7,18 @@ from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 import orjson
-from joblib import parallel_config
+from joblib import cpu_count, parallel_config
 
-from app.errors import DatabaseUnavailableError, JobCancelledError
+from app.errors import DatabaseUnavailableError, JobCancelledError, UnavailableError
 from app.failures import explain
-from app.jobs.crashes import CrashCount
-from app.jobs.full_disk import read_outcome
-from app.jobs.monitor import SpoolMonitor
 from app.jobs.queue import JOBS_LOCK, JobQueue
-from app.jobs.records import CHILD_PROGRESS, Outcome, Progress
-from app.jobs.sharing import count_workers, side_by_side
-from app.jobs.spool import Spool
-from app.jobs.tasks import Json, Plan, Task, TaskFactory
+from app.jobs.records import CHILD_PROGRESS, Json, Outcome, Progress
+from app.jobs.spool import CrashCount, Spool, SpoolMonitor, read_outcome
+from app.jobs.tasks import Plan, Task, TaskFactory
 from app.serving.workspace import Workspace
+from app.settings import Settings
 from app.store.blobs import StoreUnavailableError
+from app.store.locks import Locks
 from core.parallel import in_parallel
 from core.state import State
 from labelset.model_file import ModelFile
@@ -30,6 +28,8 @@ Result = TypeVar("Result")
 
 # In the spool from before a model is published, for an attempt that finds it published.
 _OUTPUT = "output.json"
+# A worker holds the lock of its id, which starts so, for as long as it lives.
+WORKER_PREFIX = "worker-"
 
 
 class Assignment(NamedTuple):
@@ -51,12 +51,12 @@ class Run:
         self._monitor = self._new_monitor(self._spool)
         self._part_monitors: dict[int, SpoolMonitor] = {}
         self._finished_parts: set[int] = set()
-        self._is_handing_back = False
+        self._is_releasing = False
         self._plan: Plan | None = None
 
     def execute(self) -> Outcome:
         try:
-            output = self._patiently(self._resume)
+            output = self._retry_through_outage(self._resume)
         except Exception as error:
             return Outcome.failed(explain(self._cause(error)))
         total = max(self._progress().total, 1)
@@ -72,9 +72,9 @@ class Run:
         own = f"{CHILD_PROGRESS}{self.parts[0]}"
         return {"progress": {"done": 0, "total": progress.total}, own: progress.done}
 
-    def excuse(self) -> None:
-        """The worker is stopping in good order, so this attempt is not a crash."""
-        self._crashes.excuse()
+    def record_clean_stop(self) -> None:
+        """The worker is shutting down, so this attempt is not a crash."""
+        self._crashes.decrement()
 
     def _resume(self) -> Json:
         job, models = self._queue.get(self.job_id), self._workspace.store.models
@@ -85,7 +85,7 @@ class Run:
         self._crashes.begin(self._workspace.settings.max_job_crashes)
         task = self._open_task(self._workspace, job.request, self._spool)
         self._plan = plan = task.plan
-        width = side_by_side(plan, self._workspace.settings)
+        width = parallel_fits(plan, self._workspace.settings)
         with parallel_config(n_jobs=width):
             parts = self._run_parts(task, self.parts or range(plan.parts), width)
             if self.parts:
@@ -95,7 +95,7 @@ class Run:
             return output
         name = job.trains
         assert name is not None
-        version = self._patiently(lambda: self._publish(name, model, output))
+        version = self._retry_through_outage(lambda: self._publish(name, model, output))
         return {**output, "model": version._asdict()}
 
     def _run_parts(self, task: Task, parts: Sequence[int], width: int) -> list[State]:
@@ -104,7 +104,7 @@ class Run:
         # An error is held back, so that no thread outlives the attempt.
         def run(part: int) -> State | None:
             try:
-                if failures or (part not in parts[:width] and self._should_hand_back()):
+                if failures or (part not in parts[:width] and self._should_release_parts()):
                     return None
                 return self._run_part(task, part)
             except Exception as error:
@@ -116,13 +116,13 @@ class Run:
             raise failures[min(failures)]
         return results
 
-    def _should_hand_back(self) -> bool:
+    def _should_release_parts(self) -> bool:
         """Whether a child should leave its other parts, as a job or a worker may be waiting."""
-        if self.parts and not self._is_handing_back:
+        if self.parts and not self._is_releasing:
             with suppress(DatabaseUnavailableError):
                 jobs = sum(self._queue.count().values())
-                self._is_handing_back = jobs > 1 or count_workers(self._workspace.store.locks) > 1
-        return self._is_handing_back
+                self._is_releasing = jobs > 1 or count_workers(self._workspace.store.locks) > 1
+        return self._is_releasing
 
     def _run_part(self, task: Task, part: int) -> State:
         self._check_cancelled()
@@ -130,8 +130,8 @@ class Run:
         if (result := spool.load("part")) is None:
             self._part_monitors[part] = monitor = self._new_monitor(spool)
             result = task.run_part(part, monitor)
-            self._patiently(lambda: spool.save("part", result))
-            self._crashes.forgive()
+            self._retry_through_outage(lambda: spool.save("part", result))
+            self._crashes.reset()
         self._finished_parts.add(part)
         return result
 
@@ -155,14 +155,13 @@ class Run:
         return Progress(done=done + steps * len(finished), total=steps * self._plan.parts)
 
     def _new_monitor(self, spool: Spool) -> SpoolMonitor:
-        return SpoolMonitor(spool, self._check_cancelled, self._crashes.forgive)
+        return SpoolMonitor(spool, self._check_cancelled, self._crashes.reset)
 
     def _check_cancelled(self) -> None:
         if self.cancelled.is_set():
             raise JobCancelledError(self.job_id)
 
-    def _patiently(self, action: Callable[[], Result]) -> Result:
-        """Wait out an outage of the database or the bucket."""
+    def _retry_through_outage(self, action: Callable[[], Result]) -> Result:
         while True:
             with suppress(DatabaseUnavailableError, StoreUnavailableError):
                 return action()
@@ -170,8 +169,30 @@ class Run:
             self._check_cancelled()
 
     def _cause(self, error: Exception) -> Exception:
-        """Cancelling removes the spool, over which a run may trip before it is told."""
+        """Cancelling removes the spool, on which a run may fail before it is told."""
         with suppress(DatabaseUnavailableError):
             if self._queue.ended([self.job_id]):
                 return JobCancelledError(self.job_id)
         return error
+
+
+def count_workers(locks: Locks) -> int:
+    with suppress(UnavailableError):
+        return max(1, locks.count_held(WORKER_PREFIX))
+    return 1
+
+
+def parallel_fits(plan: Plan, settings: Settings) -> int:
+    """How many fits this worker has the cores and the memory for."""
+    cores: int = settings.cores or cpu_count()
+    return max(1, min(cores, settings.max_memory_bytes // max(1, plan.memory)))
+
+
+def split_parts(parts: list[int], width: int, workers: int) -> list[list[int]]:
+    """A child has a part for each core, unless that would leave other workers without.
+
+    A lone worker gets one child with them all, which spares it the queue's delay between parts.
+    That child releases the rest when another job or worker comes.
+    """
+    size = max(1, len(parts) if workers == 1 else min(width, len(parts) // workers))
+    return [parts[start : start + size] for start in range(0, len(parts), size)]

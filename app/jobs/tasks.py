@@ -1,15 +1,14 @@
 """What the queue and the workers need to know of a job's work."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
+from app.jobs.records import Json
 from app.jobs.spool import Spool
 from app.serving.workspace import Workspace
 from core.monitor import Monitor
 from core.state import State
 from labelset.model_file import ModelFile
-
-Json = dict[str, Any]
 
 
 class Submission(NamedTuple):

@@ -9,10 +9,10 @@ from dbos import DBOS, EnqueueOptions, WorkflowHandleAsync
 from dbos import error as dbos_errors
 
 from app.jobs.database import APPLICATION_VERSION, CHILD_JOB, SPLIT_JOB, WHOLE_JOB, WORK_QUEUE
-from app.jobs.full_disk import read_outcome
 from app.jobs.queue import JobQueue
+from app.jobs.records import Json
 from app.jobs.run import Assignment
-from app.jobs.tasks import Json
+from app.jobs.spool import read_outcome
 from app.store.blobs import StoreUnavailableError
 
 _CHILD_POLL_SECONDS = 0.05
@@ -23,7 +23,7 @@ Divide = Callable[[str, Json, list[int] | None], list[list[int]]]
 def register_workflows(
     queue: JobQueue, execute: Callable[[Assignment], Json], divide: Divide, parents: set[str]
 ) -> None:
-    """`execute` returns an outcome. `divide` deals a job's parts, or some of them, to children.
+    """`execute` returns an outcome. `divide` splits a job's parts, or some, among children.
 
     `parents` is kept holding the ids of the split jobs that wait in this process.
     """
@@ -39,7 +39,7 @@ def register_workflows(
         return await asyncio.to_thread(divide, job_id, request, parts)
 
     def end(job_id: str, outcome: Json) -> Json:
-        """Remove the spool, or leave it to the sweeper if it still speaks for the database."""
+        """Remove the spool, or leave it to the sweeper if it holds the job's outcome."""
         with suppress(StoreUnavailableError):
             if read_outcome(spool := queue.spool(job_id)) is None:
                 spool.remove()

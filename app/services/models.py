@@ -9,8 +9,7 @@ from pydantic import BaseModel, Field
 from app.services.scores import LabelMetrics, Metrics, per_label
 from app.serving.cache import LoadedModel
 from app.serving.workspace import Workspace
-from app.store.catalog import Catalog
-from app.store.index import Index
+from app.store.catalog import Catalog, Index
 from labelset.errors import DamagedFileError
 from labelset.names import DatasetRevision, EncoderId, ModelVersion, Reference
 from labelset.tables.dataset import FeatureType

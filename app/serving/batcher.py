@@ -29,7 +29,7 @@ class Batcher:
         self._batch: _Batch = []
         self._batch_rows = 0.0
 
-    def affords(self, rows: float) -> bool:
+    def fits_time_budget(self, rows: float) -> bool:
         """Whether so many rows, as `workload` counts them, are known to fit in one batch."""
         pace = self._seconds_per_row
         return pace is not None and rows * pace <= _BUDGET_SECONDS
@@ -41,8 +41,8 @@ class Batcher:
             pace = before + _SMOOTHING * (pace - before)
         self._seconds_per_row = pace
 
-    async def rehearse(self, model: Model, row: Frame, query: Query) -> None:
-        """Learn the cost, if it is unknown, on a thread. The first call also warms the model."""
+    async def warm_up(self, model: Model, row: Frame, query: Query) -> None:
+        """If the cost is unknown, time two calls on a thread: the first is slower than usual."""
         if self._seconds_per_row is None:
             for _ in range(2):
                 await asyncio.to_thread(self.answer_alone, model, row, query)
@@ -51,7 +51,7 @@ class Batcher:
         if query.known is not None or not isinstance(frame.values, np.ndarray):
             return self.answer_alone(model, frame, query)
         loop, rows = asyncio.get_running_loop(), workload(frame)
-        if not self._batch or not self.affords(self._batch_rows + rows):
+        if not self._batch or not self.fits_time_budget(self._batch_rows + rows):
             self._batch, self._batch_rows = [], 0
             # Two turns of the loop let in the requests that are being read now, with no timer.
             loop.call_soon(loop.call_soon, self._run, model, self._batch, query)

@@ -4,16 +4,21 @@
 # when one is killed while it replies. The kernel does both when memory runs out.
 
 import asyncio
+import gc
+import os
 import pickle
+import signal
 import socket
 import subprocess
+import sys
 from collections.abc import Callable
-from typing import Any, TypeVar, TypeVarTuple
+from importlib import import_module
+from typing import Any, BinaryIO, TypeVar, TypeVarTuple, cast
 
 from app import logs
 from app.errors import UnavailableError
-from app.processes import python_command
-from app.serving.process import LENGTH_BYTES, pack
+from app.failures import explain
+from app.processes import lower_priority, python_command, when_parent_exits
 from app.serving.workspace import Workspace
 from app.settings import Settings
 from labelset.errors import LabelsetError
@@ -21,6 +26,9 @@ from labelset.limits import MIB
 
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
+_LENGTH_BYTES = 8
+# The collector would otherwise walk a request's rows again and again while they are parsed.
+_OBJECTS_PER_COLLECTION = 50_000
 
 
 class ProcessPool:
@@ -82,11 +90,11 @@ class _Process:
         for end in (self._socket, theirs):
             end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2 * MIB)  # for fewer system calls
         with theirs:
-            command = python_command("app.serving.process", str(theirs.fileno()))
+            command = python_command(__name__, str(theirs.fileno()))
             self._popen = subprocess.Popen(
                 command, stdin=subprocess.PIPE, pass_fds=[theirs.fileno()]
             )
-        self._socket.sendall(b"".join(pack((settings, preload))))
+        self._socket.sendall(b"".join(_pack((settings, preload))))
         self._socket.setblocking(False)
 
     @property
@@ -96,9 +104,9 @@ class _Process:
     async def call(self, message: object) -> Any:
         """The reply to a message. If that fails in any way, the process is stopped."""
         try:
-            for part in pack(message):
+            for part in _pack(message):
                 await asyncio.get_running_loop().sock_sendall(self._socket, part)
-            length = int.from_bytes(await self._read(LENGTH_BYTES))
+            length = int.from_bytes(await self._read(_LENGTH_BYTES))
             return pickle.loads(await self._read(length))
         except BaseException as error:
             self.stop()
@@ -124,3 +132,50 @@ class _Process:
                 raise ConnectionResetError
             unfilled = unfilled[count:]
         return data
+
+
+def _pack(message: object) -> list[bytes]:
+    """Pickled, which is safe here: only our own two processes hold the ends of the channel."""
+    data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    return [len(data).to_bytes(_LENGTH_BYTES), data]
+
+
+def _receive(channel: BinaryIO) -> Any:
+    length = int.from_bytes(channel.read(_LENGTH_BYTES))
+    data = channel.read(length)
+    if not data or len(data) < length:
+        sys.exit()
+    return pickle.loads(data)
+
+
+def _answer(workspace: Workspace, channel: BinaryIO) -> None:
+    function, arguments, request_id = _receive(channel)
+    logs.request_id.set(request_id)
+    try:
+        outcome = function(workspace, *arguments)
+    except Exception as error:
+        outcome = explain(error)
+    channel.writelines(_pack(outcome))
+    channel.flush()
+
+
+def main(descriptor: int) -> None:
+    """A process of the pool: receives functions and arguments, and returns results or errors."""
+    # The API needs its pool while it drains, even if the whole process group was told to stop.
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.SIG_IGN)
+    channel = cast(BinaryIO, socket.socket(fileno=descriptor).makefile("rwb"))
+    settings, modules = _receive(channel)
+    logs.configure(settings.log_level)
+    for module in modules:
+        import_module(module)
+    lower_priority(settings.low_priority)
+    when_parent_exits(lambda: os._exit(0))
+    workspace = Workspace.open(settings)
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    while True:
+        _answer(workspace, channel)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

@@ -13,7 +13,7 @@ from obstore.exceptions import AlreadyExistsError, BaseError
 from obstore.store import S3Store
 
 from app.store.blobs import Blobs, StoreUnavailableError
-from app.store.scratch import temporary_path
+from app.store.files import temporary_path
 
 # So that a bucket that is down is an error within seconds. A large file may take much longer.
 _CONNECT_TIMEOUT = timedelta(seconds=3)

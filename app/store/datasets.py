@@ -6,21 +6,57 @@ crash leaves it whole or absent.
 
 import re
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import datetime
+from hashlib import blake2b
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, Field, ValidationError
 
 from app.errors import DatasetNotFoundError
 from app.store.blobs import Blobs
-from app.store.id_index import IdRun, add_ids
 from app.store.locks import Locks
 from labelset.errors import DamagedFileError
 from labelset.names import NAME, DatasetRevision
 from labelset.tables.dataset import FeatureType
+
+_HASH = np.dtype("<u8")
+
+
+class IdRun(NamedTuple):
+    """Sorted hashes of ids, by which an addition is counted without reading earlier rows.
+
+    Each run is over twice as long as the next, as in a log-structured merge tree: a lookup
+    searches O(log n) runs, and an id is rewritten O(log n) times in its life.
+    """
+
+    key: str
+    size: int
+
+
+def _add_ids(blobs: Blobs, runs: list[IdRun], ids: Iterable[str], key: str) -> list[IdRun]:
+    """The runs with the ids added. A new run is written at `key`, and no old one is changed."""
+    digests = b"".join(blake2b(id.encode(), digest_size=_HASH.itemsize).digest() for id in ids)
+    new = np.unique(np.frombuffer(digests, _HASH))
+    for run in runs:
+        held = _read_run(blobs, run)
+        new = new[held[held.searchsorted(new).clip(max=run.size - 1)] != new]
+    if not len(new):
+        return runs
+    kept = list(runs)
+    while kept and kept[-1].size <= 2 * len(new):
+        new = np.union1d(new, _read_run(blobs, kept.pop()))
+    blobs.write(key, new.tobytes())
+    return [*kept, IdRun(key, len(new))]
+
+
+def _read_run(blobs: Blobs, run: IdRun) -> NDArray[np.uint64]:
+    with blobs.reading(run.key) as path:
+        return np.memmap(path, _HASH, "r", shape=run.size)
 
 
 class Part(BaseModel):
@@ -115,7 +151,7 @@ class DatasetStore:
         self._blobs.put(key, file)
 
         known = [id for id in ids if id is not None]
-        manifest.ids = add_ids(self._blobs, before, known, key.replace(".parquet", ".ids"))
+        manifest.ids = _add_ids(self._blobs, before, known, key.replace(".parquet", ".ids"))
         new_ids = sum(run.size for run in manifest.ids) - sum(run.size for run in before)
         earlier = manifest.parts[-1].total_rows if manifest.parts else 0
         part.total_rows = earlier + new_ids + len(ids) - len(known)

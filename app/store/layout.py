@@ -9,8 +9,8 @@ from pathlib import Path
 from app.settings import Settings
 from app.store.blobs import Blobs, FolderBlobs
 from app.store.catalog import Catalog
+from app.store.files import temporary_path
 from app.store.locks import FileLocks, Locks
-from app.store.scratch import temporary_path
 
 
 class Store:
@@ -47,7 +47,7 @@ def _in_bucket(url: str, database_url: str) -> Store:
     # Slow to import, and a folder needs none of them.
     from app.database_url import parse_database_url
     from app.store.bucket import BucketBlobs
-    from app.store.database_locks import DatabaseLocks
+    from app.store.database import DatabaseLocks
 
     # The same for each start, so that what a crash leaves behind is swept.
     scratch = Path(tempfile.gettempdir(), f"labelset-scratch-{os.getuid()}")

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from app.services.datasets import describe_dataset
-from app.services.datasets.adding import add_rows
-from app.services.datasets.reading import read_dataset
+from app.services.datasets.rows import add_rows, read_dataset
 from app.services.sources import InlineRows, UploadedFile
 from labelset.errors import InvalidDataError, LimitExceededError
 from labelset.tables import FileOptions

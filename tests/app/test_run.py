@@ -10,13 +10,12 @@ import numpy as np
 import pytest
 
 from app.errors import DatabaseUnavailableError
-from app.jobs.queue import JobQueue, spooling_lock
+from app.jobs.queue import JobQueue, WorkerQueue, spooling_lock
 from app.jobs.run import Assignment, Run
 from app.jobs.tasks import Plan, Submission, TaskResult
-from app.jobs.upkeep import Upkeep
 from app.serving.workspace import Workspace
 from app.settings import Settings
-from app.store.scratch import Scratch, sweep_scratch
+from app.store.files import Scratch, sweep_scratch
 from core.state import State
 from labelset.errors import InvalidDataError
 from labelset.model_file import ModelFile
@@ -120,7 +119,7 @@ def test_a_job_that_has_published_can_no_longer_be_cancelled(bench):
     assert bench.queue.cancel(bench.job).status != "cancelled"
 
 
-def test_only_a_new_checkpoint_forgives_crashes(bench):
+def test_only_a_new_checkpoint_resets_the_crash_count(bench):
     part, counts = bench.spool.part(0), []
     part.save("checkpoint", State({"trace": "t"}, {"t": np.arange(3)}))
     part.write("starts", b"3")
@@ -151,7 +150,7 @@ def test_sweeping_takes_only_what_has_no_owner(bench):
 
     sweep_scratch(store.scratch)
     with store.lock(spooling_lock("arriving-1")):
-        Upkeep(bench.queue, store).sweep_spool()
+        WorkerQueue(bench.queue, store).sweep_spool()
     assert [folder.exists() for folder in (*kept, *abandoned)] == [True] * 3 + [False] * 2
     living.close()
     assert not list(store.scratch.iterdir())

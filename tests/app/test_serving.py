@@ -9,10 +9,9 @@ import numpy as np
 import pytest
 
 from app.errors import ModelNotFoundError, UnavailableError
-from app.serving import references
+from app.serving import cache
 from app.serving.batcher import Batcher, batch_key, workload
-from app.serving.cache import ModelCache
-from app.serving.references import References
+from app.serving.cache import ModelCache, References
 from app.settings import Settings
 from core import ALGORITHMS
 from core.frame import Frame, Texts, objects
@@ -45,14 +44,14 @@ def test_requests_that_arrive_together_share_batches_of_bounded_cost(
     assert seen == batches
 
 
-def test_a_batcher_is_closed_until_proven_quick_and_forgives_one_slow_call():
+def test_a_batcher_is_closed_until_proven_quick_and_tolerates_one_slow_call():
     batcher = Batcher()
-    assert not batcher.affords(1)
+    assert not batcher.fits_time_budget(1)
     batcher.record(1, 0.0002)
     batcher.record(1, 0.01)
-    assert batcher.affords(1)
+    assert batcher.fits_time_budget(1)
     batcher.record(1, 1.0)
-    assert not batcher.affords(1)
+    assert not batcher.fits_time_budget(1)
 
 
 def test_a_long_text_counts_as_many_rows():
@@ -104,7 +103,7 @@ def test_a_reference_is_trusted_for_less_than_a_second_or_until_a_sibling_change
     monkeypatch, tmp_path
 ):
     now = [0.0]
-    monkeypatch.setattr(references, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(cache, "time", SimpleNamespace(monotonic=lambda: now[0]))
     catalog = StubCatalog()
     ours, sibling = References(catalog, False), References(catalog, False)
     for each in (ours, sibling):
@@ -121,7 +120,7 @@ def test_a_reference_is_trusted_for_less_than_a_second_or_until_a_sibling_change
 
 @pytest.mark.parametrize("is_silent", [False, True])
 def test_known_references_outlast_the_store_and_follow_it_when_it_returns(monkeypatch, is_silent):
-    monkeypatch.setattr(references, "_LOOKUP_SECONDS", 0.05)
+    monkeypatch.setattr(cache, "_LOOKUP_SECONDS", 0.05)
     catalog = StubCatalog()
     known = References(catalog, is_remote=True)
     version = known.resolve("model")

@@ -101,7 +101,7 @@ def test_small_requests_pass_bulk_ones_whose_queue_is_bounded_and_which_stop_if_
         return begin(stack, server, "POST /predict", json.dumps(body).encode())
 
     def working():
-        pool = server.children("app.serving.process")
+        pool = server.children("app.serving.pool")
         with suppress(psutil.NoSuchProcess):
             return [process for process in pool if process.status() == psutil.STATUS_RUNNING]
 
@@ -140,7 +140,7 @@ def test_at_low_priority_work_still_gets_a_fair_part_of_a_busy_core(stack):
     def spin(is_low):
         core = min(os.sched_getaffinity(0))
         code = f"import os, app.processes as p; os.sched_setaffinity(0, [{core}]); "
-        code += f"p.give_way({is_low}); print(flush=True)\nwhile True: pass"
+        code += f"p.lower_priority({is_low}); print(flush=True)\nwhile True: pass"
         process = subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE)
         stack.enter_context(process)
         stack.callback(process.kill)

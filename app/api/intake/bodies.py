@@ -14,7 +14,7 @@ from app.api.intake.payload import MOST_IN_MEMORY, SMALL_BYTES, Payload, append
 from app.api.protocol import BODY_HAS_ARRIVED
 from app.errors import BodyTooLargeError, RequestTimeoutError, UnavailableError
 from app.settings import Settings
-from app.store.scratch import Scratch
+from app.store.files import Scratch
 from labelset.errors import LimitExceededError, RequestError
 from labelset.tables import parse_json
 from labelset.validation import Fields, validate

@@ -1,4 +1,4 @@
-"""Stored datasets as users see them. The other modules load Arrow, and so are imported late."""
+"""Stored datasets as users see them. `rows` loads Arrow, and so is imported late."""
 
 from contextlib import suppress
 from datetime import datetime

@@ -5,8 +5,9 @@ from typing import Annotated
 
 from pydantic import Field
 
+from app.jobs.records import Json
 from app.jobs.spool import Spool
-from app.jobs.tasks import Json, Plan, Task, TaskResult
+from app.jobs.tasks import Plan, Task, TaskResult
 from app.services.tasks.audit import AuditTask
 from app.services.tasks.base import JobInput, StagedData
 from app.services.tasks.calibration import CalibrationTask

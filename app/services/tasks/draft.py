@@ -41,7 +41,7 @@ class JobDraft:
     def read(self, source: Source, purpose: Purpose, schema: Schema | None = None) -> Dataset:
         if not isinstance(source, StoredDataset):
             return source.read(self.settings, purpose, schema)
-        from app.services.datasets.reading import read_dataset  # which loads Arrow
+        from app.services.datasets.rows import read_dataset  # which loads Arrow
 
         key = f"dataset {source.reference}"
         reference = self._resolved.get(key, source.reference)
