@@ -2,9 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
-from types import SimpleNamespace
-from typing import Annotated, Any, ClassVar, NamedTuple, Self
+from dataclasses import asdict, dataclass, field, fields, replace
+from numbers import Integral, Real
+from types import NoneType, SimpleNamespace
+from typing import (
+    Annotated,
+    Any,
+    ClassVar,
+    Literal,
+    NamedTuple,
+    Self,
+    TypeVar,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 import numpy as np
 from scipy.sparse import issparse
@@ -15,16 +27,47 @@ from core.errors import CoreError
 from core.examples import Examples, Size
 from core.features.encoding import Encoding
 from core.folds import Split, splits
+from core.frame import column_names, in_order
 from core.memory import PROCESS_BYTES, examples_memory, logistic_memory
 from core.model import Model
 from core.monitor import SILENT, Monitor
-from core.named_columns import column_names, in_order
 from core.parallel import in_parallel
-from core.parameters import check_parameters, parameter
 from core.predictor import Predictor
 from core.query.rules import Rules
 from core.query.types import Query
-from core.sklearn_tags import multi_label_tags
+
+# Parameters as dataclass fields that carry their own description and bounds.
+
+Value = TypeVar("Value")
+
+_NUMBERS: dict[type, type] = {int: Integral, float: Real}
+
+
+def parameter(
+    default: Value, description: str, *, ge: float | None = None, le: float | None = None
+) -> Value:
+    """The metadata's keys are those of pydantic's `Field`, so a schema can be drawn from it."""
+    bounds = {name: bound for name, bound in (("ge", ge), ("le", le)) if bound is not None}
+    return field(default=default, metadata={"description": description, **bounds})
+
+
+def check_parameters(holder: Any) -> None:
+    hints = get_type_hints(type(holder))
+    for declared in fields(holder):
+        name, hint, value = declared.name, hints[declared.name], getattr(holder, declared.name)
+        if NoneType in get_args(hint):
+            if value is None:
+                continue
+            hint = get_args(hint)[0]
+        if get_origin(hint) is Literal:
+            if value not in get_args(hint):
+                raise CoreError(f"{name} must be one of {', '.join(get_args(hint))}.")
+        elif not isinstance(value, _NUMBERS.get(hint, hint)):
+            raise CoreError(f"{name} must be of type {hint.__name__}.")
+        low, high = declared.metadata.get("ge"), declared.metadata.get("le")
+        if low is not None and not low <= value <= high:
+            raise CoreError(f"{name} must be between {low} and {high}.")
+
 
 MAX_SEED = 2**32 - 1
 MOST_PAIRED_LABELS = 2000
@@ -196,3 +239,41 @@ def memory_needed(estimator: Estimator, examples: Examples) -> int:
         of_fit = max(of_fit, drawing) + (24 if drawing else 4) * size.rows * size.labels
     copies = 2 + estimator.calibrate
     return PROCESS_BYTES + examples_memory(size, issparse(examples.values), copies) + of_fit
+
+
+# What scikit-learn asks an estimator about itself, answered without importing it.
+
+
+def multi_label_tags() -> SimpleNamespace:
+    """Has the fields of `sklearn.utils.Tags`."""
+    return SimpleNamespace(
+        estimator_type="classifier",
+        target_tags=SimpleNamespace(
+            required=True,
+            one_d_labels=False,
+            two_d_labels=True,
+            positive_only=False,
+            multi_output=True,
+            single_output=False,
+        ),
+        classifier_tags=SimpleNamespace(poor_score=False, multi_class=False, multi_label=True),
+        transformer_tags=None,
+        regressor_tags=None,
+        array_api_support=False,
+        no_validation=False,
+        non_deterministic=False,
+        requires_fit=True,
+        _skip_test=False,
+        input_tags=SimpleNamespace(
+            one_d_array=False,
+            two_d_array=True,
+            three_d_array=False,
+            sparse=True,
+            categorical=False,
+            string=False,
+            dict=False,
+            positive_only=False,
+            allow_nan=True,
+            pairwise=False,
+        ),
+    )

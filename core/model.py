@@ -16,8 +16,7 @@ from core.calibration.recording import record
 from core.errors import CoreError
 from core.examples import Examples
 from core.features.encoding import Encoding
-from core.frame import Frame
-from core.named_columns import in_order
+from core.frame import Frame, in_order
 from core.predictor import Part, Predictor
 from core.query.answering import answer
 from core.query.conditional import table_size

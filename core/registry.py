@@ -2,6 +2,7 @@
 
 from core.algorithms.auto.estimator import Auto
 from core.algorithms.chains.estimators import (
+    M2CC,
     MCC,
     BayesianChain,
     BinaryRelevance,
@@ -10,7 +11,6 @@ from core.algorithms.chains.estimators import (
     ConditionalDependencyNetwork,
     ProbabilisticChain,
 )
-from core.algorithms.chains.m2cc import M2CC
 from core.algorithms.cutset.estimators import ChowLiuTree, CNet, RCNet, TreeMixture
 from core.estimator import Estimator
 

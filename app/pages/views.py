@@ -14,8 +14,7 @@ from app.services.models import ModelSummary
 from app.serving.cache import LoadedModel
 from core.algorithms.cutset.network import or_tree_of
 from core.algorithms.cutset.or_tree import in_user_terms
-from core.explanation.dependencies import dependencies
-from core.explanation.words import Word, telling_words
+from core.explanation import Word, dependencies, telling_words
 from core.metrics import LabelCounts
 from core.registry import ALGORITHMS
 from labelset.tables.dataset import Schema

@@ -7,10 +7,9 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from app.serving.cache import LoadedModel
+from core import explanation as found
 from core.arrays import Bools, Matrix
-from core.explanation import types as found
-from core.explanation.explaining import explain
-from core.explanation.types import Kind, Method
+from core.explanation import Kind, Method, explain
 from core.frame import Dates, Frame, Lists, Numbers, Texts, Vectors
 from labelset.tables.dataset import Schema
 

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from core.arrays import Bools, Ints, Matrix, Singles, blocks
 from core.examples import Examples
+from core.features.base import commonest_codes
 from core.features.cells import dense_columns
-from core.features.indicators import commonest_codes
 from core.state import Stored, require, within
 
 BINS = 64

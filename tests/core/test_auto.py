@@ -8,11 +8,11 @@ from sklearn.linear_model import Ridge
 
 from benchmarks.data import DataFolder
 from core import ALGORITHMS, Query
-from core.algorithms.auto.experts import kernel_ridge
+from core.algorithms.auto.experts import kernel
+from core.algorithms.auto.experts.base import Correlations
 from core.algorithms.auto.experts.neural import train_neural
 from core.algorithms.auto.experts.random_trees import train_trees
-from core.algorithms.auto.experts.relevance import Correlations
-from core.algorithms.auto.experts.squared_hinge import Machines, Rows, fit_machines
+from core.algorithms.auto.experts.svm import Machines, Rows, fit_machines
 from core.examples import Examples
 from core.model import Model
 from tests.core.support import (
@@ -131,7 +131,7 @@ def test_the_kernel_ridge_fits_the_known_cells_of_its_weighted_training_rows():
     inputs, targets = random.normal(size=(60, 4)), random.random((60, 2)) < 0.5
     inputs[:4] = np.eye(4)  # centres that are unlike each other need no whitening
     weights, known = random.uniform(0.5, 2, 60), random.random((60, 2)) < 0.7
-    ridge = kernel_ridge.Ridge(inputs.astype(np.float32), np.arange(4), targets, 2, weights, known)
+    ridge = kernel.Ridge(inputs.astype(np.float32), np.arange(4), targets, 2, weights, known)
     predicted = ridge.predict(np.arange(45), np.arange(45, 60))
     for label in range(2):
         rows = np.flatnonzero(known[:45, label])

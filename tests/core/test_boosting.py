@@ -3,9 +3,8 @@ from itertools import product
 import numpy as np
 import pytest
 
-from core.algorithms.auto.experts import histogram_trees
-from core.algorithms.auto.experts.boosting import train_boosted
-from core.algorithms.auto.experts.histogram_trees import Sample, Trees, grow
+from core.algorithms.auto.experts import boosting
+from core.algorithms.auto.experts.boosting import Sample, Trees, grow, train_boosted
 from core.examples import Examples
 from core.features.binning import BINS, Binning
 from core.state import flatten, restore
@@ -71,7 +70,7 @@ def test_every_node_takes_the_best_cut_and_every_leaf_its_newton_step():
 
     def steps(own, rows, depth):
         def newton(part):
-            return own[part].sum().real / (own[part].sum().imag + histogram_trees._PENALTY)
+            return own[part].sum().real / (own[part].sum().imag + boosting._PENALTY)
 
         if not depth:
             return newton(rows) * rows

@@ -7,10 +7,7 @@ from scipy.special import logsumexp
 
 from core.algorithms.cutset.network import or_tree_of
 from core.algorithms.cutset.or_tree import branches_under, label_rates
-from core.explanation.dependencies import dependencies
-from core.explanation.explaining import MOST_TERMS, explain
-from core.explanation.types import Variable
-from core.explanation.withholding import MOST_FEATURES
+from core.explanation import MOST_FEATURES, MOST_TERMS, Variable, dependencies, explain
 from tests.core.support import (
     CLOSED_FORM,
     VARIANTS,

@@ -10,14 +10,13 @@ from scipy.sparse import csr_array
 from scipy.special import logsumexp
 
 from core import ALGORITHMS, CoreError, Query
-from core.algorithms.shortlist import posterior as posterior_module
-from core.algorithms.shortlist.fitting import fit_shortlist
+from core.algorithms.shortlist import joint as joint_module
+from core.algorithms.shortlist.joint import HeadTailPosterior
 from core.algorithms.shortlist.machines import squared_hinge
-from core.algorithms.shortlist.posterior import HeadTailPosterior
+from core.algorithms.shortlist.predictor import fit_shortlist
 from core.errors import CorruptModelError
 from core.examples import Examples
-from core.explanation.dependencies import dependencies
-from core.explanation.explaining import explain
+from core.explanation import dependencies, explain
 from core.model import Model
 from core.monitor import SILENT
 from core.posterior.bag import table_marginals
@@ -70,7 +69,7 @@ def test_the_posterior_agrees_with_enumeration(seed, share_known):
 @pytest.mark.parametrize("likeliest", [1, 3, 12])
 @pytest.mark.parametrize("seed", range(4))
 def test_rules_over_a_shortlist_agree_with_enumeration(seed, likeliest, monkeypatch):
-    monkeypatch.setattr(posterior_module, "_LIKELIEST_OF_TAIL", likeliest)
+    monkeypatch.setattr(joint_module, "_LIKELIEST_OF_TAIL", likeliest)
     rules = Rules(12, implies=((0, 1), (5, 1)), exclusive=((2, 3),), min_labels=seed % 3)
     posterior, scores = random_posterior(seed)
     known = np.zeros((3, 12), np.int8)

@@ -8,9 +8,7 @@ import pytest
 from core import ALGORITHMS, Query
 from core.algorithms.cutset.leaf import Branch
 from core.algorithms.cutset.or_tree import OrTree, in_user_terms
-from core.explanation.explaining import explain
-from core.explanation.types import Variable
-from core.explanation.words import telling_words
+from core.explanation import Variable, explain, telling_words
 from core.frame import Dates, Frame, Lists, Numbers, Texts, Vectors, objects
 from core.model import Model
 from tests.core.support import assert_same_answers, make

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from core.algorithms.chains.imputation import impute_by_chain
-from core.algorithms.imputation import draw_unknown
+from core.algorithms.chains.imputation import draw_unknown, impute_by_chain
 from core.examples import Examples
 from tests.core.support import (
     VARIANTS,

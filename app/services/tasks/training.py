@@ -19,7 +19,7 @@ from app.services.tasks.learning import (
     read_training_rows,
 )
 from app.store.catalog import Catalog
-from core.algorithms.chains.m2cc import M2CC
+from core.algorithms.chains.estimators import M2CC
 from core.monitor import Monitor
 from core.state import State
 from labelset.errors import DamagedFileError

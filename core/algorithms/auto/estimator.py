@@ -6,20 +6,18 @@ from typing import ClassVar
 
 import numpy as np
 
-from core.algorithms.auto.candidate import Candidate
 from core.algorithms.auto.effort import Effort, plan_for
-from core.algorithms.auto.heads.mixing import Mixer
-from core.algorithms.auto.heads.sets import commonest_sets, frequent_members
+from core.algorithms.auto.heads import commonest_sets, frequent_members
+from core.algorithms.auto.mixing import Mixer
 from core.algorithms.auto.posing import pose
 from core.algorithms.auto.race import entrants, race
-from core.algorithms.auto.stack import Selected, Stack
+from core.algorithms.auto.stack import Candidate, Selected, Stack
 from core.algorithms.chains.estimators import ProbabilisticChain
-from core.algorithms.shortlist.fitting import fit_shortlist, shortlist_memory, suits_shortlist
+from core.algorithms.shortlist.predictor import fit_shortlist, shortlist_memory, suits_shortlist
 from core.calibration.conditions import Conditions
-from core.estimator import Estimator, Fitted
+from core.estimator import Estimator, Fitted, parameter
 from core.examples import Examples, Size
 from core.monitor import SILENT, Monitor
-from core.parameters import parameter
 from core.predictor import Predictor
 
 # With fewer rows, held-out scores are too noisy to build further layers on.

@@ -8,8 +8,7 @@ from core.algorithms.auto.experts.linear import first_split_loss
 from core.arrays import Matrix, row_blocks, stack_rows, to_dense, to_sparse
 from core.examples import Examples
 from core.features.base import FeatureMap
-from core.features.scaling import BlockScaler, fit_scaling
-from core.features.standardising import Standardiser, TermWeighter
+from core.features.scaling import BlockScaler, Standardiser, TermWeighter, fit_scaling
 from core.folds import Split, splits
 
 _MANY_FOLDS = 10

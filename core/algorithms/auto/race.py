@@ -7,14 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from core.algorithms.auto.effort import Plan
-from core.algorithms.auto.experts.base import Problem, Trained
+from core.algorithms.auto.experts.base import Correlations, Problem, Trained, most_relevant
 from core.algorithms.auto.experts.boosting import train_boosted
-from core.algorithms.auto.experts.kernel_ridge import train_kernel
+from core.algorithms.auto.experts.kernel import train_kernel
 from core.algorithms.auto.experts.linear import train_linear
-from core.algorithms.auto.experts.margin import train_margin
 from core.algorithms.auto.experts.neural import train_neural
 from core.algorithms.auto.experts.random_trees import train_trees
-from core.algorithms.auto.experts.relevance import Correlations, most_relevant
+from core.algorithms.auto.experts.svm import train_margin
 from core.algorithms.auto.pooling import Choice, choose_experts
 from core.arrays import Bools, Ints
 from core.features.base import FeatureMap

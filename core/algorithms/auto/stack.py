@@ -6,14 +6,28 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from core.algorithms.auto.candidate import Candidate
 from core.algorithms.auto.experts.base import Expert
-from core.algorithms.auto.heads.mixture import Heads
+from core.algorithms.auto.heads import Heads
 from core.algorithms.auto.pooling import Pooled, Pooling
 from core.arrays import Bools, Floats, Matrix
 from core.features.base import FeatureMap
 from core.predictor import Part, Predictor, Weighing
-from core.state import require
+from core.state import Stored, require
+
+# The record of one thing that was tried.
+
+
+@dataclass(frozen=True)
+class Candidate(Stored, kind="candidate"):
+    name: str
+    layer: str
+    """Losses compare within a layer: experts score labels one by one, heads score whole sets."""
+    settings: str
+    log_loss: float | None
+    """Per held-out row; None if some row's set was impossible."""
+    chosen: bool
+    share: float | None = None
+
 
 _SIMILARITIES_PER_ROW = 2048
 

@@ -7,8 +7,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from core.algorithms.chains.links import Links
-from core.algorithms.chains.weighing import weigh_links
+from core.algorithms.chains.links import Links, weigh_links
 from core.arrays import Bools, Floats, Ints, Matrix
 from core.features.base import FeatureMap
 from core.posterior.base import Posterior

@@ -8,20 +8,22 @@ from typing import ClassVar
 import numpy as np
 from scipy.sparse import csr_array, hstack
 
-from core.algorithms.chains.imputation import impute_by_chain
+from core.algorithms.chains.imputation import impute, impute_by_chain
 from core.algorithms.counts import MOST_PAIRED_TERMS, Bits, WeightedRows
-from core.algorithms.cutset.chow_liu import TreeLearner
-from core.algorithms.cutset.dcsn import MOST_CANDIDATES, MOST_SEARCHED_BITS, Grower
-from core.algorithms.cutset.em import fit_mixture
 from core.algorithms.cutset.leaf import Branch
+from core.algorithms.cutset.learning import (
+    MOST_CANDIDATES,
+    MOST_SEARCHED_BITS,
+    Grower,
+    TreeLearner,
+    fit_mixture,
+)
 from core.algorithms.cutset.network import CutsetNetwork
-from core.algorithms.imputation import impute
-from core.estimator import Estimator
+from core.estimator import Estimator, parameter
 from core.examples import Examples, Size
 from core.features.binarizer import WIDE, Binarizer
 from core.memory import bits_memory
 from core.monitor import SILENT, Monitor
-from core.parameters import parameter
 
 _OWN_ROUNDS = 2
 _SPARSE_BELOW = 0.15

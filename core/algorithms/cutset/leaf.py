@@ -9,10 +9,13 @@ from scipy.sparse import csr_array, vstack
 
 from core.algorithms.counts import Bits
 from core.arrays import Bools, Floats, Ints, Signs, log_sigmoid, to_dense
+from core.explanation import sum_by_feature
+from core.features.binarizer import Binarizer
 from core.posterior.base import Posterior, forcing
 from core.posterior.forest import ROOT, Forest, is_forest, sum_message
 from core.posterior.hidden import HiddenTreePosterior
 from core.posterior.tree import TreePosterior
+from core.predictor import Weighing
 from core.state import Stored, require
 
 _SPARSE_FROM_CELLS = 1 << 19
@@ -131,3 +134,31 @@ class LeafInference:
         renumbered = np.where(parent[kept] == ROOT, ROOT, kept.searchsorted(parent[kept]))
         forest = Forest(renumbered, self.leaf.coupling[kept])
         return _Reduced(whole, forest, kept, whole.nodes[~is_kept])
+
+
+# The log-odds in a leaf as a sum of terms, for explanations.
+
+
+class LeafWeigher:
+    """A child c adds ln P(c | label on) - ln P(c | label off); the parent adds its coupling."""
+
+    def __init__(self, leaf: Leaf, binarizer: Binarizer) -> None:
+        self._leaf, self._binarizer = leaf, binarizer
+        forest = Forest(leaf.parent, leaf.coupling)
+        beliefs = forest.upward(leaf.unary[forest.variables, None], sum_message)
+        self._while_parent_is_off = beliefs[forest.nodes, 0]
+        self._sent_to_parent = sum_message(self._while_parent_is_off, leaf.coupling)
+
+    def weigh(self, bits: Bools, answer: Bools) -> Weighing:
+        leaf, n_labels = self._leaf, len(answer)
+        predicted, values = np.flatnonzero(answer), np.concatenate([answer, bits])
+        evidence = leaf.coupling * values - self._sent_to_parent
+        terms = np.where(leaf.parent == predicted[:, None], evidence, 0)
+        has_parent = leaf.parent[predicted] != ROOT
+        parents = leaf.parent[predicted[has_parent]]
+        terms[has_parent, parents] = leaf.coupling[predicted[has_parent]] * values[parents]
+
+        baseline, of_bits = self._while_parent_is_off[predicted], terms[:, n_labels:]
+        columns = np.flatnonzero(of_bits.any(axis=0))
+        by_feature = sum_by_feature(self._binarizer, columns, of_bits[:, columns])
+        return Weighing(baseline + terms.sum(axis=1), *by_feature, terms[:, :n_labels], baseline)

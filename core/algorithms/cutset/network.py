@@ -9,11 +9,10 @@ from scipy.sparse import csr_array
 from scipy.special import logit
 
 from core.algorithms.counts import Bits
-from core.algorithms.cutset.leaf import Branch, LeafInference
+from core.algorithms.cutset.leaf import Branch, LeafInference, LeafWeigher
 from core.algorithms.cutset.or_tree import OrTree
-from core.algorithms.cutset.weighing import LeafWeigher
 from core.arrays import Bools, Floats, Ints, Matrix, Signs, any_along, blocks, to_sparse
-from core.explanation.types import Branching, Step
+from core.explanation import Branching, Step
 from core.features.binarizer import WIDE, Binarizer
 from core.posterior.base import Posterior
 from core.posterior.mixture import MixturePosterior

@@ -8,8 +8,7 @@ import numpy as np
 
 from core.algorithms.cutset.leaf import Branch
 from core.arrays import Bools, Floats, Matrix
-from core.explanation.columns import decoded
-from core.explanation.types import Split, Step, Variable
+from core.explanation import Split, Step, Variable, decoded
 from core.features.binarizer import Binarizer
 from core.features.encoding import Encoding
 from core.posterior.forest import Forest, sum_message

@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, tril
 
-from core.algorithms.shortlist.stored_matrix import StoredMatrix
+from core.algorithms.shortlist.similarity import StoredMatrix
 from core.arrays import Floats, Ints, Singles
 from core.examples import Examples
 from core.state import Stored, require

@@ -1,14 +1,23 @@
 """An expert that scores labels and sets by a row's similarity to some training rows."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import cho_solve, cholesky, eigh, solve_triangular
 
-from core.algorithms.auto.experts.base import Expert, Opinion, opinion_from_shares
-from core.arrays import Floats, Ints, Matrix, Singles, blocks, to_dense
+from core.algorithms.auto.experts.base import (
+    Correlations,
+    Expert,
+    Opinion,
+    Problem,
+    Trained,
+    most_relevant,
+    opinion_from_shares,
+)
+from core.arrays import Bools, Floats, Ints, Matrix, Singles, blocks, to_dense, to_sparse
 from core.features.base import Mapped
 from core.features.cells import Cells, side_by_side
 from core.state import require, within
@@ -117,3 +126,186 @@ class Metric:
         places = np.full(self.columns.max(initial=0) + 2, -1)
         places[self.columns] = np.arange(len(self.columns))
         return places
+
+
+# Fitting a kernel expert, by ridge regression on Nystrom centres.
+#
+# Least squares is a poor loss for probabilities, which the later layers repair. In return, one
+# factorisation serves every label and set, and a split costs only one more small one.
+
+_PENALTIES = 0.03 * 2.0 ** np.arange(11)
+_PILOT_ROWS = 700
+_MOST_COLUMNS = 2048
+_JITTER = 2e-3
+_CROSS_FITTED_ROWS, _ROWS_PER_AXIS = 5000, 12
+_SOLVED_AT_ONCE = 192
+_FILLING_ROUNDS = 12
+
+
+def train_kernel(problem: Problem, members: Bools, recipe: KernelRecipe, n_centres: int) -> Trained:
+    """`members` marks, for each of the commonest sets, the rows that have it."""
+    matrix, examples, splits = problem.matrix, problem.examples, problem.many_splits
+    (n_rows, n_labels), targets = problem.labels.shape, np.hstack([problem.labels, members])
+    shuffle = np.random.default_rng(problem.seed).permutation(n_rows)
+    centres = _distinct(matrix, shuffle[: 2 * n_centres])[:n_centres]
+
+    def metric_from(rows: Ints | slice) -> Metric:
+        columns, stretch = _axes(matrix[rows], problem.centred(rows), recipe)
+        points = to_dense(matrix[centres][:, columns]) * stretch
+        return Metric(recipe.shape, columns, stretch, points)
+
+    def ridge_under(metric: Metric) -> Ridge:
+        similarities = metric.similarities(matrix)
+        return Ridge(similarities, centres, targets, penalty, examples.weights, examples.known)
+
+    metric, pilot = metric_from(slice(None)), centres[:_PILOT_ROWS]
+    kernel = metric.centred_on(matrix[pilot]).similarities(matrix[pilot])
+    penalty = _best_penalty(kernel, problem.centred(pilot))
+    ridge = ridge_under(metric)
+    weights, bias = ridge.coefficients()
+    expert = KernelExpert(
+        recipe.shape,
+        metric.columns,
+        metric.stretch,
+        metric.centres,
+        weights,
+        bias[:n_labels],
+        bias[n_labels:],
+    )
+
+    # Where the axes were chosen with the labels in view, a row needs axes that never saw it.
+    # With many rows to each axis, one row's say in them is too small to matter.
+    is_blind = matrix.shape[1] <= _MOST_COLUMNS and (
+        recipe.focus == 0 or n_rows >= _ROWS_PER_AXIS * matrix.shape[1]
+    )
+    n_bunches = min(max(_CROSS_FITTED_ROWS // n_rows, 2), 5, len(splits))
+    held_out = problem.untested(targets.shape[1])
+    for bunch in np.array_split(np.arange(len(splits)), n_bunches):
+        if not is_blind:
+            del ridge
+            ridge = ridge_under(
+                metric_from(reduce(np.intersect1d, [splits[n].train for n in bunch]))
+            )
+        for train, test in (splits[n] for n in bunch):
+            held_out[test] = ridge.predict(train, test)
+    settings = {**recipe._asdict(), "centres": len(centres), "penalty": penalty}
+    opinion = opinion_from_shares(held_out[:, :n_labels], held_out[:, n_labels:])
+    return Trained(expert, opinion, settings)
+
+
+class Ridge:
+    """Minimises sum_i weight_i |y_i - b - W f_i|^2 + penalty |W|^2 over the known cells of y.
+
+    It takes over `similarities`, whose rows numbered `centres` are the centres' own.
+    """
+
+    def __init__(
+        self,
+        similarities: Annotated[Singles, "rows centres"],
+        centres: Ints,
+        targets: Annotated[Bools, "rows outputs"],
+        penalty: float,
+        weights: Annotated[Floats, "rows"] | None = None,
+        known: Annotated[Bools, "rows outputs"] | None = None,
+    ) -> None:
+        self._root = _cholesky(similarities[centres], _JITTER)
+        self._means = similarities.mean(axis=0, dtype=np.float64)
+        similarities -= self._means.astype(np.float32)
+        # Whitened, the features' inner products are the kernel, so a plain penalty suits them.
+        self._features = _substitute(self._root, similarities)
+        self._scales = np.ones((len(targets), 1), np.float32)
+        if weights is not None:
+            self._scales[:, 0] = np.sqrt(np.maximum(weights, 1e-12))
+            self._features *= self._scales
+        self._gram = self._features.T @ self._features
+        self._targets, self._known, self._penalty = targets, known, penalty
+
+    def coefficients(self) -> tuple[Annotated[Singles, "centres outputs"], Floats]:
+        """The weights on the similarities, and the intercepts."""
+        whitened, bias = self._solve(np.arange(len(self._targets)))
+        weights = solve_triangular(self._root, whitened, lower=True, trans="T")
+        return weights.astype(np.float32, copy=False), bias - self._means @ weights
+
+    def predict(self, train: Ints, test: Ints) -> Annotated[Floats, "test outputs"]:
+        """From a fit to the `train` rows alone."""
+        weights, bias = self._solve(train)
+        scores: Floats = self._features[test] @ weights / self._scales[test] + bias
+        return scores
+
+    def _solve(self, rows: Ints) -> tuple[Annotated[Singles, "centres outputs"], Floats]:
+        """An unknown cell is given its fitted value, again and again, until it pulls no more."""
+        features, others = self._features, np.delete(np.arange(len(self._targets)), rows)
+        scales, left_out = self._scales.copy(), features[others]
+        scales[others] = 0
+        total = (scales**2).sum()
+        mean = scales[:, 0] @ features / total
+        gram = self._gram - left_out.T @ left_out
+        gram -= np.outer(total * mean, mean)
+        factor = _cholesky(gram, self._penalty)
+
+        targets = self._targets.astype(np.float32)
+        if self._known is not None:
+            counts = scales**2 * self._known
+            rates = (counts * targets).sum(axis=0) / np.maximum(counts.sum(axis=0), 1e-9)
+            targets = np.where(self._known, targets, rates)
+        for remaining in reversed(range(1 if self._known is None else _FILLING_ROUNDS)):
+            rates = scales[:, 0] ** 2 @ targets / total
+            moments = features.T @ ((targets - rates) * scales)
+            weights = cho_solve((factor, True), moments, check_finite=False)
+            bias = rates - mean @ weights
+            if remaining and self._known is not None:
+                targets = np.where(self._known, targets, features @ weights / self._scales + bias)
+        return weights, bias.astype(np.float64)
+
+
+def _best_penalty(kernel: Annotated[Singles, "rows rows"], centred: Singles) -> float:
+    """By leave-one-out error on a sample. Being a ratio of noise to signal, it suits any size."""
+    spectrum, basis = eigh(kernel, driver="evd", check_finite=False)
+    rotated, squares = basis.T @ centred, basis**2
+
+    def error(penalty: float) -> float:
+        inverse = 1 / (np.maximum(spectrum, 0) + np.float32(penalty))
+        residuals = (basis @ (inverse[:, None] * rotated)) / (squares @ inverse)[:, None]
+        return float((residuals**2).sum(dtype=np.float64))
+
+    return float(min(_PENALTIES, key=error))
+
+
+def _axes(matrix: Matrix, centred: Singles, recipe: KernelRecipe) -> tuple[Ints, Singles]:
+    """The columns that distances are measured on, and how far each is stretched."""
+    correlations = Correlations(matrix)
+    relevance = correlations.overall(centred)
+    columns = most_relevant(relevance, _MOST_COLUMNS)
+    stretch, spread = (
+        relevance[columns] ** recipe.focus,
+        correlations.scatter[columns] / len(centred),
+    )
+    typical = np.sqrt(2 * spread @ stretch**2) + 1e-3 * stretch.max()
+    sharpness = recipe.sharpness if recipe.shape == "exponential" else recipe.sharpness**0.5
+    return columns, (stretch * sharpness / typical).astype(np.float32)
+
+
+def _distinct(matrix: Matrix, rows: Ints) -> Ints:
+    signatures = to_sparse(matrix[rows]) @ np.sin(np.arange(1.0, matrix.shape[1] + 1))
+    return rows[np.sort(np.unique(signatures, return_index=True)[1])]
+
+
+def _substitute(lower: Singles, rows: Singles) -> Singles:
+    """Solve `lower @ x = row` for each row, in place.
+
+    By matrix products, as scipy's solver holds the interpreter's lock and stalls the other experts.
+    """
+    for part in blocks(len(lower), 1, _SOLVED_AT_ONCE):
+        rest = rows[:, part] - rows[:, : part.start] @ lower[part, : part.start].T
+        rows[:, part] = rest @ np.linalg.inv(lower[part, part]).T
+    return rows
+
+
+def _cholesky(lower: Singles, added: float) -> Singles:
+    """Rounding can leave the matrix indefinite, which more on the diagonal mends."""
+    while True:
+        lower[np.diag_indices_from(lower)] += added
+        try:
+            return np.asarray(cholesky(lower, lower=True, check_finite=False), np.float32)
+        except np.linalg.LinAlgError:
+            added *= 4

@@ -8,8 +8,15 @@ from typing import Annotated, NamedTuple, TypeVar
 import numpy as np
 from scipy.sparse import csr_array, hstack
 
-from core.algorithms.auto.experts.base import Expert, Opinion, Problem, Trained, opinion_from_logits
-from core.algorithms.auto.experts.relevance import Correlations, prior_variances
+from core.algorithms.auto.experts.base import (
+    Correlations,
+    Expert,
+    Opinion,
+    Problem,
+    Trained,
+    opinion_from_logits,
+    prior_variances,
+)
 from core.algorithms.chains.logistic import Design, Weights, fit_logistic
 from core.arrays import Bools, Floats, Ints, Matrix, Singles, log_sigmoid, to_signs, to_sparse
 from core.features.base import Mapped

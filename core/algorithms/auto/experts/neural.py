@@ -12,8 +12,15 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from core.algorithms.auto.experts.base import Expert, Opinion, Problem, Trained, opinion_from_logits
-from core.algorithms.auto.experts.relevance import Correlations, most_relevant
+from core.algorithms.auto.experts.base import (
+    Correlations,
+    Expert,
+    Opinion,
+    Problem,
+    Trained,
+    most_relevant,
+    opinion_from_logits,
+)
 from core.arrays import Bools, Floats, Ints, Matrix, Singles, blocks, log_sigmoid, to_signs
 from core.features.base import Mapped
 from core.features.cells import dense_columns

@@ -8,16 +8,21 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from core.algorithms.auto.candidate import Candidate
 from core.algorithms.auto.effort import Plan
-from core.algorithms.auto.heads.chain import ChainHead, ChainHeadLearner
-from core.algorithms.auto.heads.drawing import draw_unknown_labels
-from core.algorithms.auto.heads.mixture import Heads
-from core.algorithms.auto.heads.sets import SetHead, commonest_sets, fit_set_head
+from core.algorithms.auto.heads import (
+    ChainHead,
+    ChainHeadLearner,
+    Heads,
+    SetHead,
+    commonest_sets,
+    fit_set_head,
+)
 from core.algorithms.auto.pooling import Pooled
+from core.algorithms.auto.stack import Candidate
+from core.algorithms.chains.imputation import draw_unknown
 from core.algorithms.cutset.estimators import RCNet
 from core.algorithms.cutset.network import CutsetNetwork
-from core.arrays import Bools, Floats, Ints, log_sum_exp
+from core.arrays import Bools, Floats, Ints, blocks, log_sum_exp, to_signs
 from core.calibration import Unseen
 from core.errors import CoreError
 from core.estimator import learn
@@ -25,7 +30,7 @@ from core.examples import Examples
 from core.folds import Split, splits
 from core.parallel import in_parallel
 from core.predictor import Part, whole
-from core.query.conditional import Conditional
+from core.query.conditional import Conditional, table_size
 
 _CHAIN, _SETS, _NETWORK = range(3)
 # A head slows every prediction, so it has to earn its place.
@@ -203,3 +208,32 @@ def _mixed(likelihoods: Annotated[Floats, "heads rows"], shares: _Shares) -> Flo
     """ln sum(share * likelihood), for each row."""
     weighed = likelihoods[list(shares)] + np.log(list(shares.values()))[:, None]
     return log_sum_exp(weighed, axis=0)
+
+
+# Unknown labels for the heads, by stochastic EM: draw them, fit heads, and draw them afresh.
+
+_DRAWING_ROUNDS = 4
+_DRAWING_PENALTY = 1.0
+
+
+def draw_unknown_labels(examples: Examples, pooled: Pooled, n_sets: int, seed: int) -> Examples:
+    """The first draw takes the labels for independent, given the pooled scores."""
+    assert examples.known is not None
+    known, random = to_signs(examples.labels) * examples.known, np.random.default_rng(seed)
+    n_open, width = (known == 0).sum(axis=1), examples.n_labels * table_size(examples.n_labels)
+    # Rows with equally many open labels share a block, whose work the most open row sets.
+    incomplete = np.argsort(n_open, kind="stable")[np.count_nonzero(n_open == 0) :]
+
+    def draw(chain: ChainHead, sets: SetHead | None) -> Examples:
+        heads = Heads(chain, sets, None, np.ones(1) if sets is None else np.full(2, 0.5))
+        labels = examples.labels.copy()
+        for rows in (incomplete[block] for block in blocks(len(incomplete), width)):
+            ((_, posterior),) = heads.posteriors(pooled.take(rows), examples.values[rows])
+            labels[rows] = draw_unknown(posterior, known[rows], random)
+        return replace(examples, targets=labels)
+
+    drawn = draw(ChainHead.independent(examples.n_labels), None)
+    for _ in range(_DRAWING_ROUNDS):
+        chain = ChainHeadLearner(pooled.logits, drawn).fit(_DRAWING_PENALTY)
+        drawn = draw(chain, fit_set_head(pooled, drawn, commonest_sets(drawn.labels, n_sets)))
+    return drawn

@@ -1,4 +1,4 @@
-"""dCSN (Di Mauro et al., 2015): split a leaf while two trees fit its rows better than one."""
+"""Learning Chow-Liu trees, and the networks and mixtures that are made of them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -11,13 +11,77 @@ from core.algorithms.counts import (
     Counts,
     WeightedRows,
     cooccurrences,
+    spanning_trees,
     table_log_likelihood,
     x_log_x,
 )
-from core.algorithms.cutset.chow_liu import ChowLiuTrees, TreeLearner
-from core.algorithms.cutset.leaf import Branch
-from core.arrays import Floats, Ints, blocks, to_dense
+from core.algorithms.cutset.leaf import Branch, Leaf
+from core.arrays import Bools, Floats, Ints, blocks, log_sigmoid, log_sum_exp, row_blocks, to_dense
+from core.monitor import Monitor
 from core.posterior.forest import ROOT
+
+# Learning Chow-Liu trees from counts, many at a time.
+
+_DIGITS = 8
+
+
+class ChowLiuTrees(NamedTuple):
+    parent: Annotated[Ints, "trees variables"]
+    if_parent_off: Annotated[Floats, "trees variables"]
+    if_parent_on: Annotated[Floats, "trees variables"]
+    excluded: Annotated[Bools, "trees variables"]
+    log_likelihood: Annotated[Floats, "trees"]
+
+    def leaf(self, index: int, log_weight: float = 0.0) -> Leaf:
+        parent, off, on, excluded = (column[index] for column in self[:4])
+        is_child = parent != ROOT
+        to_parents = (log_sigmoid(-on) - log_sigmoid(-off))[is_child]
+        unary = off + np.bincount(parent[is_child], to_parents, len(parent))
+        constant = float(log_sigmoid(-off[~excluded]).sum()) + log_weight
+        return Leaf(parent, np.where(excluded, 0.0, unary), on - off, constant)
+
+
+@dataclass(frozen=True)
+class TreeLearner:
+    """Smooths every table towards that of the whole training set."""
+
+    whole: Counts
+    strength: float
+    """The number of imagined rows for each real one."""
+
+    @classmethod
+    def on(cls, rows: WeightedRows, n_parents: int, smoothing: float | None) -> "TreeLearner":
+        """With the labels as the only `n_parents`, the trees are restricted."""
+        imagined = max(1, rows.total // 100) if smoothing is None else smoothing
+        return cls(rows.counts(n_parents), imagined / rows.total)
+
+    @property
+    def n_parents(self) -> int:
+        return len(self.whole.both_on)
+
+    def fit(self, counts: Counts, excluded: Annotated[Bools, "trees variables"]) -> ChowLiuTrees:
+        """For each group of counts, the tree with the most mutual information along its edges."""
+        smoothed = counts.plus_like(self.whole.plus_even(1), self.strength * counts.rows)
+        # Rounded, so that ties are broken by rule and not by the last bit.
+        information = smoothed.mutual_information().round(_DIGITS)
+        first = self.n_parents
+        parent = np.hstack(
+            [
+                spanning_trees(information[..., :first], excluded[:, :first]),
+                information[..., first:].argmax(axis=1),
+            ]
+        )
+        parent[excluded] = ROOT
+        off, on = smoothed.log_odds(parent)
+
+        ones, both_on = counts.on[:, 0], counts.with_parent(parent)
+        parent_on = np.take_along_axis(ones, parent, axis=1)
+        terms = counts.rows[:, 0] * log_sigmoid(-off) + ones * off + both_on * (on - off)
+        terms += parent_on * (log_sigmoid(-on) - log_sigmoid(-off))
+        return ChowLiuTrees(parent, off, on, excluded, terms.sum(axis=1, where=~excluded))
+
+
+# dCSN (Di Mauro et al., 2015): split a leaf while two trees fit its rows better than one.
 
 MOST_CANDIDATES = 2048
 _REFIT_CELLS = 1 << 18
@@ -150,3 +214,48 @@ def _fit_with_same_edges(node: _Node, candidates: Ints) -> Annotated[Floats, "ca
 def _highest(scores: Floats, count: int) -> Ints:
     """In order of position, with ties going to the first."""
     return np.sort(np.argsort(-scores.round(6), kind="stable")[:count])
+
+
+# Mixtures of trees by expectation maximisation (Meila and Jordan, 2000).
+
+_SETTLED = 1e-4
+# Every row keeps a trace of every component, so that no tree is ever fitted to nothing.
+_LEAST_RESPONSIBILITY = 1e-6
+
+
+def fit_mixture(
+    learner: TreeLearner,
+    rows: WeightedRows,
+    components: int,
+    rounds: int,
+    seed: int,
+    monitor: Monitor,
+) -> tuple[Branch, ...]:
+    """P(z) = sum_k share_k P_k(z). Tree k is refitted with row i weighted by P(k | z_i)."""
+    values, weights = rows.dense, rows.weights
+    responsibilities = np.random.default_rng(seed).dirichlet(np.ones(components), len(values)).T
+    weights, previous = np.ones(len(values)) if weights is None else weights, -np.inf
+    for done in range(rounds):
+        monitor.progress(done, rounds)
+        branches = tuple(_component(learner, values, own * weights) for own in responsibilities)
+        parts = row_blocks(values)
+        joint = np.block(
+            [[b.leaf.log_probability(values[part]) for part in parts] for b in branches]
+        )
+        likelihoods = log_sum_exp(joint, axis=0)
+        responsibilities = np.maximum(np.exp(joint - likelihoods), _LEAST_RESPONSIBILITY)
+        responsibilities /= responsibilities.sum(axis=0)
+        mean = np.average(likelihoods, weights=weights)
+        if mean - previous < _SETTLED:
+            break
+        previous = mean
+    monitor.progress(rounds, rounds)
+    return branches
+
+
+def _component(learner: TreeLearner, values: Bools, weights: Floats) -> Branch:
+    counts = Counts.stack([Counts.of(values, learner.n_parents, weights)])
+    tree = learner.fit(counts, np.zeros((1, values.shape[1]), bool))
+    share = float(weights.sum() / learner.whole.rows[0, 0])
+    leaf = tree.leaf(0, float(np.log(share)))
+    return Branch(np.empty(0, np.int64), np.empty(0, bool), share, leaf)

@@ -1,1 +1,0 @@
-"""The last layer: distributions over sets, from the pooled scores of the labels."""

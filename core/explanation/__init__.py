@@ -1,1 +1,0 @@
-"""Seeing into fitted models: why a label was predicted, and what a model's structure says."""
