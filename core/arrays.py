@@ -9,14 +9,14 @@ from scipy.sparse import csr_array, vstack
 from scipy.special import log_expit
 
 Floats = NDArray[np.float64]
-Singles = NDArray[np.float32]
+Floats32 = NDArray[np.float32]
 Bools = NDArray[np.bool_]
 Ints = NDArray[np.int64]
 
 Signs = NDArray[np.int8]
 """Partial knowledge of binary variables: 1 is on, -1 is off, 0 is unknown."""
 
-Matrix = Singles | csr_array
+Matrix = Floats32 | csr_array
 """Rows by features. NaN is a missing value; a category is its integer code."""
 
 # Below this size the cost of a call outweighs the cost of its elements.
@@ -46,7 +46,7 @@ def log_sum_exp(values: Floats, axis: int = -1) -> Floats:
 
 
 def log_difference(larger: Floats, smaller: Floats) -> Floats:
-    """log(exp(larger) - exp(smaller)), and -inf where rounding has closed the gap."""
+    """log(exp(larger) - exp(smaller)), and -inf where rounding has made them equal."""
     with np.errstate(divide="ignore", invalid="ignore"):
         result: Floats = larger + np.log(-np.expm1(np.fmin(smaller - larger, 0)))
     return result

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from core.arrays import Ints, Matrix, Singles, row_blocks, to_dense, to_sparse
+from core.arrays import Floats32, Ints, Matrix, row_blocks, to_dense, to_sparse
 from core.examples import Examples
 from core.frame import Column, Frame
 
@@ -101,7 +101,7 @@ def _column_hashes(column: Column) -> Hashes:
     return np.frombuffer(b"".join(digests), "<u8")
 
 
-def _bits(values: Singles) -> Hashes:
+def _bits(values: Floats32) -> Hashes:
     """One pattern for every NaN and for both zeros. Round numbers get their low bits filled."""
     bits = np.where(np.isnan(values), np.float32(np.inf), values + np.float32(0)).view(np.uint32)
     return (bits ^ (bits >> np.uint32(16))).astype(np.uint64)

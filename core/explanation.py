@@ -200,11 +200,11 @@ def _each_withheld(row: Matrix, shares: csr_array) -> Matrix:
     changes = np.where(
         shares.data > _WHOLE, np.nan, -shares.data * to_dense(row)[0, shares.indices]
     )
-    gaps = csr_array((changes.astype(np.float32), shares.indices, shares.indptr), shares.shape)
+    withheld = csr_array((changes.astype(np.float32), shares.indices, shares.indptr), shares.shape)
     if isinstance(row, np.ndarray):
-        copies: Matrix = row + to_dense(gaps)
+        copies: Matrix = row + to_dense(withheld)
         return copies
-    return csr_array(vstack([row] * shares.shape[0], format="csr") + gaps)
+    return csr_array(vstack([row] * shares.shape[0], format="csr") + withheld)
 
 
 # Explanations of answers, by the most exact method that a model and a row allow.

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array, issparse
 
-from core.arrays import Bools, Floats, Ints, Matrix, Singles, stack_rows
+from core.arrays import Bools, Floats, Floats32, Ints, Matrix, stack_rows
 from core.errors import CoreError
 from core.state import Arrays, State
 
@@ -53,7 +53,7 @@ class Dates(Column):
 
 @dataclass(frozen=True)
 class Vectors(Column):
-    values: Annotated[Singles, "rows size"]
+    values: Annotated[Floats32, "rows size"]
     """A row of NaN is missing."""
 
 
@@ -61,7 +61,7 @@ class Vectors(Column):
 class Texts(Column):
     strings: Annotated[Objects, "rows"]
     """An empty string is missing."""
-    embeddings: Annotated[Singles, "rows size"] | None = None
+    embeddings: Annotated[Floats32, "rows size"] | None = None
     """From a pretrained encoder."""
 
     def to_arrays(self) -> Arrays:
@@ -169,6 +169,7 @@ def as_matrix(values: Any) -> Matrix:
 
 
 def _converted(values: Any) -> Matrix:
+    _refuse_dates(values)
     try:
         with np.errstate(over="ignore"):
             if not issparse(values):
@@ -180,6 +181,19 @@ def _converted(values: Any) -> Matrix:
         matrix = matrix.copy()
         matrix.sum_duplicates()
     return matrix
+
+
+def _refuse_dates(values: Any) -> None:
+    """numpy would turn them into ticks since 1970, in whatever unit the column happens to have."""
+    names = column_names(values) if hasattr(values, "dtypes") else ()
+    dtypes = values.dtypes if names else [getattr(values, "dtype", None)]
+    for place, dtype in enumerate(dtypes):
+        if str(dtype).lower().startswith(("date", "timestamp")):
+            raise CoreError(
+                f"{f'The column {names[place]!r}' if names else 'The matrix'} holds dates, and "
+                "core reads only numbers. Use labelset.fit, which reads dates, or convert them "
+                "to numbers, such as the weekday and the days since a fixed date."
+            )
 
 
 def _starts(parts: Iterable[Sequence[Any]]) -> Ints:

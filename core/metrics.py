@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from core.arrays import Bools, Floats, Ints, Singles, to_sparse
+from core.arrays import Bools, Floats, Floats32, Ints, to_sparse
 from core.state import Stored
 
 Rows = Annotated[Bools, "rows labels"]
@@ -92,7 +92,7 @@ class LabelRankings:
     above the first distinct positive, level with it, between it and the next, and so on.
     """
 
-    def __init__(self, marginals: Annotated[Singles, "rows labels"], truth: Bools) -> None:
+    def __init__(self, marginals: Annotated[Floats32, "rows labels"], truth: Bools) -> None:
         """NaN marks an unknown cell."""
         places, sizes = np.empty(truth.shape, np.int64), []
         for label, (column, is_on) in enumerate(zip(marginals.T, truth.T, strict=True)):
@@ -152,7 +152,7 @@ class Tally:
         ]
         self._rows: list[Ints] = []
         self._predicted: list[csr_array] = []
-        self._ranked: list[tuple[Ints, Singles]] = []
+        self._ranked: list[tuple[Ints, Floats32]] = []
         self._losses = np.full(n_rows, np.nan)
         self._precisions = np.full((n_rows, len(DEPTHS)), np.nan)
 

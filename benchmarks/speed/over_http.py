@@ -13,7 +13,7 @@ from benchmarks.service import Client, encode, peak_megabytes, running_service
 from benchmarks.speed.load import Address, Target
 from benchmarks.speed.peer import read_texts, running_peer
 from benchmarks.speed.timing import Finding, Plan, in_turns, ratio
-from core.arrays import Floats, Singles
+from core.arrays import Floats, Floats32
 from core.examples import Examples
 
 ALGORITHMS = ("rcnet", "pcc", "m2cc", "auto")
@@ -168,13 +168,13 @@ def _yeast(plan: Plan) -> tuple[Examples, Examples]:
 
 
 def _trained(
-    plan: Plan, client: Client, seen: Examples, algorithm: str, batches: Iterable[Singles]
+    plan: Plan, client: Client, seen: Examples, algorithm: str, batches: Iterable[Floats32]
 ) -> Target:
     client.train(algorithm, seen, algorithm)
     return Target(_address(client), "/predict", _bodies(algorithm, batches), plan.seconds)
 
 
-def _tensor(plan: Plan, client: Client, model: str, rows: Singles) -> Target:
+def _tensor(plan: Plan, client: Client, model: str, rows: Floats32) -> Target:
     """Asks for what /predict gives by default."""
     given = {"name": "features", "datatype": "FP32", "shape": rows.shape}
     head = encode(

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import chdtrc, xlogy
 
-from core.arrays import Bools, Floats, Ints, Singles, any_along, blocks, to_dense
+from core.arrays import Bools, Floats, Floats32, Ints, any_along, blocks, to_dense
 from core.duplicates import Hashes, independent_rows, is_coarse, row_hashes
 from core.errors import CoreError
 from core.examples import Examples
@@ -136,8 +136,8 @@ def _widened_range(values: Annotated[Floats, "rows columns"]) -> tuple[Floats, F
 class Histograms(Stored, kind="histograms"):
     """Of columns of numbers. Bins end at quantiles, and the last holds the missing values."""
 
-    edges: Annotated[Singles, "columns edges"]
-    shares: Annotated[Singles, "columns bins"]
+    edges: Annotated[Floats32, "columns edges"]
+    shares: Annotated[Floats32, "columns bins"]
 
     @classmethod
     def of(cls, values: Annotated[Floats, "rows columns"]) -> "Histograms":
@@ -186,7 +186,7 @@ class TermHistogram(Stored, kind="term_histogram"):
 
 
 def compare_histograms(
-    before: Annotated[Floats | Singles, "columns bins"],
+    before: Annotated[Floats | Floats32, "columns bins"],
     n_before: float,
     after: Floats,
     n_after: int,
@@ -203,12 +203,12 @@ def compare_histograms(
     return np.minimum(distances, 1), chdtrc(freedom, np.maximum(2 * terms.sum(axis=1), 0))
 
 
-def _float32(values: Floats) -> Singles:
+def _float32(values: Floats) -> Floats32:
     limit = np.finfo(np.float32).max
     return values.clip(-limit, limit).astype(np.float32)
 
 
-def _binned(edges: Singles, values: Floats) -> Floats:
+def _binned(edges: Floats32, values: Floats) -> Floats:
     narrowed = _float32(values)
     up_to = [(narrowed <= edge).sum(axis=0) for edge in edges.T]
     present = (~np.isnan(narrowed)).sum(axis=0)

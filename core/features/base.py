@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array, hstack
 
-from core.arrays import Floats, Ints, Matrix, Singles, to_dense
+from core.arrays import Floats, Floats32, Ints, Matrix, to_dense
 from core.examples import MOST_CATEGORIES, Examples
 from core.state import Stored, require, within
 
@@ -50,7 +50,7 @@ class Columns(Stored, kind="columns"):
 
     numeric: Annotated[Ints, "numeric"]
     sources: Annotated[Ints, "indicators"]
-    codes: Annotated[Singles, "indicators"]
+    codes: Annotated[Floats32, "indicators"]
 
     @classmethod
     def fit(cls, examples: Examples) -> "Columns":
@@ -87,8 +87,8 @@ class Columns(Stored, kind="columns"):
         require(within(self.features, n_features), "columns that come from the features")
 
 
-def commonest_codes(column: Singles, most: int, weights: Floats | None = None) -> Singles:
-    """In ascending order, gaps apart."""
+def commonest_codes(column: Floats32, most: int, weights: Floats | None = None) -> Floats32:
+    """In ascending order, without missing values."""
     present = ~np.isnan(column)
     seen, places = np.unique(column[present], return_inverse=True)
     counts = np.bincount(places, None if weights is None else weights[present])

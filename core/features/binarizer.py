@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from core.arrays import Bools, Floats, Ints, Matrix, Singles, blocks, to_dense, to_sparse
+from core.arrays import Bools, Floats, Floats32, Ints, Matrix, blocks, to_dense, to_sparse
 from core.examples import Examples
 from core.features.base import Columns, FeatureMap, Mapped, Precision
 from core.state import require
@@ -26,7 +26,7 @@ class Binarizer(FeatureMap, kind="binarizer"):
     """A bit is on for the rarer side of its cut, so a missing value reads as the commoner."""
 
     columns: Columns
-    cuts: Annotated[Singles, "columns"]
+    cuts: Annotated[Floats32, "columns"]
     mostly_above: Annotated[Bools, "columns"]
 
     @classmethod
@@ -113,7 +113,7 @@ def _chosen_columns(
     return columns, np.pad(at_zero, (0, len(columns.sources)))
 
 
-def _cuts_at_zero(values: csr_array, weights: Floats) -> tuple[Singles, Bools]:
+def _cuts_at_zero(values: csr_array, weights: Floats) -> tuple[Floats32, Bools]:
     """Zero goes with whichever sign is rarer."""
     of_cells = weights.repeat(np.diff(values.indptr))
     positive, negative, missing = (
@@ -132,7 +132,7 @@ def laim_cuts(
     values: Annotated[Matrix, "rows columns"],
     labels: Annotated[Bools, "rows labels"],
     weights: Annotated[Floats, "rows"] | None,
-) -> tuple[Annotated[Singles, "columns"], Annotated[Bools, "columns"]]:
+) -> tuple[Annotated[Floats32, "columns"], Annotated[Bools, "columns"]]:
     """The cuts, and whether most of a column's rows lie above its cut."""
     counted = np.ones(len(labels), np.int32) if weights is None else weights
     by_label = np.ascontiguousarray(labels.T)
@@ -147,21 +147,21 @@ def laim_cuts(
     return cuts, mostly_above
 
 
-def _column_blocks(values: Matrix) -> Iterator[tuple[slice, Singles]]:
+def _column_blocks(values: Matrix) -> Iterator[tuple[slice, Floats32]]:
     by_column = values if isinstance(values, np.ndarray) else values.tocsc()
     for columns in blocks(values.shape[1], values.shape[0], 1 << 22):
         block = by_column[:, columns]
         yield columns, block if isinstance(block, np.ndarray) else block.toarray()
 
 
-def _between(low: Singles, high: Singles) -> Singles:
+def _between(low: Floats32, high: Floats32) -> Floats32:
     """A cut that `low` does not exceed and a higher `high` does, however the midpoint rounds."""
     middle = low / 2 + high / 2
     return np.where(middle < high, middle, low)
 
 
 def _best_cut(
-    column: Annotated[Singles, "rows"],
+    column: Annotated[Floats32, "rows"],
     labels: Annotated[Bools, "labels rows"],
     weights: Floats | None,
 ) -> float:

@@ -8,7 +8,7 @@ from typing import Annotated
 import numpy as np
 from numpy.typing import NDArray
 
-from core.arrays import Bools, Ints, Matrix, Singles, blocks
+from core.arrays import Bools, Floats32, Ints, Matrix, blocks
 from core.examples import Examples
 from core.features.base import commonest_codes
 from core.features.cells import dense_columns
@@ -29,10 +29,10 @@ _LEAST_CHI_SQUARED = 30
 
 @dataclass(frozen=True)
 class Binning(Stored, kind="binning"):
-    """A number with gaps gets two columns, so that a cut can send the gaps either way."""
+    """A feature with missing values gets two columns, so that a cut can send them either way."""
 
     features: Annotated[Ints, "columns"]
-    tops: Annotated[Singles, "bins columns"]
+    tops: Annotated[Floats32, "bins columns"]
     """The highest value in each bin. For a category, the only one."""
     is_category: Annotated[Bools, "columns"]
     gap_bins: Annotated[Ints, "columns"]
@@ -54,7 +54,7 @@ class Binning(Stored, kind="binning"):
             chosen = (
                 commonest_codes(present, _LAST) if is_category else _cuts(present, labels[order])
             )
-            # The first and last bins are left to the gaps.
+            # The first and last bins are left to missing values.
             tops = np.concatenate([[-_BEYOND], chosen, np.full(_LAST - len(chosen), _BEYOND)])
             if is_category:
                 gap_bins = [0]
@@ -63,8 +63,10 @@ class Binning(Stored, kind="binning"):
             else:
                 gap_bins = [int(tops.searchsorted(present[len(present) // 2]))]
             columns += [(feature, tops, is_category, gap_bin) for gap_bin in gap_bins]
-        features, by_column, are_categories, gaps = map(np.array, zip(*columns, strict=True))
-        return cls(features, by_column.T.astype(np.float32, "C"), are_categories, gaps)
+        features, by_column, are_categories, missing_bins = map(
+            np.array, zip(*columns, strict=True)
+        )
+        return cls(features, by_column.T.astype(np.float32, "C"), are_categories, missing_bins)
 
     def bins(self, values: Matrix) -> Annotated[Bins, "rows columns"]:
         bins = np.empty((values.shape[0], len(self.features)), np.uint8)
@@ -73,10 +75,10 @@ class Binning(Stored, kind="binning"):
         for rows in blocks(len(bins), self.tops.size):
             given = chosen[rows].take(places, axis=1)
             found = (given[:, None] > self.tops[:-1]).view(np.uint8).sum(axis=1, dtype=np.uint8)
-            is_gap = np.isnan(given)
+            is_missing = np.isnan(given)
             if self.is_category.any():
-                is_gap |= self.is_category & (np.take_along_axis(self.tops, found, 0) != given)
-            bins[rows] = np.where(is_gap, self.gap_bins, found)
+                is_missing |= self.is_category & (np.take_along_axis(self.tops, found, 0) != given)
+            bins[rows] = np.where(is_missing, self.gap_bins, found)
         return bins
 
     @cached_property
@@ -88,7 +90,7 @@ class Binning(Stored, kind="binning"):
         require(len(self.tops) == BINS and within(self.gap_bins, BINS), f"{BINS} bins")
 
 
-def _cuts(ascending: Singles, labels: Annotated[Bools, "rows labels"]) -> Singles:
+def _cuts(ascending: Floats32, labels: Annotated[Bools, "rows labels"]) -> Floats32:
     """At quantiles, and where a label's rate jumps. Each lies halfway between two values seen."""
     starts = np.flatnonzero(ascending[1:] > ascending[:-1]) + 1
     if len(starts) > BINS - 3:

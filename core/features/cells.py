@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from core.arrays import Bools, Ints, Matrix, Singles, to_dense
+from core.arrays import Bools, Floats32, Ints, Matrix, to_dense
 
 
 class Cells(NamedTuple):
@@ -15,7 +15,7 @@ class Cells(NamedTuple):
 
     rows: Ints
     columns: Ints
-    values: Singles
+    values: Floats32
 
     @classmethod
     def of(cls, matrix: Matrix) -> "Cells":
@@ -31,7 +31,7 @@ class Cells(NamedTuple):
     def shifted(self, columns: int) -> "Cells":
         return Cells(self.rows, self.columns + columns, self.values)
 
-    def dense(self, shape: tuple[int, int]) -> Singles:
+    def dense(self, shape: tuple[int, int]) -> Floats32:
         matrix = np.zeros(shape, self.values.dtype)
         matrix[self.rows, self.columns] = self.values
         return matrix

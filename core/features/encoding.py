@@ -12,7 +12,7 @@ from typing import Annotated, ClassVar, Literal, NamedTuple, TypeVar, get_args
 import numpy as np
 from scipy.sparse import csr_array
 
-from core.arrays import Floats, Ints, Matrix, Singles, blocks, stack_rows, to_dense
+from core.arrays import Floats, Floats32, Ints, Matrix, blocks, stack_rows, to_dense
 from core.errors import CoreError
 from core.examples import MOST_CATEGORIES, Block, Examples
 from core.features.cells import Cells, side_by_side
@@ -47,7 +47,7 @@ class Encoder(Stored, ABC):
     def pieces(self) -> Sequence[Piece]: ...
 
     @abstractmethod
-    def encode(self, frame: Frame) -> Sequence[Singles | Cells]:
+    def encode(self, frame: Frame) -> Sequence[Floats32 | Cells]:
         """For each piece: the cells of terms, and rows by its width for any other."""
 
     def term(self, piece: int, column: int) -> str | None:
@@ -69,7 +69,7 @@ class NumberEncoder(Encoder, kind="number_encoder"):
 
     pieces: ClassVar[Sequence[Piece]] = (Piece("number", 1),)
 
-    def encode(self, frame: Frame) -> Sequence[Singles]:
+    def encode(self, frame: Frame) -> Sequence[Floats32]:
         return [_as_column(self._column(frame, Numbers).values - self.origin)]
 
 
@@ -84,7 +84,7 @@ class DateEncoder(Encoder, kind="date_encoder"):
         Piece("category", 1, "hour"),
     )
 
-    def encode(self, frame: Frame) -> Sequence[Singles]:
+    def encode(self, frame: Frame) -> Sequence[Floats32]:
         """Days since the origin; weekday from Monday, month and hour, each from 0."""
         seconds = self._column(frame, Dates).seconds
         days = seconds // _DAY
@@ -106,7 +106,7 @@ class VectorEncoder(Encoder, kind="vector_encoder"):
     def pieces(self) -> Sequence[Piece]:
         return [Piece("vector", self.size)]
 
-    def encode(self, frame: Frame) -> Sequence[Singles]:
+    def encode(self, frame: Frame) -> Sequence[Floats32]:
         return [_sized(self._column(frame, Vectors).values, self.size, self.feature)]
 
     def check(self, n_features: int, n_labels: int) -> None:
@@ -117,7 +117,7 @@ class VectorEncoder(Encoder, kind="vector_encoder"):
 class CategoryEncoder(Encoder, kind="category_encoder"):
     """For categories too many to be dense indicators. A missing or new one has no column."""
 
-    codes: Annotated[Singles, "categories"]
+    codes: Annotated[Floats32, "categories"]
 
     @property
     def pieces(self) -> Sequence[Piece]:
@@ -141,7 +141,7 @@ class ListEncoder(Encoder, kind="list_encoder"):
     def pieces(self) -> Sequence[Piece]:
         return [Piece("terms", len(self.items)), Piece("number", 1, "length")]
 
-    def encode(self, frame: Frame) -> Sequence[Singles | Cells]:
+    def encode(self, frame: Frame) -> Sequence[Floats32 | Cells]:
         rows = [_one_line_each(items) for items in self._column(frame, Lists).items]
         lengths = _as_column(np.log1p([len(items) for items in rows]))
         return [self.items.weigh([self.items.find(items) for items in rows]), lengths]
@@ -160,7 +160,7 @@ class TextEncoder(Encoder, kind="text_encoder"):
         terms = [Piece("terms", len(self.terms.words)), Piece("terms", len(self.terms.grams))]
         return [*terms, Piece("vector", self.embedding_size)] if self.embedding_size else terms
 
-    def encode(self, frame: Frame) -> Sequence[Singles | Cells]:
+    def encode(self, frame: Frame) -> Sequence[Floats32 | Cells]:
         column = self._column(frame, Texts)
         cells = self.terms.cells(column.strings.tolist())
         if not self.embedding_size:
@@ -205,13 +205,13 @@ def _middle(values: Floats) -> float:
     return float(np.median(present)) if len(present) else 0.0
 
 
-def _as_column(values: Floats) -> Annotated[Singles, "rows 1"]:
+def _as_column(values: Floats) -> Annotated[Floats32, "rows 1"]:
     largest = np.finfo(np.float32).max
-    column: Singles = values.clip(-largest, largest).astype(np.float32)[:, None]
+    column: Floats32 = values.clip(-largest, largest).astype(np.float32)[:, None]
     return column
 
 
-def _sized(vectors: Singles | None, size: int, feature: int) -> Singles:
+def _sized(vectors: Floats32 | None, size: int, feature: int) -> Floats32:
     if vectors is None or vectors.shape[1] != size:
         raise CoreError(f"Feature {feature} must come with vectors of {size} numbers.")
     return vectors

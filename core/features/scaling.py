@@ -10,9 +10,9 @@ from scipy.sparse import csr_array, hstack
 from core.arrays import (
     Bools,
     Floats,
+    Floats32,
     Ints,
     Matrix,
-    Singles,
     blocks,
     row_blocks,
     stack_rows,
@@ -135,7 +135,7 @@ def looks_like_counts(examples: Examples) -> bool:
     return examples.n_features >= _FEWEST_TERMS and bool(filled < _DENSEST_TEXT)
 
 
-def _standardise(values: Singles, mean: Floats, spread: Floats) -> Floats:
+def _standardise(values: Floats32, mean: Floats, spread: Floats) -> Floats:
     scores: Floats = (values - mean) / spread
     np.copyto(scores, 0, where=np.isnan(scores))
     np.minimum(np.maximum(scores, -_CLIP, out=scores), _CLIP, out=scores)
@@ -167,7 +167,7 @@ def _non_zero_counts(values: Matrix, weights: Floats | None) -> Floats:
     return counts
 
 
-def _root(values: Singles) -> Floats:
+def _root(values: Floats32) -> Floats:
     roots: Floats = np.copysign(np.sqrt(np.fmax(np.abs(values), 0), dtype=np.float64), values)
     return roots
 
@@ -271,7 +271,7 @@ class BlockScaler(FeatureMap, kind="block_scaler"):
     def _n_dense(self) -> int:
         return len(np.unique(self.columns.features))
 
-    def _scores(self, values: Singles) -> Floats:
+    def _scores(self, values: Floats32) -> Floats:
         expanded = to_dense(self.columns.expand(values)).astype(np.float64)
         scores = _bend(expanded, self.bent, self.knees)
         scores -= self.centre

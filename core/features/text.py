@@ -14,7 +14,7 @@ from typing import Annotated
 import numpy as np
 from numpy.typing import NDArray
 
-from core.arrays import Floats, Ints, Singles
+from core.arrays import Floats, Floats32, Ints
 from core.features.cells import Cells
 from core.frame import Objects
 from core.state import Stored, require
@@ -28,7 +28,7 @@ _SEPARATOR = "\n"
 class Vocabulary(Stored, kind="vocabulary"):
     lines: str
     """A line for each term. One string loads many times faster than a list of them."""
-    rarity: Annotated[Singles, "terms"]
+    rarity: Annotated[Floats32, "terms"]
 
     @classmethod
     def of(cls, row_counts: Mapping[str, int], n_rows: int, fewest: int, most: int) -> "Vocabulary":
@@ -120,7 +120,7 @@ class TextTerms(Stored, kind="text_terms"):
         texts = [_normalise(text, keeps_case) for text in sample]
         word_rows = Counter(chain.from_iterable({*_word_terms(text)} for text in texts))
         longest = _longest_gram(texts)
-        gram_rows = _affordable(_gram_rows(texts, longest), len(texts))
+        gram_rows = _within_budget(_gram_rows(texts, longest), len(texts))
         fewest = _fewest_rows(len(texts))
         return cls(
             keeps_case,
@@ -241,10 +241,10 @@ def _gram_rows(texts: list[str], longest: int) -> dict[str, int]:
     return dict(zip(places, counts.tolist(), strict=True))
 
 
-def _affordable(gram_rows: dict[str, int], n_rows: int) -> dict[str, int]:
+def _within_budget(gram_rows: dict[str, int], n_rows: int) -> dict[str, int]:
     """Without the commonest n-grams, which cost the most and say the least, past a budget."""
     counts = np.sort(np.fromiter(gram_rows.values(), np.int64))
     counts = counts[counts >= _fewest_rows(n_rows)]
-    affordable = counts[counts.cumsum() <= _FREE_GRAMS + _GRAMS_PER_ROW * n_rows]
-    highest = affordable.max(initial=0)
+    kept = counts[counts.cumsum() <= _FREE_GRAMS + _GRAMS_PER_ROW * n_rows]
+    highest = kept.max(initial=0)
     return {gram: rows for gram, rows in gram_rows.items() if rows <= highest}

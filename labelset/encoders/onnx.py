@@ -10,7 +10,7 @@ from huggingface_hub import hf_hub_download
 from onnxruntime import InferenceSession, SessionOptions
 from tokenizers import Tokenizer, Truncation
 
-from core.arrays import Singles, blocks
+from core.arrays import Floats32, blocks
 from core.parallel import in_parallel
 from labelset.names import EncoderId
 
@@ -41,7 +41,7 @@ class OnnxEncoder:
         self._inputs = [tensor.name for tensor in self._session.get_inputs()]
         self.size = len(self._vector("a"))
 
-    def embed(self, texts: Sequence[str]) -> Annotated[Singles, "texts size"]:
+    def embed(self, texts: Sequence[str]) -> Annotated[Floats32, "texts size"]:
         """An empty text is missing, and gets NaN."""
         distinct = list(dict.fromkeys(texts))
         vectors = np.full((len(distinct), self.size), np.nan, np.float32)
@@ -55,7 +55,7 @@ class OnnxEncoder:
         places = {text: row for row, text in enumerate(distinct)}
         return vectors[[places[text] for text in texts]]
 
-    def _vector(self, text: str) -> Annotated[Singles, "size"]:
+    def _vector(self, text: str) -> Annotated[Floats32, "size"]:
         """v = sum_t h_t / |sum_t h_t|, over the states h_t of the text's tokens.
 
         Each text runs alone: in a batch, padding and a quantised model's shared scales would make
@@ -64,7 +64,7 @@ class OnnxEncoder:
         ids = np.array([self._tokenizer.encode(text[:_MOST_LETTERS]).ids], np.int64)
         given = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
         states = self._session.run(None, {name: given[name] for name in self._inputs})[0]
-        total: Singles = states.reshape(-1, states.shape[-1]).sum(axis=0, dtype=np.float32)
+        total: Floats32 = states.reshape(-1, states.shape[-1]).sum(axis=0, dtype=np.float32)
         return total / np.linalg.norm(total)
 
 

@@ -7,7 +7,7 @@ from scipy.special import logsumexp
 
 from core import ALGORITHMS
 from core.algorithms.auto.effort import plan_for
-from core.algorithms.auto.posing import pose
+from core.algorithms.auto.problem import build_problem
 from core.examples import Examples
 
 QUICK = {
@@ -78,9 +78,9 @@ def habits(rows):
 
 
 def problem_of(values, labels, categorical=(), weights=None):
-    """As `auto` poses it to its experts."""
+    """As `auto` gives it to its experts."""
     examples = Examples.checked(values, labels, categorical, weights)
-    return pose(examples, plan_for("balanced", examples.size), seed=0)[1]
+    return build_problem(examples, plan_for("balanced", examples.size), seed=0)[1]
 
 
 def all_sets(count):

@@ -64,7 +64,7 @@ def test_random_trees_judge_rows_that_they_did_not_see():
     whole = problem_of(values, labels)
     problem = replace(problem_of(values[:600], labels[:600]), matrix=whole.matrix[:600])
     expert, held_out, _ = train_trees(problem, np.arange(3), samples=50_000)
-    errors = np.abs(expert.opinion(values, whole.matrix).shares - labels)
+    errors = np.abs(expert.predict(values, whole.matrix).shares - labels)
     held_out_error = np.abs(held_out.shares - labels[:600]).mean()
     assert held_out_error == pytest.approx(errors[600:].mean(), rel=0.2)
     assert errors[:600].mean() < 0.8 * held_out_error < 0.2

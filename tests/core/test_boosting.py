@@ -17,7 +17,7 @@ def boosted(values, labels, categorical=()):
 
 
 def logits(expert, values):
-    return expert.opinion(np.asarray(values, np.float32), None).logits
+    return expert.predict(np.asarray(values, np.float32), None).logits
 
 
 def binning_of(column, categorical=()):

@@ -91,3 +91,21 @@ def test_the_core_runs_without_scikit_learn():
         "assert fitted.score([[0], [1]], [[0], [1]]) == 1"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+DAYS = np.arange(len(VALUES)).astype("datetime64[D]")
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        DAYS[:, None],
+        pd.DataFrame({"when": DAYS}),
+        pd.DataFrame({"when": pd.to_datetime(DAYS, utc=True), "size": VALUES[:, 0]}),
+        pl.DataFrame({"size": VALUES[:, 0], "when": DAYS}),
+        pl.DataFrame({"size": VALUES[:, 0], "when": DAYS.astype("datetime64[ms]")}),
+    ],
+)
+def test_dates_are_not_taken_for_numbers(rows):
+    with pytest.raises(CoreError, match=r"holds dates.*labelset\.fit"):
+        make("br").fit(rows, LABELS)

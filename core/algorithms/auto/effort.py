@@ -47,7 +47,7 @@ class Plan:
     sets: int
     chain_penalties: tuple[float, ...]
     network_depth: int | None
-    judged_rows: int
+    validation_rows: int
     """Heads are tried on as many folds as it takes to hold out this many rows."""
     races: bool = False
 
@@ -72,7 +72,7 @@ _PLANS: dict[Effort, Plan] = {
         sets=0,
         chain_penalties=(2,),
         network_depth=None,
-        judged_rows=800,
+        validation_rows=800,
     ),
     "balanced": Plan(
         rows=1_000_000,
@@ -91,7 +91,7 @@ _PLANS: dict[Effort, Plan] = {
         sets=256,
         chain_penalties=(0.3, 3),
         network_depth=1,
-        judged_rows=2_000,
+        validation_rows=2_000,
     ),
     "best": Plan(
         rows=2_000_000,
@@ -116,7 +116,7 @@ _PLANS: dict[Effort, Plan] = {
         sets=512,
         chain_penalties=(0.1, 0.3, 1, 3, 10, 30),
         network_depth=4,
-        judged_rows=10_000,
+        validation_rows=10_000,
     ),
 }
 
@@ -139,5 +139,5 @@ def plan_for(effort: Effort, size: Size) -> Plan:
     if rows >= _MANY_ROWS:
         plan = replace(plan, linear_folds=max(plan.linear_folds // 2, FEWEST_FOLDS))
     if rows * size.labels**2 > _MOST_HEAD_WORK:
-        plan = replace(plan, chain_penalties=(3,), judged_rows=1)
+        plan = replace(plan, chain_penalties=(3,), validation_rows=1)
     return plan

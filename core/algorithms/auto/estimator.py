@@ -9,7 +9,7 @@ import numpy as np
 from core.algorithms.auto.effort import Effort, plan_for
 from core.algorithms.auto.heads import commonest_sets, frequent_members
 from core.algorithms.auto.mixing import Mixer
-from core.algorithms.auto.posing import pose
+from core.algorithms.auto.problem import build_problem
 from core.algorithms.auto.race import entrants, race
 from core.algorithms.auto.stack import Candidate, Selected, Stack
 from core.algorithms.chains.estimators import ProbabilisticChain
@@ -51,7 +51,7 @@ class Auto(Estimator):
         if examples.weights is not None:
             # Held-out rows choose every penalty, so only the ratios of the weights matter.
             examples = replace(examples, weights=examples.weights / examples.weights.mean())
-        features, problem = pose(examples, plan, self.seed)
+        features, problem = build_problem(examples, plan, self.seed)
         sets = commonest_sets(examples.labels, plan.sets if examples.known is None else 0)
         members = frequent_members(examples.labels, sets if plan.kernels else sets[:0])
 

@@ -101,7 +101,7 @@ class Mixer:
 
     def _try_splits(self) -> list[_Tried]:
         """The network is costly and seldom wins, so it must show promise on the first split."""
-        first, *others = self._splits[: -(-self._plan.judged_rows // len(self._splits[0].test))]
+        first, *others = self._splits[: -(-self._plan.validation_rows // len(self._splits[0].test))]
         trial = self._try(first, self._plan.network_depth is not None)
         *chains, of_sets, of_network = trial.likelihoods
         likelihoods = np.stack([max(chains, key=np.mean), of_sets, of_network])

@@ -12,7 +12,7 @@ from core.arrays import Bools, Floats, Ints, log_sigmoid, log_sum_exp, to_signs
 _Derivatives = tuple[float, Floats, Floats]
 
 _PRIOR_STRENGTH = 2.0
-_SETTLED = 0.05
+_TOLERANCE = 0.05
 _MOST_EVALUATIONS = 40
 
 
@@ -72,6 +72,6 @@ def _minimise(derivatives: Callable[[Floats], _Derivatives], guess: Floats) -> t
         best, lowest = weights, loss
         gradient += _PRIOR_STRENGTH * (weights - guess)
         step = np.linalg.solve(hessian + _PRIOR_STRENGTH * np.eye(len(guess)), gradient)
-        if gradient @ step < _SETTLED:
+        if gradient @ step < _TOLERANCE:
             break
     return best, float(lowest)

@@ -1,4 +1,4 @@
-"""The second layer: one log-odds for each label, from the opinions of several experts.
+"""The second layer: one log-odds for each label, from the scores of several experts.
 
 The weights are shared by all labels, so that a rare label borrows from the common ones.
 """
@@ -9,7 +9,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from core.algorithms.auto.experts.base import Opinion, Problem
+from core.algorithms.auto.experts.base import Problem, Scores
 from core.algorithms.auto.newton import fit_binary
 from core.arrays import Bools, Floats, Ints
 from core.parallel import in_parallel
@@ -34,10 +34,10 @@ class Pooling(Stored, kind="pooling"):
     weights: Annotated[Floats, "experts terms"]
     bias: Annotated[Floats, "labels"]
 
-    def __call__(self, opinions: Sequence[Opinion]) -> Pooled:
-        terms = _terms(opinions)
+    def __call__(self, scores: Sequence[Scores]) -> Pooled:
+        terms = _terms(scores)
         logits = (self.weights.ravel() @ terms.reshape(len(terms), -1)).reshape(terms.shape[1:])
-        affinities = [o.affinities for o in opinions if o.affinities is not None]
+        affinities = [o.affinities for o in scores if o.affinities is not None]
         mean = sum(affinities[1:], affinities[0]) / len(affinities) if affinities else None
         return Pooled(logits + self.bias, mean)
 
@@ -54,12 +54,12 @@ class Choice(NamedTuple):
     """The share by which each expert lowered the loss of the better ones."""
 
 
-def choose_experts(opinions: Sequence[Opinion], problem: Problem, tested: Ints) -> Choice:
+def choose_experts(scores: Sequence[Scores], problem: Problem, tested: Ints) -> Choice:
     """Add the experts from best to worst, keeping each that lowers the loss on the tested rows."""
-    rates, rows = problem.rates(), evenly_spaced(opinions[0].logits, _MOST_CELLS)
+    rates, rows = problem.rates(), evenly_spaced(scores[0].logits, _MOST_CELLS)
     priors = np.log(rates / (1 - rates), dtype=np.float64)
     outcomes, cases = problem.labels[tested[rows]], problem.weights[tested[rows]].ravel()
-    terms = [_terms([opinion.take(rows)]) for opinion in opinions]
+    terms = [_terms([own.take(rows)]) for own in scores]
     common = np.stack([np.broadcast_to(priors, outcomes.shape), np.ones(outcomes.shape)])
 
     def fit(experts: list[int]) -> tuple[Pooling, float]:
@@ -69,9 +69,9 @@ def choose_experts(opinions: Sequence[Opinion], problem: Problem, tested: Ints) 
         bias = weights[-2] * priors + weights[-1]
         return Pooling(weights[:-2].reshape(len(experts), -1), bias), loss / len(outcomes)
 
-    alone = list(in_parallel(fit, ([expert] for expert in range(len(opinions)))))
-    first, *others = sorted(range(len(opinions)), key=lambda expert: alone[expert][1])
-    kept, (pooling, lowest), gains = [first], alone[first], [1.0] * len(opinions)
+    alone = list(in_parallel(fit, ([expert] for expert in range(len(scores)))))
+    first, *others = sorted(range(len(scores)), key=lambda expert: alone[expert][1])
+    kept, (pooling, lowest), gains = [first], alone[first], [1.0] * len(scores)
     for expert in others:
         wider, loss = fit([*kept, expert])
         # Each new weight gains about a nat by chance alone.
@@ -86,13 +86,13 @@ def evenly_spaced(table: Bools | Floats, most_cells: int) -> slice:
     return slice(None, None, -(-table.size // most_cells))
 
 
-def _terms(opinions: Sequence[Opinion]) -> Annotated[Floats, "terms rows labels"]:
+def _terms(scores: Sequence[Scores]) -> Annotated[Floats, "terms rows labels"]:
     """For each expert: its log-odds, its share, and the highest share of any other label."""
-    shares = np.array([opinion.shares for opinion in opinions])
+    shares = np.array([own.shares for own in scores])
     ordered = np.sort(shares, axis=-1)
     first, second = ordered[..., -1:], ordered[..., -2:-1] if shares.shape[-1] > 1 else 0
-    terms = np.empty((len(opinions), _TERMS_PER_EXPERT, *shares.shape[1:]))
-    terms[:, 0] = [opinion.logits for opinion in opinions]
+    terms = np.empty((len(scores), _TERMS_PER_EXPERT, *shares.shape[1:]))
+    terms[:, 0] = [own.logits for own in scores]
     terms[:, 1] = shares
     terms[:, 2] = np.where(shares == first, second, first)
     return terms.reshape(-1, *shares.shape[1:])

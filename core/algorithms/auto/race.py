@@ -13,7 +13,7 @@ from core.algorithms.auto.experts.kernel import train_kernel
 from core.algorithms.auto.experts.linear import train_linear
 from core.algorithms.auto.experts.neural import train_neural
 from core.algorithms.auto.experts.random_trees import train_trees
-from core.algorithms.auto.experts.svm import train_margin
+from core.algorithms.auto.experts.svm import train_svm
 from core.algorithms.auto.pooling import Choice, choose_experts
 from core.arrays import Bools, Ints
 from core.features.base import FeatureMap
@@ -58,9 +58,9 @@ def race(problem: Problem, field: Sequence[Entrant], plan: Plan, monitor: Monito
         for step, (number, result) in enumerate(zip(numbers, results, strict=True), done + 1):
             trained[number] = result
             monitor.progress(step, total)
-        opinions = [result.held_out for result in trained.values()]
-        tested = np.flatnonzero(np.isfinite(sum(opinion.logits[:, 0] for opinion in opinions)))
-        choice = choose_experts([opinion.take(tested) for opinion in opinions], problem, tested)
+        scores = [result.held_out for result in trained.values()]
+        tested = np.flatnonzero(np.isfinite(sum(own.logits[:, 0] for own in scores)))
+        choice = choose_experts([own.take(tested) for own in scores], problem, tested)
         return Standings([e.name for e in field], list(trained.values()), tested, choice)
 
     standings = run(range(len(field)), _TRIAL if plan.races else 1, 0)
@@ -106,13 +106,13 @@ def entrants(problem: Problem, features: FeatureMap, members: Bools, plan: Plan)
 def _linear_families(
     problem: Problem, features: FeatureMap, plan: Plan
 ) -> dict[str, Callable[[Problem, float], Trained]]:
-    """Logistic regression is the better, but on wide sparse rows a margin is far cheaper."""
+    """Logistic regression is the better, but on wide sparse rows an SVM is far cheaper."""
     if not features.is_sparse:
         return {"linear": train_linear}
     matrix, has_terms = problem.matrix, bool(problem.examples.blocks)
     if (matrix.size + 100 * matrix.shape[1]) * problem.labels.shape[1] > plan.logistic_work:
-        return {"margin": train_margin}
-    return ({"margin": train_margin} if has_terms else {}) | {"linear": train_linear}
+        return {"linear SVM": train_svm}
+    return ({"linear SVM": train_svm} if has_terms else {}) | {"linear": train_linear}
 
 
 def _budgeted(name: str, train: Callable[[int], Trained], budget: int) -> Entrant:

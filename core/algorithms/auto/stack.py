@@ -74,7 +74,7 @@ class Stack(Predictor, kind="stack"):
 
     def _pooled(self, values: Matrix) -> Pooled:
         mapped = self.features.transform(values)
-        return self.pooling([expert.opinion(values, mapped) for expert in self.experts])
+        return self.pooling([expert.predict(values, mapped) for expert in self.experts])
 
 
 @dataclass(frozen=True)

@@ -240,10 +240,12 @@ class M2CC(MCC):
         if self._holds_out(examples):
             split = splits(examples, _PAYOFF_FOLDS, self.seed)[0]
             learner = self._learner(examples.take(split.train))
-            judged = LinkInputs(learner, examples.take(split.test))
+            validation = LinkInputs(learner, examples.take(split.test))
         else:
-            judged = learner.own_rows
-        return search_order(learner, judged, self.order_iterations, self.seed, restarts, monitor)
+            validation = learner.own_rows
+        return search_order(
+            learner, validation, self.order_iterations, self.seed, restarts, monitor
+        )
 
     def _finish(self, learner: LinkLearner, found: OrderSearch) -> Chains:
         start = None if self._holds_out(learner.examples) else found.weights

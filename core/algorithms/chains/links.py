@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 from scipy.sparse import csr_array
 
-from core.arrays import Bools, Floats, Ints, Matrix, Singles, log_sigmoid, to_dense, to_signs
+from core.arrays import Bools, Floats, Floats32, Ints, Matrix, log_sigmoid, to_dense, to_signs
 from core.explanation import mapped_row, sum_by_feature
 from core.features.base import FeatureMap
 from core.posterior.paired_chain import Pairing
@@ -95,7 +95,7 @@ def pair_logits(
 @dataclass(frozen=True)
 class Links(Stored, kind="links"):
     features: FeatureMap
-    weights: Annotated[Singles, "chains inputs labels"]
+    weights: Annotated[Floats32, "chains inputs labels"]
     pairs: PairTerms | None = None
 
     def logits(self, values: Matrix) -> Annotated[Floats, "chains labels rows"]:

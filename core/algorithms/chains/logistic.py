@@ -14,11 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from core.arrays import Bools, Floats, Ints, Matrix, Singles, blocks, row_blocks
+from core.arrays import Bools, Floats, Floats32, Ints, Matrix, blocks, row_blocks
 from core.parallel import in_parallel
 
-Weights = Annotated[Singles, "inputs links"]
-Margins = Annotated[Singles, "rows links"]
+Weights = Annotated[Floats32, "inputs links"]
+Margins = Annotated[Floats32, "rows links"]
 
 TOLERANCE = 2e-3
 """A link is done after a step that gains less than this share of its loss."""
@@ -189,7 +189,7 @@ def _fit_together(
 
 def _newton_step(
     design: Design, batch: _Batch, negligible: Floats
-) -> tuple[Weights, Annotated[Singles, "links"]]:
+) -> tuple[Weights, Annotated[Floats32, "links"]]:
     """The step d that solves H d = -g, and its expected gain -g . d / 2.
 
     With e the chance of a mistake, g = X'(c e sign) + p w and H = X' diag(c e (1 - e)) X + diag(p).
@@ -269,6 +269,6 @@ def _sigmoid(margins: Margins) -> Margins:
     return result
 
 
-def _dots(left: Weights, right: Weights) -> Annotated[Singles, "links"]:
-    dots: Singles = np.einsum("ij,ij->j", left, right)
+def _dots(left: Weights, right: Weights) -> Annotated[Floats32, "links"]:
+    dots: Floats32 = np.einsum("ij,ij->j", left, right)
     return dots

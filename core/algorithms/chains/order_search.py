@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from core.algorithms.chains.learners import LinkInputs, LinkLearner, Parents
-from core.arrays import Floats, Ints, Singles, log_sum_exp
+from core.arrays import Floats, Floats32, Ints, log_sum_exp
 from core.monitor import Monitor
 from core.state import Stored, flatten, restore
 
@@ -23,7 +23,7 @@ class OrderSearch(Stored, kind="order_search"):
     """All that is needed to go on: the swaps themselves follow from the seed."""
 
     order: Annotated[Ints, "labels"]
-    weights: Annotated[Singles, "inputs labels"]
+    weights: Annotated[Floats32, "inputs labels"]
     trace: Annotated[Floats, "steps"]
     restart: int = 0
     best_before: "OrderSearch | None" = None
@@ -46,13 +46,13 @@ def best_search(searches: Iterable[OrderSearch]) -> OrderSearch:
 
 def search_order(
     learner: LinkLearner,
-    judged: LinkInputs,
+    validation: LinkInputs,
     proposals: int,
     seed: int,
     restarts: range,
     monitor: Monitor,
 ) -> OrderSearch:
-    """The best of independent searches. The payoff is ln(mean P(y|x)) over the `judged` rows."""
+    """The best of independent searches. The payoff is ln(mean P(y|x)) on the validation rows."""
     resumed = best = None
     if (checkpoint := monitor.load()) is not None:
         examples = learner.examples
@@ -60,7 +60,7 @@ def search_order(
         best = resumed.best_before
     for restart in range(resumed.restart if resumed else restarts.start, restarts.stop):
         earlier = restarts.index(restart) * proposals
-        for search in _climb(learner, judged, proposals, seed, restart, resumed):
+        for search in _climb(learner, validation, proposals, seed, restart, resumed):
             monitor.save(flatten(replace(search, best_before=best)))
             monitor.progress(earlier + search.proposals_done, len(restarts) * proposals)
         resumed, best = None, best_search([search, best or search])
@@ -70,7 +70,7 @@ def search_order(
 
 def _climb(
     learner: LinkLearner,
-    judged: LinkInputs,
+    validation: LinkInputs,
     proposals: int,
     seed: int,
     restart: int,
@@ -82,8 +82,8 @@ def _climb(
     first_order = random.permutation(n_labels)
     if search is None:
         weights = learner.fit_all(predecessors(first_order))
-        terms = judged.log_likelihoods(np.arange(n_labels), weights)
-        payoff = _payoff(terms.sum(axis=0), judged.row_weights)
+        terms = validation.log_likelihoods(np.arange(n_labels), weights)
+        payoff = _payoff(terms.sum(axis=0), validation.row_weights)
         search = OrderSearch(first_order, weights, np.array([payoff]), restart)
     yield search
     if n_labels == 1:
@@ -91,20 +91,20 @@ def _climb(
 
     first, offset = random.integers((0, 1), n_labels, (proposals, 2)).T
     swaps = np.sort([first, (first + offset) % n_labels], axis=0).T
-    cells = max(judged.design.matrix.shape) * n_labels
+    cells = max(validation.design.matrix.shape) * n_labels
     round_size = min(max(ROUND_CELLS // cells, 1), _LONGEST_ROUND)
     while (done := search.proposals_done) < proposals:
-        search = _Round(learner, judged, search).run(swaps[done : done + round_size])
+        search = _Round(learner, validation, search).run(swaps[done : done + round_size])
         yield search
 
 
 class _Link(NamedTuple):
-    weights: Annotated[Singles, "inputs"]
+    weights: Annotated[Floats32, "inputs"]
     log_likelihoods: Annotated[Floats, "rows"]
 
 
 _Key = tuple[int, frozenset[int]]
-"""A link is settled by its label and the set of labels before it."""
+"""A link is identified by its label and the set of labels before it."""
 
 
 class _Round:
@@ -113,11 +113,11 @@ class _Round:
     Nothing else outlives a round, so a resumed search repeats an uninterrupted one exactly.
     """
 
-    def __init__(self, learner: LinkLearner, judged: LinkInputs, search: OrderSearch) -> None:
-        self._learner, self._judged, self._start = learner, judged, search
+    def __init__(self, learner: LinkLearner, validation: LinkInputs, search: OrderSearch) -> None:
+        self._learner, self._judged, self._start = learner, validation, search
         self._order: list[int] = search.order.tolist()
         self._weights = search.weights.copy()
-        self._terms = judged.log_likelihoods(np.arange(len(self._order)), search.weights)
+        self._terms = validation.log_likelihoods(np.arange(len(self._order)), search.weights)
         self._links: dict[_Key, _Link] = {}
 
     def run(self, swaps: Annotated[Ints, "swaps 2"]) -> OrderSearch:

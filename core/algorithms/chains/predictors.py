@@ -125,7 +125,7 @@ class LinkTree(_OfLinks, kind="link_tree"):
 
 @dataclass(frozen=True)
 class DependencyNetwork(_OfLinks, kind="dependency_network"):
-    """P(y|x) is where Gibbs sampling from each P(y_j | x, all other labels) settles."""
+    """P(y|x) is the limit of Gibbs sampling from each P(y_j | x, all other labels)."""
 
     sweeps: int
     seed: int

@@ -36,13 +36,13 @@ class CutsetNetwork(Predictor, Branching, kind="cutset_network"):
         numbers = np.arange(values.shape[0])
         if self.binarizer.width <= WIDE:
             return self._parts(numbers, *self.binarizer.read(values))
-        # Wide rows stay sparse. Those with gaps cannot, and so go a few at a time.
+        # Wide rows stay sparse. Those with missing values cannot, and so go a few at a time.
         stored = to_sparse(values)
-        gaps = np.unique(numbers.repeat(np.diff(stored.indptr))[np.isnan(stored.data)])
-        complete = np.delete(numbers, gaps)
+        incomplete = np.unique(numbers.repeat(np.diff(stored.indptr))[np.isnan(stored.data)])
+        complete = np.delete(numbers, incomplete)
         parts = self._parts(complete, self.binarizer.sparse_bits(stored[complete]), None)
-        for block in blocks(len(gaps), self.binarizer.width):
-            parts += self._parts(gaps[block], *self.binarizer.read(stored[gaps[block]]))
+        for block in blocks(len(incomplete), self.binarizer.width):
+            parts += self._parts(incomplete[block], *self.binarizer.read(stored[incomplete[block]]))
         return parts
 
     def reachable(self, bits: Bits, missing: Bools | None) -> Annotated[Bools, "rows branches"]:
@@ -114,14 +114,14 @@ class CutsetNetwork(Predictor, Branching, kind="cutset_network"):
         """Rows that reach the same branches share a posterior."""
         reachable = self.reachable(bits, missing)
         if len(numbers) == 1:
-            gaps = missing if missing is not None and np.count_nonzero(missing) else None
-            return [Part(numbers, self._mix(reachable[0].nonzero()[0], bits, gaps))]
+            absent = missing if missing is not None and np.count_nonzero(missing) else None
+            return [Part(numbers, self._mix(reachable[0].nonzero()[0], bits, absent))]
         incomplete = np.zeros(len(numbers), bool) if missing is None else any_along(missing)
         keys = set_keys(np.column_stack([reachable, incomplete]))
         parts = []
         for rows in (np.flatnonzero(keys == key) for key in np.unique(keys)):
-            gaps = missing[rows] if missing is not None and incomplete[rows[0]] else None
-            posterior = self._mix(reachable[rows[0]].nonzero()[0], bits[rows], gaps)
+            absent = missing[rows] if missing is not None and incomplete[rows[0]] else None
+            posterior = self._mix(reachable[rows[0]].nonzero()[0], bits[rows], absent)
             parts.append(Part(numbers[rows], posterior))
         return parts
 

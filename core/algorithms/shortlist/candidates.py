@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array, tril
 
 from core.algorithms.shortlist.similarity import StoredMatrix
-from core.arrays import Floats, Ints, Singles
+from core.arrays import Floats, Floats32, Ints
 from core.examples import Examples
 from core.state import Stored, require
 
@@ -61,7 +61,7 @@ class Shortlister(Stored, kind="shortlister"):
         )
         return cls(StoredMatrix.of(weights), by_label @ np.ones(len(examples)), together, size)
 
-    def candidates(self, similarities: Iterable[Singles]) -> Candidates:
+    def candidates(self, similarities: Iterable[Floats32]) -> Candidates:
         """From each row's similarities to the training rows."""
         labels, scores = map(np.stack, zip(*map(self._best, similarities), strict=True))
         machine, cosine = scores[:, 0], np.maximum(scores[:, 1], 0)
@@ -102,7 +102,7 @@ class Shortlister(Stored, kind="shortlister"):
         require(np.abs(self.weights.data).max(initial=0) < 1e20, "moderate weights")
         require(0 < self.size <= min(n_labels, _LONGEST), "a shortlist of bounded length")
 
-    def _best(self, similarities: Singles) -> tuple[Ints, Annotated[Floats, "2 places"]]:
+    def _best(self, similarities: Floats32) -> tuple[Ints, Annotated[Floats, "2 places"]]:
         scores = (self.weights.csr @ similarities).reshape(2, -1).astype(np.float64)
         # Where nothing is similar, the commonest labels lead.
         merit = scores[0] + _CENTROID_WEIGHT * scores[1] + 1e-9 * self.log_shares

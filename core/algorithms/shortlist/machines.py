@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from core.algorithms.shortlist.similarity import RowIndex, UnitRows
-from core.arrays import Bools, Ints, Singles, blocks
+from core.arrays import Bools, Floats32, Ints, blocks
 from core.examples import Examples
 from core.parallel import in_parallel
 
@@ -29,8 +29,8 @@ class Machine(NamedTuple):
     """A score is the sum over `rows` of weight times similarity. The positives come first."""
 
     rows: Annotated[Ints, "rows"]
-    weights: Annotated[Singles, "rows"]
-    centroid: Annotated[Singles, "positives"]
+    weights: Annotated[Floats32, "rows"]
+    centroid: Annotated[Floats32, "positives"]
 
 
 _EMPTY = Machine(np.empty(0, np.int64), np.empty(0, np.float32), np.empty(0, np.float32))
@@ -81,7 +81,7 @@ class MachineLearner:
         return Machine(rows, duals, weights[:count] / np.float32(length))
 
 
-def squared_hinge(gram: Singles, is_positive: Bools, weights: Singles) -> Singles:
+def squared_hinge(gram: Floats32, is_positive: Bools, weights: Floats32) -> Floats32:
     """The a that minimises sum_i weight_i slack_i^2 + penalty a' K a, for the scores f = K a.
 
     The slack is max(1 - f, 0) for a positive and max(f, 0) for a negative. Each Newton step is a
@@ -109,7 +109,7 @@ def weight_matrix(machines: list[Machine], n_rows: int) -> Annotated[csr_array, 
     return matrix
 
 
-def _largest(values: Singles, count: int) -> Ints:
+def _largest(values: Floats32, count: int) -> Ints:
     return (
         np.arange(len(values)) if count >= len(values) else np.argpartition(-values, count)[:count]
     )

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from core.arrays import Ints, Singles, to_dense, to_sparse
+from core.arrays import Floats32, Ints, to_dense, to_sparse
 from core.features.base import FeatureMap, Mapped
 from core.state import Stored, require, within
 
@@ -17,7 +17,7 @@ from core.state import Stored, require, within
 
 @dataclass(frozen=True)
 class StoredMatrix(Stored, kind="sparse_matrix"):
-    data: Annotated[Singles, "cells"]
+    data: Annotated[Floats32, "cells"]
     indices: Annotated[NDArray[np.int32], "cells"]
     starts: Annotated[NDArray[np.int32], "rows+1"]
     width: int
@@ -54,7 +54,7 @@ _SHARPEST = 1e4
 class UnitRows(NamedTuple):
     """Rows of unit length, in two parts. The dense one ends in a constant."""
 
-    dense: Annotated[Singles, "rows dense+1"]
+    dense: Annotated[Floats32, "rows dense+1"]
     sparse: Annotated[csr_array, "rows columns"]
     """Empty in the dense columns."""
 
@@ -76,10 +76,10 @@ class UnitRows(NamedTuple):
         columns = stored.indices[~moved].astype(np.int32, copy=False)
         return cls(dense, csr_array((data[~moved], columns, starts), stored.shape))
 
-    def cosines(self, rows: Ints) -> Annotated[Singles, "rows rows"]:
+    def cosines(self, rows: Ints) -> Annotated[Floats32, "rows rows"]:
         """Among some of the rows."""
         dense, sparse = self.dense[rows], self.sparse[rows]
-        cosines: Singles = dense @ dense.T + to_dense(sparse @ sparse.T)
+        cosines: Floats32 = dense @ dense.T + to_dense(sparse @ sparse.T)
         return cosines
 
 
@@ -91,7 +91,7 @@ class RowIndex(Stored, kind="row_index"):
     """
 
     dense_columns: Annotated[Ints, "dense"]
-    dense: Annotated[Singles, "rows dense+1"]
+    dense: Annotated[Floats32, "rows dense+1"]
     by_column: StoredMatrix
     """The sparse part, transposed: an inverted index."""
     sharpness: float | None
@@ -111,21 +111,21 @@ class RowIndex(Stored, kind="row_index"):
     def unit_rows(self, mapped: Mapped) -> UnitRows:
         return UnitRows.of(mapped, self.dense_columns, constant=self.sharpness is not None)
 
-    def similarities(self, rows: UnitRows, row: int) -> Annotated[Singles, "training_rows"]:
+    def similarities(self, rows: UnitRows, row: int) -> Annotated[Floats32, "training_rows"]:
         """One row at a time, so that its rounding does not depend on its batch."""
         cells = slice(*rows.sparse.indptr[row : row + 2])
         of_terms = self.sparse_products(rows.sparse.indices[cells], rows.sparse.data[cells])
         return self.kernel(self.dense @ rows.dense[row] + of_terms)
 
-    def sparse_products(self, columns: NDArray[np.integer[Any]], values: Singles) -> Singles:
-        products: Singles = values @ self.by_column.csr[columns]
+    def sparse_products(self, columns: NDArray[np.integer[Any]], values: Floats32) -> Floats32:
+        products: Floats32 = values @ self.by_column.csr[columns]
         return products
 
-    def kernel(self, cosines: Singles) -> Singles:
+    def kernel(self, cosines: Floats32) -> Floats32:
         if self.sharpness is None:
             return cosines
         # Cut short of the subnormal numbers, on which arithmetic is many times slower.
-        similarities: Singles = np.exp(np.clip(self.sharpness * (cosines - 1), -30, 0))
+        similarities: Floats32 = np.exp(np.clip(self.sharpness * (cosines - 1), -30, 0))
         return similarities
 
     def check(self, n_features: int, n_labels: int) -> None:
@@ -138,7 +138,7 @@ class RowIndex(Stored, kind="row_index"):
         require(largest < 2, "rows of unit length")
 
 
-def _sharpness(rows: Singles) -> float:
+def _sharpness(rows: Floats32) -> float:
     """So that a row's tenth neighbour has a similarity of about 1 / e."""
     distances = 1 - rows[:: 1 + len(rows) // _SAMPLED_ROWS] @ rows.T
     place = min(_TYPICAL_NEIGHBOUR, len(rows) - 1)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from core.arrays import Singles
+from core.arrays import Floats32
 from core.frame import Frame
 from labelset.limits import Limits
 from labelset.messages import OUT_OF_RANGE, cell_error
@@ -58,7 +58,7 @@ def _code_categories(
         context.warn(unseen_warning(feature.name, unseen))
 
 
-def _pack(rows: list[list[Any]], names: list[str], limits: Limits) -> Singles:
+def _pack(rows: list[list[Any]], names: list[str], limits: Limits) -> Floats32:
     """Packing checks type and range in C. Only a row that it refuses is read cell by cell."""
     # Without "=", a number too large for float32 would silently become infinity.
     pack, packed = struct.Struct(f"={len(names)}f").pack, bytearray()
@@ -71,7 +71,7 @@ def _pack(rows: list[list[Any]], names: list[str], limits: Limits) -> Singles:
     return np.ndarray((len(rows), len(names)), np.float32, packed)
 
 
-def _chosen_columns(matrix: np.ndarray, names: list[str], schema: Schema) -> Singles:
+def _chosen_columns(matrix: np.ndarray, names: list[str], schema: Schema) -> Floats32:
     if matrix.shape[1] != len(names):
         raise wrong_length(0, matrix.shape[1], names)
     if names != schema.names:

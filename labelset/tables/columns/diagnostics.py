@@ -6,7 +6,7 @@ from itertools import compress
 import numpy as np
 from numpy.typing import NDArray
 
-from core.arrays import Matrix, Singles
+from core.arrays import Floats32, Matrix
 from labelset.messages import MOST_NAMED, and_more, listing, show
 from labelset.tables.dataset import Schema
 
@@ -50,7 +50,7 @@ def _fingerprints(matrix: Matrix) -> tuple[NDArray[np.uint64], NDArray[np.bool_]
     return sums, sums == first_row * weights.sum()
 
 
-def _bits(values: Singles) -> NDArray[np.uint64]:
+def _bits(values: Floats32) -> NDArray[np.uint64]:
     bits = np.add(values, 0, dtype=np.float32).view(np.uint32)  # the sum turns -0 into 0
     # Round numbers end in many zero bits, which would weaken the hash.
     return (bits ^ (bits >> 23)).astype(np.uint64)

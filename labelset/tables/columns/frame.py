@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from scipy.sparse import csc_array, csr_array, hstack
 
-from core.arrays import Floats, Singles
+from core.arrays import Floats, Floats32
 from core.frame import Frame, Numbers
 from labelset.messages import OUT_OF_RANGE, cell_error
 from labelset.tables.columns.reader import ColumnReader
@@ -53,7 +53,7 @@ def build_frame(reader: ColumnReader, schema: Schema) -> Frame:
 
 def _dense(
     reader: ColumnReader, plain: Mapping[int, int], width: int, others: Iterable[tuple[int, Floats]]
-) -> Singles:
+) -> Floats32:
     check_dense(reader.context.limits, len(reader.rows), width)
     values = np.empty((len(reader.rows), width), np.float32)
     places, numbers = list(plain), reader.table.arrow.select(list(plain.values()))

@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from core.arrays import Bools, Floats, Ints, Matrix, Singles
+from core.arrays import Bools, Floats, Floats32, Ints, Matrix
 from core.examples import Examples
 from core.features.base import Mapped
 from core.folds import Split
@@ -35,23 +35,23 @@ class Problem:
         return self.examples.labels
 
     @cached_property
-    def weights(self) -> Annotated[Singles, "rows labels"]:
+    def weights(self) -> Annotated[Floats32, "rows labels"]:
         """What each cell counts for; 0 where the label is unknown."""
         weights = self.examples.case_weights
         shared = np.float32(1) if weights is None else weights.astype(np.float32)
         return np.broadcast_to(shared, self.labels.shape)
 
-    def rates(self, rows: Ints | slice = slice(None)) -> Annotated[Singles, "labels"]:
+    def rates(self, rows: Ints | slice = slice(None)) -> Annotated[Floats32, "labels"]:
         """How often each label is on, kept clear of 0 and 1."""
         weights = self.weights[rows]
-        rates: Singles = ((weights * self.labels[rows]).sum(axis=0) + 0.5) / (
+        rates: Floats32 = ((weights * self.labels[rows]).sum(axis=0) + 0.5) / (
             weights.sum(axis=0) + 1
         )
         return rates
 
-    def centred(self, rows: Ints | slice = slice(None)) -> Annotated[Singles, "rows labels"]:
+    def centred(self, rows: Ints | slice = slice(None)) -> Annotated[Floats32, "rows labels"]:
         """The labels less their rates; 0 where they are unknown."""
-        centred: Singles = (self.labels[rows] - self.rates(rows)) * (self.weights[rows] > 0)
+        centred: Floats32 = (self.labels[rows] - self.rates(rows)) * (self.weights[rows] > 0)
         return centred
 
     def untested(self, width: int | None = None) -> Floats:
@@ -59,21 +59,21 @@ class Problem:
         return np.full((len(self.labels), width or self.labels.shape[1]), np.nan)
 
 
-class Opinion(NamedTuple):
+class Scores(NamedTuple):
     logits: Annotated[Floats, "rows labels"]
     shares: Annotated[Floats, "rows labels"]
     """Probabilities, or estimates of them that may stray outside 0 to 1."""
     affinities: Annotated[Floats, "rows sets"] | None = None
     """The same for each of the commonest sets."""
 
-    def take(self, rows: Ints | slice) -> "Opinion":
+    def take(self, rows: Ints | slice) -> "Scores":
         affinities = None if self.affinities is None else self.affinities[rows]
-        return Opinion(self.logits[rows], self.shares[rows], affinities)
+        return Scores(self.logits[rows], self.shares[rows], affinities)
 
 
 class Expert(Stored, ABC):
     @abstractmethod
-    def opinion(self, values: Matrix, mapped: Mapped) -> Opinion:
+    def predict(self, values: Matrix, mapped: Mapped) -> Scores:
         """The rows come both as they were given and scaled."""
 
     @abstractmethod
@@ -83,7 +83,7 @@ class Expert(Stored, ABC):
 
 class Trained(NamedTuple):
     expert: Expert
-    held_out: Opinion
+    held_out: Scores
     """Of each training row, from a fit without that row. NaN for a row that was not tested."""
     settings: dict[str, Any]
 
@@ -94,13 +94,13 @@ class Trained(NamedTuple):
         )
 
 
-def opinion_from_logits(logits: Floats) -> Opinion:
-    return Opinion(logits, expit(logits))
+def scores_from_logits(logits: Floats) -> Scores:
+    return Scores(logits, expit(logits))
 
 
-def opinion_from_shares(shares: Floats, affinities: Floats | None = None) -> Opinion:
+def scores_from_shares(shares: Floats, affinities: Floats | None = None) -> Scores:
     bounded = np.minimum(np.maximum(shares, 0), 1) + _SOFTENING
-    return Opinion(np.log(bounded / (1 + 2 * _SOFTENING - bounded)), shares, affinities)
+    return Scores(np.log(bounded / (1 + 2 * _SOFTENING - bounded)), shares, affinities)
 
 
 # How much each column bears on the labels.
@@ -113,30 +113,32 @@ class Correlations:
 
     def __init__(self, matrix: Matrix) -> None:
         self._matrix, ones = matrix, np.ones(matrix.shape[0], np.float32)
-        self.squares: Singles = ones @ matrix**2
-        self.scatter: Singles = np.maximum(self.squares - (ones @ matrix) ** 2 / len(ones), 0)
+        self.squares: Floats32 = ones @ matrix**2
+        self.scatter: Floats32 = np.maximum(self.squares - (ones @ matrix) ** 2 / len(ones), 0)
         # A constant column says nothing, but rounding would leave it a huge ratio.
         is_constant = self.scatter <= _ROUNDING * self.squares
         self._divisor = np.where(is_constant, np.float32(np.inf), self.scatter)
 
     def __call__(
-        self, centred: Annotated[Singles, "rows labels"]
-    ) -> Annotated[Singles, "columns labels"]:
-        result: Singles = self._matrix.T @ centred
+        self, centred: Annotated[Floats32, "rows labels"]
+    ) -> Annotated[Floats32, "columns labels"]:
+        result: Floats32 = self._matrix.T @ centred
         result /= np.sqrt(self._divisor)[:, None]
         result /= np.sqrt((centred**2).sum(axis=0) + 1e-6)
         return result
 
-    def overall(self, centred: Annotated[Singles, "rows labels"]) -> Annotated[Singles, "columns"]:
+    def overall(
+        self, centred: Annotated[Floats32, "rows labels"]
+    ) -> Annotated[Floats32, "columns"]:
         """The share of the labels' total variance that each column explains."""
         covariances = self._matrix.T @ centred
-        explained: Singles = np.einsum("ij,ij->i", covariances, covariances) / self._divisor
+        explained: Floats32 = np.einsum("ij,ij->i", covariances, covariances) / self._divisor
         return explained / np.float32((centred**2).sum() + 1e-6) + np.float32(1e-9)
 
 
 def prior_variances(
-    correlations: Annotated[Singles, "columns labels"], n_rows: int, focus: float
-) -> Annotated[Singles, "columns labels"]:
+    correlations: Annotated[Floats32, "columns labels"], n_rows: int, focus: float
+) -> Annotated[Floats32, "columns labels"]:
     """Of linear weights: (|correlation| + 1 / sqrt(rows)) ^ focus, scaled to a mean of 1."""
     variances = np.abs(correlations)
     variances += n_rows**-0.5
@@ -145,6 +147,6 @@ def prior_variances(
     return variances
 
 
-def most_relevant(relevance: Annotated[Singles, "columns"], count: int) -> Ints:
+def most_relevant(relevance: Annotated[Floats32, "columns"], count: int) -> Ints:
     """In ascending order."""
     return np.sort(np.argsort(-relevance, kind="stable")[:count])

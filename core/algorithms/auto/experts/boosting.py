@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.special import expit
 
-from core.algorithms.auto.experts.base import Expert, Opinion, Problem, Trained, opinion_from_logits
-from core.arrays import Bools, Floats, Ints, Matrix, Singles, blocks, log_sigmoid, to_signs
+from core.algorithms.auto.experts.base import Expert, Problem, Scores, Trained, scores_from_logits
+from core.arrays import Bools, Floats, Floats32, Ints, Matrix, blocks, log_sigmoid, to_signs
 from core.features.base import Mapped
 from core.features.binning import BINS, Binning, Bins
 from core.folds import Split
@@ -39,7 +39,7 @@ class Trees(Stored, kind="histogram_trees"):
     columns: Annotated[Ints, "trees nodes"]
     lower_bins: Annotated[Ints, "trees nodes"]
     """A bit for each bin that goes to the odd child. None is set where a node does not split."""
-    steps: Annotated[Singles, "trees nodes"]
+    steps: Annotated[Floats32, "trees nodes"]
     """For each leaf."""
 
     @classmethod
@@ -65,11 +65,11 @@ class Trees(Stored, kind="histogram_trees"):
         """Those that are cut near the roots."""
         return np.extract(self.lower_bins[:, :_MAIN_NODES], self.columns[:, :_MAIN_NODES])
 
-    def step(self, bins: Annotated[Bins, "rows columns"]) -> Annotated[Singles, "rows trees"]:
+    def step(self, bins: Annotated[Bins, "rows columns"]) -> Annotated[Floats32, "rows trees"]:
         n_leaves, width = self.steps.shape[1], bins.shape[1]
         is_narrow = width <= _COLUMNS_PER_LEVEL * (n_leaves.bit_length() - 1)
         sifts = is_narrow and n_leaves <= 64 and width * len(self) <= _MOST_SIEVES
-        steps: Singles = self.steps.take(self._sift(bins) if sifts else self.leaves(bins))
+        steps: Floats32 = self.steps.take(self._sift(bins) if sifts else self.leaves(bins))
         return steps
 
     def leaves(self, bins: Annotated[Bins, "rows columns"]) -> Annotated[Ints, "rows trees"]:
@@ -91,7 +91,7 @@ class Trees(Stored, kind="histogram_trees"):
         leaves: Ints = nodes + (offsets - n_leaves)
         return leaves
 
-    def fitted_to(self, leaves: Ints, residuals: Singles, curvatures: Singles) -> "Trees":
+    def fitted_to(self, leaves: Ints, residuals: Floats32, curvatures: Floats32) -> "Trees":
         """step = sum(residuals) / (sum(curvatures) + penalty), over the items in each leaf."""
         pulls, weights = (
             np.bincount(leaves.ravel(), own.ravel(), self.steps.size)
@@ -160,7 +160,7 @@ def grow(bins: Bins, is_category: Bools, sample: Sample, n_trees: int, depth: in
 
 def _histograms(
     cells: NDArray[np.int32], rows: Ints, nodes: Ints, moments: NDArray[np.complex64], n_nodes: int
-) -> Annotated[Singles, "2 nodes columns bins"]:
+) -> Annotated[Floats32, "2 nodes columns bins"]:
     width = cells.shape[1]
     places = cells.take(rows, axis=0)
     places += (nodes * (width * BINS)).astype(np.int32)[:, None]
@@ -171,8 +171,8 @@ def _histograms(
 
 
 def _split_histograms(
-    parents: Singles, cells: NDArray[np.int32], sample: Sample, children: Ints
-) -> Singles:
+    parents: Floats32, cells: NDArray[np.int32], sample: Sample, children: Ints
+) -> Floats32:
     """Only the smaller child of each node is summed; the other is what is left."""
     n_parents = parents.shape[1]
     sizes = np.bincount(children, minlength=2 * n_parents)
@@ -186,7 +186,7 @@ def _split_histograms(
     return sums
 
 
-def _best_splits(sums: Singles, is_category: Bools) -> tuple[Ints, Ints]:
+def _best_splits(sums: Floats32, is_category: Bools) -> tuple[Ints, Ints]:
     """Each node's column and lower bins."""
     offers = [
         _best_cuts(sums, np.flatnonzero(is_category == kind), are_categories=kind)
@@ -197,7 +197,9 @@ def _best_splits(sums: Singles, is_category: Bools) -> tuple[Ints, Ints]:
     return winner.choose(columns), winner.choose(lower_bins)
 
 
-def _best_cuts(sums: Singles, columns: Ints, *, are_categories: bool) -> tuple[Singles, Ints, Ints]:
+def _best_cuts(
+    sums: Floats32, columns: Ints, *, are_categories: bool
+) -> tuple[Floats32, Ints, Ints]:
     """Numbers are cut in the order of their bins, and categories in that of their own steps."""
     sums, nodes = sums.take(columns, axis=2), np.arange(sums.shape[1])
     order = np.broadcast_to(np.arange(BINS), sums.shape[1:])
@@ -226,8 +228,8 @@ def _best_cuts(sums: Singles, columns: Ints, *, are_categories: bool) -> tuple[S
     return gain, columns[column], (is_lower << order[nodes, column]).sum(axis=1)
 
 
-def _gain(sums: Singles) -> Singles:
-    gain: Singles = sums[0] * sums[0] / (sums[1] + np.float32(_PENALTY))
+def _gain(sums: Floats32) -> Floats32:
+    gain: Floats32 = sums[0] * sums[0] / (sums[1] + np.float32(_PENALTY))
     return gain
 
 
@@ -238,7 +240,7 @@ def _gain(sums: Singles) -> Singles:
 
 _SHALLOWEST, _DEEPEST = 3, 6
 _ROWS_PER_LEAF = 120
-_MOST_SEEN, _MOST_JUDGED = 150_000, 10_000
+_MOST_SEEN, _MOST_VALIDATED = 150_000, 10_000
 # One tree is offered this share of the columns and rows, up to these numbers.
 _SHARE, _MOST_COLUMNS, _MOST_ROWS = 0.7, 24, 5_000
 _HIGHEST_CHANCE = 0.8
@@ -270,8 +272,8 @@ class BoostedExpert(Expert, kind="boosted_expert"):
         bias = np.mean([booster.bias for booster in boosters], axis=0)
         return cls(binning, trees.times(1 / len(boosters)), first_trees, bias)
 
-    def opinion(self, values: Matrix, mapped: Mapped) -> Opinion:
-        return opinion_from_logits(self.logits(self.binning.bins(values)))
+    def predict(self, values: Matrix, mapped: Mapped) -> Scores:
+        return scores_from_logits(self.logits(self.binning.bins(values)))
 
     def logits(self, bins: Bins) -> Annotated[Floats, "rows labels"]:
         sums = [
@@ -311,11 +313,11 @@ def train_boosted(problem: Problem, features: Ints, n_trees: int) -> Trained:
         held_out[test] = BoostedExpert.mean_of(binning, [booster], rounds).logits(bins[test])
     expert = BoostedExpert.mean_of(binning, boosters, rounds)
     settings = {"depth": depth, "trees": len(expert.trees)}
-    return Trained(expert, opinion_from_logits(held_out), settings)
+    return Trained(expert, scores_from_logits(held_out), settings)
 
 
 class _Booster:
-    """One split's ensembles. Its rows are those that it learns from, then those that judge it."""
+    """One split's ensembles. Its rows are those that it learns from, then its validation rows."""
 
     def __init__(
         self,
@@ -326,7 +328,7 @@ class _Booster:
         random: np.random.Generator,
     ) -> None:
         seen = random.permutation(split.train)[:_MOST_SEEN]
-        rows = np.append(seen, random.permutation(split.test)[:_MOST_JUDGED])
+        rows = np.append(seen, random.permutation(split.test)[:_MOST_VALIDATED])
         self._bins, self._is_category, self._random = bins[rows], is_category, random
         self._n_seen, self._targets = len(seen), np.ascontiguousarray(problem.labels[rows].T)
         self._cases, rates = np.ascontiguousarray(problem.weights[rows].T), problem.rates(seen)
@@ -339,9 +341,9 @@ class _Booster:
         """One for each of the labels. Returns their held-out losses."""
         for part in blocks(len(labels), min(self._n_seen, _MOST_ROWS), _CACHED_CELLS):
             self._grow(labels[part], depth)
-        judged = np.s_[labels, self._n_seen :]
-        margins = self._logits[judged] * to_signs(self._targets[judged])
-        losses: Floats = -(log_sigmoid(margins.astype(np.float64)) * self._cases[judged]).sum(
+        validation = np.s_[labels, self._n_seen :]
+        margins = self._logits[validation] * to_signs(self._targets[validation])
+        losses: Floats = -(log_sigmoid(margins.astype(np.float64)) * self._cases[validation]).sum(
             axis=1
         )
         return losses
@@ -365,12 +367,12 @@ class _Booster:
             self.trees[label].append(tree)
 
     def _offer_columns(self) -> Ints:
-        """Columns that have served are likelier to be offered again."""
+        """Columns that were used before are likelier to be drawn, by the Gumbel top-k trick."""
         width = len(self._uses)
-        luck = np.log(self._uses + self._uses.mean() + 1e-9) + self._random.gumbel(size=width)
-        return np.argsort(-luck)[: min(_MOST_COLUMNS, ceil(_SHARE * width))]
+        noisy = np.log(self._uses + self._uses.mean() + 1e-9) + self._random.gumbel(size=width)
+        return np.argsort(-noisy)[: min(_MOST_COLUMNS, ceil(_SHARE * width))]
 
-    def _sample(self, residuals: Singles, curvatures: Singles) -> Sample:
+    def _sample(self, residuals: Floats32, curvatures: Floats32) -> Sample:
         """Rows with more to teach are likelier to be drawn, and weigh less to make up for it."""
         chances = np.sqrt(residuals**2 + 0.1 * curvatures + 1e-6)
         chances *= min(_MOST_ROWS, _SHARE * self._n_seen) / chances.sum(axis=1, keepdims=True)

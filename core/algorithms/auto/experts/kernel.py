@@ -11,13 +11,13 @@ from scipy.linalg import cho_solve, cholesky, eigh, solve_triangular
 from core.algorithms.auto.experts.base import (
     Correlations,
     Expert,
-    Opinion,
     Problem,
+    Scores,
     Trained,
     most_relevant,
-    opinion_from_shares,
+    scores_from_shares,
 )
-from core.arrays import Bools, Floats, Ints, Matrix, Singles, blocks, to_dense, to_sparse
+from core.arrays import Bools, Floats, Floats32, Ints, Matrix, blocks, to_dense, to_sparse
 from core.features.base import Mapped
 from core.features.cells import Cells, side_by_side
 from core.state import require, within
@@ -41,14 +41,14 @@ class KernelRecipe(NamedTuple):
 class KernelExpert(Expert, kind="kernel_expert"):
     shape: Shape
     columns: Annotated[Ints, "columns"]
-    stretch: Annotated[Singles, "columns"]
-    centres: Annotated[Singles, "centres columns"]
+    stretch: Annotated[Floats32, "columns"]
+    centres: Annotated[Floats32, "centres columns"]
     """Already stretched."""
-    weights: Annotated[Singles, "centres outputs"]
+    weights: Annotated[Floats32, "centres outputs"]
     label_bias: Annotated[Floats, "labels"]
     set_bias: Annotated[Floats, "sets"]
 
-    def opinion(self, values: Matrix, mapped: Mapped) -> Opinion:
+    def predict(self, values: Matrix, mapped: Mapped) -> Scores:
         metric, weights, bias = self._precise
         n_rows = mapped.shape[0]
         if n_rows <= _ROWS_IN_CACHE:
@@ -58,7 +58,7 @@ class KernelExpert(Expert, kind="kernel_expert"):
             outputs = np.vstack([metric.similarities(mapped[rows]) @ weights for rows in parts])
         outputs += bias
         n_labels = len(self.label_bias)
-        return opinion_from_shares(outputs[:, :n_labels], outputs[:, n_labels:])
+        return scores_from_shares(outputs[:, :n_labels], outputs[:, n_labels:])
 
     def fits(self, width: int, n_sets: int) -> bool:
         return within(self.columns, width) and len(self.set_bias) == n_sets
@@ -80,7 +80,7 @@ class KernelExpert(Expert, kind="kernel_expert"):
 
 class Metric:
     def __init__(
-        self, shape: Shape, columns: Ints, stretch: Singles, centres: NDArray[Any]
+        self, shape: Shape, columns: Ints, stretch: Floats32, centres: NDArray[Any]
     ) -> None:
         self.shape, self.columns, self.stretch, self.centres = shape, columns, stretch, centres
         self._squared_stretch = stretch.astype(centres.dtype) ** 2
@@ -189,8 +189,8 @@ def train_kernel(problem: Problem, members: Bools, recipe: KernelRecipe, n_centr
         for train, test in (splits[n] for n in bunch):
             held_out[test] = ridge.predict(train, test)
     settings = {**recipe._asdict(), "centres": len(centres), "penalty": penalty}
-    opinion = opinion_from_shares(held_out[:, :n_labels], held_out[:, n_labels:])
-    return Trained(expert, opinion, settings)
+    scores = scores_from_shares(held_out[:, :n_labels], held_out[:, n_labels:])
+    return Trained(expert, scores, settings)
 
 
 class Ridge:
@@ -201,7 +201,7 @@ class Ridge:
 
     def __init__(
         self,
-        similarities: Annotated[Singles, "rows centres"],
+        similarities: Annotated[Floats32, "rows centres"],
         centres: Ints,
         targets: Annotated[Bools, "rows outputs"],
         penalty: float,
@@ -220,7 +220,7 @@ class Ridge:
         self._gram = self._features.T @ self._features
         self._targets, self._known, self._penalty = targets, known, penalty
 
-    def coefficients(self) -> tuple[Annotated[Singles, "centres outputs"], Floats]:
+    def coefficients(self) -> tuple[Annotated[Floats32, "centres outputs"], Floats]:
         """The weights on the similarities, and the intercepts."""
         whitened, bias = self._solve(np.arange(len(self._targets)))
         weights = solve_triangular(self._root, whitened, lower=True, trans="T")
@@ -232,7 +232,7 @@ class Ridge:
         scores: Floats = self._features[test] @ weights / self._scales[test] + bias
         return scores
 
-    def _solve(self, rows: Ints) -> tuple[Annotated[Singles, "centres outputs"], Floats]:
+    def _solve(self, rows: Ints) -> tuple[Annotated[Floats32, "centres outputs"], Floats]:
         """An unknown cell is given its fitted value, again and again, until it pulls no more."""
         features, others = self._features, np.delete(np.arange(len(self._targets)), rows)
         scales, left_out = self._scales.copy(), features[others]
@@ -258,7 +258,7 @@ class Ridge:
         return weights, bias.astype(np.float64)
 
 
-def _best_penalty(kernel: Annotated[Singles, "rows rows"], centred: Singles) -> float:
+def _best_penalty(kernel: Annotated[Floats32, "rows rows"], centred: Floats32) -> float:
     """By leave-one-out error on a sample. Being a ratio of noise to signal, it suits any size."""
     spectrum, basis = eigh(kernel, driver="evd", check_finite=False)
     rotated, squares = basis.T @ centred, basis**2
@@ -271,7 +271,7 @@ def _best_penalty(kernel: Annotated[Singles, "rows rows"], centred: Singles) -> 
     return float(min(_PENALTIES, key=error))
 
 
-def _axes(matrix: Matrix, centred: Singles, recipe: KernelRecipe) -> tuple[Ints, Singles]:
+def _axes(matrix: Matrix, centred: Floats32, recipe: KernelRecipe) -> tuple[Ints, Floats32]:
     """The columns that distances are measured on, and how far each is stretched."""
     correlations = Correlations(matrix)
     relevance = correlations.overall(centred)
@@ -290,7 +290,7 @@ def _distinct(matrix: Matrix, rows: Ints) -> Ints:
     return rows[np.sort(np.unique(signatures, return_index=True)[1])]
 
 
-def _substitute(lower: Singles, rows: Singles) -> Singles:
+def _substitute(lower: Floats32, rows: Floats32) -> Floats32:
     """Solve `lower @ x = row` for each row, in place.
 
     By matrix products, as scipy's solver holds the interpreter's lock and stalls the other experts.
@@ -301,7 +301,7 @@ def _substitute(lower: Singles, rows: Singles) -> Singles:
     return rows
 
 
-def _cholesky(lower: Singles, added: float) -> Singles:
+def _cholesky(lower: Floats32, added: float) -> Floats32:
     """Rounding can leave the matrix indefinite, which more on the diagonal mends."""
     while True:
         lower[np.diag_indices_from(lower)] += added

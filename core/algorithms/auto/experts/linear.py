@@ -11,14 +11,14 @@ from scipy.sparse import csr_array, hstack
 from core.algorithms.auto.experts.base import (
     Correlations,
     Expert,
-    Opinion,
     Problem,
+    Scores,
     Trained,
-    opinion_from_logits,
     prior_variances,
+    scores_from_logits,
 )
 from core.algorithms.chains.logistic import Design, Weights, fit_logistic
-from core.arrays import Bools, Floats, Ints, Matrix, Singles, log_sigmoid, to_signs, to_sparse
+from core.arrays import Bools, Floats, Floats32, Ints, Matrix, log_sigmoid, to_signs, to_sparse
 from core.features.base import Mapped
 
 Fit = TypeVar("Fit")
@@ -29,15 +29,15 @@ _PENALTY_STEP = 3.0
 _LONGEST_WALK = 7
 _LEAST_VARIANCE = 0.01
 # The penalty is chosen on as many splits as it takes to hold out this many rows.
-_JUDGED_ROWS = 1_500
+_VALIDATION_ROWS = 1_500
 
 
 @dataclass(frozen=True)
 class LinearExpert(Expert, kind="linear_expert"):
-    weights: Annotated[Singles, "inputs labels"]
+    weights: Annotated[Floats32, "inputs labels"]
 
-    def opinion(self, values: Matrix, mapped: Mapped) -> Opinion:
-        return opinion_from_logits(mapped @ self._precise[:-1] + self._precise[-1])
+    def predict(self, values: Matrix, mapped: Mapped) -> Scores:
+        return scores_from_logits(mapped @ self._precise[:-1] + self._precise[-1])
 
     def fits(self, width: int, n_sets: int) -> bool:
         return len(self.weights) == width + 1
@@ -52,7 +52,7 @@ class _Regression(NamedTuple):
 
     design: Design
     targets: Bools
-    cases: Singles | None
+    cases: Floats32 | None
     penalties: Weights
     """Relative to one another."""
 
@@ -92,12 +92,12 @@ class _Attempt(NamedTuple):
 
 def train_linear(problem: Problem, focus: float) -> Trained:
     splits, logits = problem.splits, problem.untested()
-    judges = [_Regression.on(problem, s.train, focus) for s in splits[: n_judging(problem)]]
-    penalty, plain = _walk(problem, judges, _FIRST_PENALTY, None)
-    judges = [judge.sharpened(own) for judge, own in zip(judges, plain.weights, strict=True)]
-    second_penalty, sharp = _walk(problem, judges, penalty, plain.weights)
+    folds = [_Regression.on(problem, s.train, focus) for s in splits[: n_tuning_splits(problem)]]
+    penalty, plain = _walk(problem, folds, _FIRST_PENALTY, None)
+    folds = [fold.sharpened(own) for fold, own in zip(folds, plain.weights, strict=True)]
+    second_penalty, sharp = _walk(problem, folds, penalty, plain.weights)
     is_sharp = sharp.loss < plain.loss
-    del judges
+    del folds
 
     def fit(rows: Ints | slice, start: Weights | None) -> Weights:
         regression = _Regression.on(problem, rows, focus)
@@ -112,22 +112,22 @@ def train_linear(problem: Problem, focus: float) -> Trained:
     settings = {"penalty": penalty, "focus": focus} | (
         {"adaptive penalty": second_penalty} if is_sharp else {}
     )
-    return Trained(expert, opinion_from_logits(logits), settings)
+    return Trained(expert, scores_from_logits(logits), settings)
 
 
 def first_split_loss(problem: Problem) -> float:
     """Of logistic regressions at their best penalty: a quick measure of a problem's scaling."""
-    judge = _Regression.on(problem, problem.splits[0].train, focus=1)
-    return _walk(problem, [judge], _FIRST_PENALTY, None)[1].loss
+    fold = _Regression.on(problem, problem.splits[0].train, focus=1)
+    return _walk(problem, [fold], _FIRST_PENALTY, None)[1].loss
 
 
 def _walk(
-    problem: Problem, judges: list[_Regression], first: float, starts: list[Weights] | None
+    problem: Problem, folds: list[_Regression], first: float, starts: list[Weights] | None
 ) -> tuple[float, _Attempt]:
     def attempt(penalty: float, best: _Attempt | None) -> tuple[float, _Attempt]:
         # Never from another split's weights, which have seen this split's test rows.
         near = best.weights if best else starts
-        fitted = [judge.fit(penalty, near[n] if near else None) for n, judge in enumerate(judges)]
+        fitted = [fold.fit(penalty, near[n] if near else None) for n, fold in enumerate(folds)]
         loss = 0.0
         for (_, test), weights in zip(problem.splits, fitted, strict=False):
             logits = problem.matrix[test] @ weights[:-1] + weights[-1]
@@ -138,8 +138,8 @@ def _walk(
     return walk_penalty(attempt, first, (_PENALTY_STEP, 1 / _PENALTY_STEP))
 
 
-def n_judging(problem: Problem) -> int:
-    return -(-_JUDGED_ROWS // len(problem.splits[0].test))
+def n_tuning_splits(problem: Problem) -> int:
+    return -(-_VALIDATION_ROWS // len(problem.splits[0].test))
 
 
 def walk_penalty(

@@ -15,13 +15,13 @@ from scipy.special import expit
 from core.algorithms.auto.experts.base import (
     Correlations,
     Expert,
-    Opinion,
     Problem,
+    Scores,
     Trained,
     most_relevant,
-    opinion_from_logits,
+    scores_from_logits,
 )
-from core.arrays import Bools, Floats, Ints, Matrix, Singles, blocks, log_sigmoid, to_signs
+from core.arrays import Bools, Floats, Floats32, Ints, Matrix, blocks, log_sigmoid, to_signs
 from core.features.base import Mapped
 from core.features.cells import dense_columns
 from core.folds import Split
@@ -48,13 +48,13 @@ _MOST_COLUMNS = 512
 _HIDDEN = (192, 96)
 _MOST_EPOCHS, _CHECKS = 40, 10
 _MOMENTUM, _MEMORY = 0.9, 0.99
-_JUDGED_ROWS = 2_000
+_VALIDATION_ROWS = 2_000
 
 
 @dataclass(frozen=True)
 class Layer(Stored, kind="layer"):
-    weights: Annotated[Singles, "inputs outputs"]
-    bias: Annotated[Singles, "outputs"]
+    weights: Annotated[Floats32, "inputs outputs"]
+    bias: Annotated[Floats32, "outputs"]
 
     @cached_property
     def precise(self) -> tuple[Floats, Floats]:
@@ -87,9 +87,9 @@ class Perceptron(Stored, kind="perceptron"):
 class NeuralExpert(Expert, kind="neural_expert"):
     networks: tuple[Perceptron, ...]
 
-    def opinion(self, values: Matrix, mapped: Mapped) -> Opinion:
+    def predict(self, values: Matrix, mapped: Mapped) -> Scores:
         first, *others = (network.logits(mapped) for network in self.networks)
-        return opinion_from_logits(sum(others, first) / len(self.networks))
+        return scores_from_logits(sum(others, first) / len(self.networks))
 
     def fits(self, width: int, n_sets: int) -> bool:
         return bool(self.networks) and all(within(n.columns, width) for n in self.networks)
@@ -104,12 +104,15 @@ def train_neural(problem: Problem, samples: int) -> Trained:
         for rows in blocks(len(split.test), _HIDDEN[0]):
             logits[split.test[rows]] = networks[-1].logits(problem.matrix[split.test[rows]])
     settings = {"networks": len(networks), "inputs": len(networks[0].columns)}
-    return Trained(NeuralExpert(tuple(networks)), opinion_from_logits(logits), settings)
+    return Trained(NeuralExpert(tuple(networks)), scores_from_logits(logits), settings)
 
 
 def _train(problem: Problem, split: Split, samples: int, random: np.random.Generator) -> Perceptron:
     """The learning rate falls to zero. The held-out rows say when the network was at its best."""
-    seen, judged = problem.matrix[split.train], random.permutation(split.test)[:_JUDGED_ROWS]
+    seen, validation = (
+        problem.matrix[split.train],
+        random.permutation(split.test)[:_VALIDATION_ROWS],
+    )
     correlations = Correlations(seen)
     columns = most_relevant(correlations.overall(problem.centred(split.train)), _MOST_COLUMNS)
     gain = np.sqrt(len(columns) * len(split.train) / (correlations.squares[columns].sum() + 1e-9))
@@ -121,7 +124,7 @@ def _train(problem: Problem, split: Split, samples: int, random: np.random.Gener
     n_steps = max(min(samples, _MOST_EPOCHS * len(inputs)) // batch, _CHECKS)
     epochs = -(-n_steps * batch // len(inputs))
     order = np.concatenate([random.permutation(len(inputs)) for _ in range(epochs)])
-    judged_inputs = dense_columns(problem.matrix[judged], columns) * gain
+    validation_inputs = dense_columns(problem.matrix[validation], columns) * gain
     tried: list[tuple[float, Perceptron]] = []
     for steps in np.array_split(np.arange(n_steps), _CHECKS):
         for step in steps.tolist():
@@ -131,9 +134,9 @@ def _train(problem: Problem, split: Split, samples: int, random: np.random.Gener
             if lasso:
                 learner.shrink(rate * lasso)
         network = Perceptron(columns, learner.layers(gain))
-        logits = learner.outputs(judged_inputs)[-1].astype(np.float64)
-        margins = logits * to_signs(problem.labels[judged])
-        tried.append((-(log_sigmoid(margins) * problem.weights[judged]).sum(), network))
+        logits = learner.outputs(validation_inputs)[-1].astype(np.float64)
+        margins = logits * to_signs(problem.labels[validation])
+        tried.append((-(log_sigmoid(margins) * problem.weights[validation]).sum(), network))
         if len(tried) - np.argmin([loss for loss, _ in tried]) > 3:
             break
     return min(tried, key=lambda attempt: attempt[0])[1]
@@ -145,7 +148,7 @@ class _Learner:
     The parameters are views of one flat array, so that a step updates them all in a few calls.
     """
 
-    def __init__(self, widths: list[int], priors: Singles, random: np.random.Generator) -> None:
+    def __init__(self, widths: list[int], priors: Floats32, random: np.random.Generator) -> None:
         shapes = [(inputs + 1, outputs) for inputs, outputs in pairwise(widths)]
         ends = np.cumsum([inputs * outputs for inputs, outputs in shapes])
         self._flat, self._gradient, self._mean, self._square = np.zeros((4, ends[-1]), np.float32)
@@ -167,7 +170,7 @@ class _Learner:
             Layer(own[:-1] * g, own[-1].copy()) for own, g in zip(self._layers, gains, strict=True)
         )
 
-    def outputs(self, inputs: Singles) -> list[Singles]:
+    def outputs(self, inputs: Floats32) -> list[Floats32]:
         """The inputs, then what each layer makes of them. The last are logits."""
         outputs = [inputs]
         for layer in self._layers:
@@ -182,7 +185,7 @@ class _Learner:
             layer[:-1] -= layer[:-1].clip(-amount, amount)
 
     def step(
-        self, inputs: Singles, targets: Bools, weights: Singles, rate: float, decay: float
+        self, inputs: Floats32, targets: Bools, weights: Floats32, rate: float, decay: float
     ) -> None:
         outputs = self.outputs(inputs)
         errors = (expit(outputs.pop().clip(-20, 20)) - targets) * weights

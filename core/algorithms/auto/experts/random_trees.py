@@ -10,8 +10,8 @@ from typing import Annotated
 import numpy as np
 from scipy.sparse import csr_array
 
-from core.algorithms.auto.experts.base import Expert, Opinion, Problem, Trained, opinion_from_shares
-from core.arrays import Floats, Ints, Matrix, Singles, blocks, to_dense
+from core.algorithms.auto.experts.base import Expert, Problem, Scores, Trained, scores_from_shares
+from core.arrays import Floats, Floats32, Ints, Matrix, blocks, to_dense
 from core.features.base import Mapped
 from core.features.cells import dense_columns
 from core.state import require, within
@@ -32,21 +32,21 @@ class TreesExpert(Expert, kind="trees_expert"):
     n_trees: int
     levels: int
     columns: Annotated[Ints, "nodes"]
-    cuts: Annotated[Singles, "nodes"]
+    cuts: Annotated[Floats32, "nodes"]
     lower_child: Annotated[Ints, "nodes"]
     leaf_of: Annotated[Ints, "nodes"]
-    shares: Annotated[Singles, "leaves labels"]
+    shares: Annotated[Floats32, "leaves labels"]
     inputs: Annotated[Ints, "inputs"] | None = None
     """The mapped features that `columns` counts among; None for all."""
 
-    def opinion(self, values: Matrix, mapped: Mapped) -> Opinion:
+    def predict(self, values: Matrix, mapped: Mapped) -> Scores:
         inputs = to_dense(mapped) if self.inputs is None else dense_columns(mapped, self.inputs)
         leaves = self.leaves(inputs.astype(np.float32))
         parts = blocks(len(leaves), self.n_trees * self.shares.shape[1])
         sums = [self._votes @ self.shares.take(leaves[rows], axis=0) for rows in parts]
-        return opinion_from_shares(np.concatenate(sums))
+        return scores_from_shares(np.concatenate(sums))
 
-    def leaves(self, matrix: Singles) -> Annotated[Ints, "rows trees"]:
+    def leaves(self, matrix: Floats32) -> Annotated[Ints, "rows trees"]:
         # One flat axis, as indexing and broadcasting are most of what a single row costs.
         rows, nodes = np.divmod(np.arange(len(matrix) * self.n_trees), self.n_trees)
         flat, starts = matrix.ravel(), rows * matrix.shape[1]
@@ -90,11 +90,11 @@ def train_trees(problem: Problem, columns: Ints, samples: int) -> Trained:
             votes = np.full(leaves.size, 1 / leaves.shape[1])
             held_out[test[rows]] = _summed(votes, leaves.ravel(), starts, expert.shares)
     expert = replace(expert, inputs=columns)
-    return Trained(expert, opinion_from_shares(held_out), {"trees": n_trees})
+    return Trained(expert, scores_from_shares(held_out), {"trees": n_trees})
 
 
 def _grow(
-    matrix: Singles,
+    matrix: Floats32,
     problem: Problem,
     seen: Annotated[Ints, "trees rows"],
     smallest: int,
@@ -104,7 +104,7 @@ def _grow(
     rows, sizes = seen.ravel(), np.full(len(seen), seen.shape[1])
     cases, rates, shares = np.ascontiguousarray(problem.weights), problem.rates(), []
     positives = cases * problem.labels
-    levels: list[tuple[Ints, Singles, Ints]] = []
+    levels: list[tuple[Ints, Floats32, Ints]] = []
     directions, n_nodes = _main_directions(problem.centred()), 0
     while len(sizes):
         columns, cuts = np.zeros(len(sizes), np.int64), np.full(len(sizes), _NEVER, np.float32)
@@ -137,8 +137,8 @@ def _grow(
 
 
 def _best_cuts(
-    matrix: Singles, directions: Singles, rows: Ints, sizes: Ints, random: np.random.Generator
-) -> tuple[Ints, Singles]:
+    matrix: Floats32, directions: Floats32, rows: Ints, sizes: Ints, random: np.random.Generator
+) -> tuple[Ints, Floats32]:
     """For each node, the best of some random columns, each cut at the value of a random row."""
     width, starts = matrix.shape[1], np.append(0, sizes.cumsum())
     shape = len(sizes), min(max(width // 3, 6), 32)
@@ -159,14 +159,14 @@ def _best_cuts(
     return columns[best], np.where(gains[best] > 1e-4, cuts[best], np.float32(_NEVER))
 
 
-def _main_directions(centred: Singles) -> Annotated[Singles, "directions rows"]:
+def _main_directions(centred: Floats32) -> Annotated[Floats32, "directions rows"]:
     """The labels' first principal components, which judge a split nearly as well as all would."""
-    main: Singles = np.linalg.eigh(centred.T @ centred)[1][:, -_DIRECTIONS:].T @ centred.T
+    main: Floats32 = np.linalg.eigh(centred.T @ centred)[1][:, -_DIRECTIONS:].T @ centred.T
     return main
 
 
-def _summed(weights: Floats, members: Ints, starts: Ints, table: Singles) -> Singles:
+def _summed(weights: Floats, members: Ints, starts: Ints, table: Floats32) -> Floats32:
     """For each run of `members` between two `starts`, the weighted sum of those rows of a table."""
     groups = csr_array((weights.astype(np.float32), members, starts), (len(starts) - 1, len(table)))
-    sums: Singles = groups @ table
+    sums: Floats32 = groups @ table
     return sums

@@ -18,16 +18,16 @@ from scipy.sparse import csr_array
 from core.algorithms.auto.experts.base import (
     Correlations,
     Expert,
-    Opinion,
     Problem,
+    Scores,
     Trained,
     most_relevant,
-    opinion_from_logits,
     prior_variances,
+    scores_from_logits,
 )
-from core.algorithms.auto.experts.linear import n_judging, walk_penalty
+from core.algorithms.auto.experts.linear import n_tuning_splits, walk_penalty
 from core.algorithms.auto.newton import fit_binary
-from core.arrays import Bools, Floats, Ints, Matrix, Singles, blocks, to_sparse
+from core.arrays import Bools, Floats, Floats32, Ints, Matrix, blocks, to_sparse
 from core.features.base import Mapped
 from core.parallel import in_parallel
 
@@ -59,9 +59,9 @@ class Rows:
         self.sparse.eliminate_zeros()
 
     def scores(
-        self, weights: Annotated[Singles, "labels inputs"]
-    ) -> Annotated[Singles, "labels rows"]:
-        scores: Singles = (self.sparse @ weights.T).T + weights[:, self.heavy] @ self.dense.T - 1
+        self, weights: Annotated[Floats32, "labels inputs"]
+    ) -> Annotated[Floats32, "labels rows"]:
+        scores: Floats32 = (self.sparse @ weights.T).T + weights[:, self.heavy] @ self.dense.T - 1
         return scores
 
 
@@ -69,8 +69,8 @@ class Rows:
 class Machines:
     """Fits for some labels, as far as they have come."""
 
-    weights: Annotated[Singles, "labels inputs"]
-    scores: Annotated[Singles, "labels rows"]
+    weights: Annotated[Floats32, "labels inputs"]
+    scores: Annotated[Floats32, "labels rows"]
     """Of every row, also of those that weigh nothing."""
 
     def take(self, labels: Ints | int) -> "Machines":
@@ -80,13 +80,15 @@ class Machines:
 class _Machine:
     """One label's fit."""
 
-    def __init__(self, targets: Bools, cases: Singles, penalties: Singles, start: Machines) -> None:
+    def __init__(
+        self, targets: Bools, cases: Floats32, penalties: Floats32, start: Machines
+    ) -> None:
         self._signs = np.where(targets, np.float32(1), np.float32(-1))
         self._cases, self._penalties = cases, penalties
         self.weights, self.scores = start.weights, start.scores
         self._loss = self._loss_at(self.weights, self.scores) if self.weights.any() else np.inf
 
-    def propose(self, rows: Rows) -> Annotated[Singles, "inputs"]:
+    def propose(self, rows: Rows) -> Annotated[Floats32, "inputs"]:
         """The optimum, if the rows that are within the margin stay there."""
         is_cold = self._loss == np.inf
         counts = self._first_sample() if is_cold else self._cases * (self._signs * self.scores < 1)
@@ -94,7 +96,7 @@ class _Machine:
         errors = self._signs[working] - (np.float32(-1) if is_cold else self.scores[working])
         return _ridge(rows, working, errors, counts[working], self._penalties, self.weights)
 
-    def step_towards(self, weights: Singles, scores: Singles) -> bool:
+    def step_towards(self, weights: Floats32, scores: Floats32) -> bool:
         """As far as lowers the loss. Whether it fell enough to go on."""
         before = self._loss
         for length in _STEP_LENGTHS:
@@ -105,11 +107,11 @@ class _Machine:
                 break
         return self._loss < before * (1 - _ROUND_TOLERANCE)
 
-    def _loss_at(self, weights: Singles, scores: Singles) -> float:
+    def _loss_at(self, weights: Floats32, scores: Floats32) -> float:
         slack = np.maximum(1 - self._signs * scores, 0)
         return float(slack @ (slack * self._cases) + weights @ (weights * self._penalties))
 
-    def _first_sample(self) -> Annotated[Singles, "rows"]:
+    def _first_sample(self) -> Annotated[Floats32, "rows"]:
         """Case weights for the positives, the likeliest negatives, and a spread of the others."""
         counts = self._cases * (self._signs > 0)
         negatives = np.flatnonzero(self._cases * (self._signs < 0))
@@ -124,8 +126,8 @@ class _Machine:
 def fit_machines(
     rows: Rows,
     targets: Annotated[Bools, "labels rows"],
-    case_weights: Annotated[Singles, "labels rows"],
-    variances: Annotated[Singles, "labels inputs"],
+    case_weights: Annotated[Floats32, "labels rows"],
+    variances: Annotated[Floats32, "labels inputs"],
     penalty: float,
     start: Machines,
 ) -> Machines:
@@ -144,8 +146,13 @@ def fit_machines(
 
 
 def _ridge(
-    rows: Rows, working: Ints, errors: Singles, counts: Singles, penalties: Singles, start: Singles
-) -> Annotated[Singles, "inputs"]:
+    rows: Rows,
+    working: Ints,
+    errors: Floats32,
+    counts: Floats32,
+    penalties: Floats32,
+    start: Floats32,
+) -> Annotated[Floats32, "inputs"]:
     """Solves (X' C X + diag(penalties)) step = X' C errors - penalties * start, for start + step.
 
     By conjugate gradients, preconditioned exactly in the heavy columns and by scale in the others.
@@ -157,13 +164,13 @@ def _ridge(
         (dense.T * counts) @ dense + np.diag(penalties[heavy]).astype(np.float64)
     ).astype(np.float32)
 
-    def gathered(per_row: Singles) -> Singles:
-        sums: Singles = columns @ per_row
+    def gathered(per_row: Floats32) -> Floats32:
+        sums: Floats32 = columns @ per_row
         sums[heavy] = per_row @ dense
         return sums
 
-    def precondition(residual: Singles) -> Singles:
-        solved: Singles = residual * scales
+    def precondition(residual: Floats32) -> Floats32:
+        solved: Floats32 = residual * scales
         solved[heavy] = inverse @ residual[heavy]
         return solved
 
@@ -197,13 +204,13 @@ _LOG_ODDS = 3.0
 
 
 @dataclass(frozen=True)
-class MarginExpert(Expert, kind="margin_expert"):
-    weights: Annotated[Singles, "inputs labels"]
+class SvmExpert(Expert, kind="margin_expert"):
+    weights: Annotated[Floats32, "inputs labels"]
 
-    def opinion(self, values: Matrix, mapped: Mapped) -> Opinion:
+    def predict(self, values: Matrix, mapped: Mapped) -> Scores:
         # A sparse product sums each row alone, so single precision is the same in any batch.
         rows = to_sparse(mapped).astype(np.float32, copy=False)
-        return _opinion(rows @ self.weights[:-1] + self.weights[-1] - 1)
+        return _from_margins(rows @ self.weights[:-1] + self.weights[-1] - 1)
 
     def fits(self, width: int, n_sets: int) -> bool:
         return len(self.weights) == width + 1
@@ -232,7 +239,7 @@ class _Fitter:
         return fit_machines(self._rows, targets, weights, variances, penalty, start)
 
 
-def train_margin(problem: Problem, focus: float) -> Trained:
+def train_svm(problem: Problem, focus: float) -> Trained:
     """The penalty is chosen on a few labels. The last fit starts from those of the splits."""
     rows, splits, n_labels = (
         Rows(to_sparse(problem.matrix)),
@@ -255,16 +262,16 @@ def train_margin(problem: Problem, focus: float) -> Trained:
 
     whole = _Fitter(problem, rows, slice(None), focus)
 
-    def finish(labels: Ints) -> Singles:
+    def finish(labels: Ints) -> Floats32:
         return whole.fit(labels, penalty, mean.take(labels)).weights
 
-    expert = MarginExpert(np.ascontiguousarray(np.vstack(list(in_parallel(finish, groups))).T))
-    return Trained(expert, _opinion(scores), {"penalty": penalty, "focus": focus})
+    expert = SvmExpert(np.ascontiguousarray(np.vstack(list(in_parallel(finish, groups))).T))
+    return Trained(expert, _from_margins(scores), {"penalty": penalty, "focus": focus})
 
 
 def _best_penalty(problem: Problem, rows: Rows, focus: float) -> float:
     """By the held-out log-loss of the scores once they are calibrated."""
-    rates, splits = problem.rates(), problem.splits[: n_judging(problem)]
+    rates, splits = problem.rates(), problem.splits[: n_tuning_splits(problem)]
     # Drawn evenly from the labels' occurrences, as the common ones decide most answers.
     order, spread = np.argsort(-rates, kind="stable"), np.sqrt(np.sort(rates)[::-1]).cumsum()
     labels = order[np.unique(spread.searchsorted(np.linspace(0, spread[-1], _PILOT_LABELS, False)))]
@@ -284,5 +291,5 @@ def _best_penalty(problem: Problem, rows: Rows, focus: float) -> float:
     return walk_penalty(attempt, _FIRST_PENALTY, (1 / _PENALTY_STEP, _PENALTY_STEP))[0]
 
 
-def _opinion(scores: Floats | Singles) -> Opinion:
-    return opinion_from_logits(_LOG_ODDS * scores.astype(np.float64))
+def _from_margins(scores: Floats | Floats32) -> Scores:
+    return scores_from_logits(_LOG_ODDS * scores.astype(np.float64))

@@ -18,7 +18,7 @@ _PILOT_ROWS, _PILOT_COLUMNS = 1_000, 2_000
 _UPSET = 0.05
 
 
-def pose(examples: Examples, plan: Plan, seed: int) -> tuple[FeatureMap, Problem]:
+def build_problem(examples: Examples, plan: Plan, seed: int) -> tuple[FeatureMap, Problem]:
     features = _best_scaling(examples, seed)
     matrix = _scaled(features, examples.values)
     if len(examples) < plan.one_split_from[features.is_sparse]:
