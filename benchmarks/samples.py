@@ -8,10 +8,11 @@ from benchmarks.data import DataFolder
 from core.examples import Examples
 from labelset.limits import Limits
 from labelset.tables import FileOptions, read_file
-from labelset.tables.dataset import Dataset, Schema
+from labelset.tables.parsed import ParsedRows
+from labelset.tables.schema import Schema
 
 
-def read_table(data: Path, name: str, schema: Schema | None = None) -> Dataset:
+def read_table(data: Path, name: str, schema: Schema | None = None) -> ParsedRows:
     """The training file; with its schema, the test file."""
     side, purpose = ("train", "train") if schema is None else ("test", "evaluate")
     path, options = data / "tables" / f"{name}-{side}.csv.gz", FileOptions(label_columns=("tags",))

@@ -13,8 +13,8 @@ from core.state import State
 from labelset.archive import read_archive, write_archive
 from labelset.errors import DamagedFileError
 from labelset.names import DatasetRevision, EncoderId
-from labelset.tables.dataset import Schema
-from labelset.tables.summary import DataSummary
+from labelset.tables.parsed import DataSummary
+from labelset.tables.schema import Schema
 
 
 class ModelCard(BaseModel):

@@ -14,8 +14,8 @@ from core.algorithms.cutset.or_tree import Fork, Node, branches_under, label_rat
 from core.arrays import Floats
 from core.model import Model
 from core.query.rules import Rules
-from labelset.tables.dataset import Schema
 from labelset.tables.labels.rules import RuleSpec, describe_rules
+from labelset.tables.schema import Schema
 
 _MOST_LABELS = 24
 _MOST_ARCS = 30

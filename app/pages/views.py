@@ -17,7 +17,7 @@ from core.algorithms.cutset.or_tree import in_user_terms
 from core.explanation import Word, dependencies, telling_words
 from core.metrics import LabelCounts
 from core.registry import ALGORITHMS
-from labelset.tables.dataset import Schema
+from labelset.tables.schema import Schema
 
 _WORDS_PER_LABEL = 8
 

@@ -11,7 +11,7 @@ from core import explanation as found
 from core.arrays import Bools, Matrix
 from core.explanation import Kind, Method, explain
 from core.frame import Dates, Frame, Lists, Numbers, Texts, Vectors
-from labelset.tables.dataset import Schema
+from labelset.tables.schema import Schema
 
 Value = bool | float | str | None
 Operator = Literal[">", "<=", "=", "!=", "has", "lacks", "missing"]

@@ -10,8 +10,8 @@ from labelset.encoders import embed
 from labelset.errors import DamagedFileError, InvalidModelFileError
 from labelset.model_file import ModelCard, ModelFile
 from labelset.names import ModelVersion
-from labelset.tables.dataset import Reading
-from labelset.tables.json.text import check_nesting
+from labelset.tables.json_text import check_nesting
+from labelset.tables.schema import Reading
 
 
 def import_model(workspace: Workspace, name: str, path: Path) -> ModelVersion:

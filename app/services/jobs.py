@@ -8,7 +8,7 @@ from app.services.results import ModelId, Result
 from app.services.tasks import JobRequest
 from app.services.tasks.base import JobKind
 from labelset.names import DatasetRevision
-from labelset.tables.summary import DataSummary
+from labelset.tables.parsed import DataSummary
 from labelset.validation import OMIT_NONE, Documented
 
 

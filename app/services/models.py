@@ -12,9 +12,9 @@ from app.serving.workspace import Workspace
 from app.store.catalog import Catalog, Index
 from labelset.errors import DamagedFileError
 from labelset.names import DatasetRevision, EncoderId, ModelVersion, Reference
-from labelset.tables.dataset import FeatureType
 from labelset.tables.labels.rules import RuleSpec, describe_rules
-from labelset.tables.summary import DataSummary
+from labelset.tables.parsed import DataSummary
+from labelset.tables.schema import FeatureType
 from labelset.validation import OMIT_NONE, Documented
 
 

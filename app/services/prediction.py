@@ -17,7 +17,7 @@ from core.query.types import MAX_TOP_K, Answers, Objective, Query
 from labelset.encoders import embed
 from labelset.errors import RequestError
 from labelset.messages import count, listing, show, suggestion
-from labelset.tables.dataset import Dataset
+from labelset.tables.parsed import ParsedRows
 from labelset.validation import Strict
 
 KnownLabels = list[dict[str, Annotated[bool, Field(strict=False)]] | None]
@@ -68,14 +68,14 @@ class AnswerBlock(NamedTuple):
 @dataclass
 class Question:
     loaded: LoadedModel
-    rows: Dataset
+    rows: ParsedRows
     query: Query
     explain: bool
     _unfamiliar_rows: int = 0
     _unfamiliar_features: list[int] = field(default_factory=list)
 
     @classmethod
-    def of(cls, loaded: LoadedModel, rows: Dataset, options: PredictOptions) -> "Question":
+    def of(cls, loaded: LoadedModel, rows: ParsedRows, options: PredictOptions) -> "Question":
         if _OPTIONS.isdisjoint(options.model_fields_set):  # as in most requests
             return cls(loaded, rows, _BEST_SET, explain=False)
         labels, known, named = loaded.card.columns.labels, options.known_labels, options.thresholds

@@ -10,8 +10,9 @@ import orjson
 
 from labelset.limits import Limits
 from labelset.tables import FileOptions, Purpose, read_file, read_rows
-from labelset.tables.body.options import body_options
-from labelset.tables.dataset import Dataset, Schema
+from labelset.tables.body import body_options
+from labelset.tables.parsed import ParsedRows
+from labelset.tables.schema import Schema
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class InlineRows:
     def options(self) -> FileOptions:
         return body_options(self.fields)
 
-    def read(self, limits: Limits, purpose: Purpose, schema: Schema | None = None) -> Dataset:
+    def read(self, limits: Limits, purpose: Purpose, schema: Schema | None = None) -> ParsedRows:
         return read_rows(self.fields, limits, purpose, schema)
 
     def digest(self) -> str:
@@ -35,7 +36,7 @@ class UploadedFile:
     path: Path
     options: FileOptions
 
-    def read(self, limits: Limits, purpose: Purpose, schema: Schema | None = None) -> Dataset:
+    def read(self, limits: Limits, purpose: Purpose, schema: Schema | None = None) -> ParsedRows:
         return read_file(self.path, self.options, limits, purpose, schema)
 
     def digest(self) -> str:

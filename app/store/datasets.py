@@ -22,7 +22,7 @@ from app.store.blobs import Blobs
 from app.store.locks import Locks
 from labelset.errors import DamagedFileError
 from labelset.names import NAME, DatasetRevision
-from labelset.tables.dataset import FeatureType
+from labelset.tables.schema import FeatureType
 
 _HASH = np.dtype("<u8")
 

@@ -1,24 +1,26 @@
-"""The last step of every reader: a table and its labels become a dataset."""
+"""The last step of every reader: a table and its labels become parsed rows."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from labelset.tables.columns import roles
-from labelset.tables.columns.diagnostics import feature_warnings
-from labelset.tables.columns.frame import build_frame
-from labelset.tables.columns.reader import ColumnReader
-from labelset.tables.columns.selection import select_features
+from core.arrays import Bools, Floats, Ints
+from core.frame import Dates, Numbers
+from labelset.errors import InvalidDataError
+from labelset.messages import cell_error, show
+from labelset.tables.columns.inference import infer_feature
+from labelset.tables.columns.reader import ColumnReader, build_frame
+from labelset.tables.columns.selection import feature_warnings, select_features
 from labelset.tables.context import Context, FileOptions
-from labelset.tables.dataset import Dataset, LeftOut, Roles, Schema
-from labelset.tables.labels.base import Labels
-from labelset.tables.labels.reading import from_numbered, from_table
-from labelset.tables.table import LABELS, UNKNOWN_LABELS, Table, is_list
+from labelset.tables.labels.reading import Labels, from_lists, from_table
+from labelset.tables.parsed import ParsedRows
+from labelset.tables.schema import Feature, LeftOut, Roles, Schema
+from labelset.tables.table import LABELS, ROW_WEIGHT, UNKNOWN_LABELS, Table, is_list
 
 
 def table_labels(table: Table, context: Context) -> Labels:
     if table.tags:
-        return from_numbered(*table.tags, context)
+        return from_lists(*table.tags, context)
     if _holds_lists(table, UNKNOWN_LABELS) and _holds_lists(table, LABELS):
         return listed_labels(table, context)
     return from_table(table, context)
@@ -28,10 +30,10 @@ def listed_labels(table: Table, context: Context) -> Labels:
     """The labels as a dataset keeps them."""
     columns = tuple(name for name in (LABELS, UNKNOWN_LABELS) if name in table.positions)
     on, *unknown = (table.objects(table.positions[name]) or [] for name in columns)
-    return replace(from_numbered(on, (), context, *unknown), columns=columns)
+    return replace(from_lists(on, (), context, *unknown), columns=columns)
 
 
-def assemble(table: Table, labels: Labels | None, context: Context) -> Dataset:
+def assemble(table: Table, labels: Labels | None, context: Context) -> ParsedRows:
     """`labels` is None for rows to predict."""
     options, schema = context.options, context.schema
     reader = ColumnReader(table, np.arange(len(table)) if labels is None else labels.rows, context)
@@ -47,11 +49,11 @@ def assemble(table: Table, labels: Labels | None, context: Context) -> Dataset:
     copies = {name: reader.strings(table.positions[name]) for name in options.keep_columns}
     if labels is None:
         warnings = tuple(context.warnings)
-        return Dataset(schema, frame, None, table.format, warnings, identifiers=copies)
+        return ParsedRows(schema, frame, None, table.format, warnings, identifiers=copies)
 
     if context.purpose == "train":
         context.warnings.extend(feature_warnings(schema, frame.values))
-    return Dataset(
+    return ParsedRows(
         schema,
         frame,
         labels.on,
@@ -60,9 +62,9 @@ def assemble(table: Table, labels: Labels | None, context: Context) -> Dataset:
         rows_left_out=labels.left_out,
         identifiers=copies,
         known=labels.known,
-        weights=roles.read_weights(reader),
-        groups=roles.read_groups(reader),
-        times=roles.read_times(reader),
+        weights=read_weights(reader),
+        groups=read_groups(reader),
+        times=read_times(reader),
         ids=reader.strings(table.positions[options.id_column]) if options.id_column else None,
         source_rows=labels.rows,
         warnings=tuple(context.warnings),
@@ -86,3 +88,56 @@ def _roles(options: FileOptions, labels: Labels) -> Roles | None:
 def _holds_lists(table: Table, name: str) -> bool:
     column = table.arrays.get(table.positions.get(name, -1))
     return column is not None and is_list(column.type)
+
+
+# The columns that say how rows are weighted and split
+
+
+def read_weights(reader: ColumnReader) -> Floats | None:
+    name = reader.context.options.weight_column or ROW_WEIGHT
+    if name not in reader.table.positions:
+        return None
+    advice = "Give each row a finite weight of at least 0."
+    weights = reader.numbers(reader.table.positions[name], advice)
+    if name == ROW_WEIGHT:  # a dataset's other rows may have come without one
+        weights = np.where(np.isnan(weights), 1.0, weights)
+    _refuse(reader, name, ~(np.isfinite(weights) & (weights >= 0)), f"is not a weight. {advice}")
+    if not weights.any():
+        raise InvalidDataError(f"Every weight in {show(name)} is 0. Give some row more.")
+    return weights
+
+
+def read_groups(reader: ColumnReader) -> Ints | None:
+    """A row without a group is a group of its own."""
+    name = reader.context.options.group_column
+    if not name:
+        return None
+    numbers: dict[str | int, int] = {}
+    cells = enumerate(reader.strings(reader.table.positions[name]))
+    return np.array(
+        [numbers.setdefault(cell or row, len(numbers)) for row, cell in cells], np.int64
+    )
+
+
+def read_times(reader: ColumnReader) -> Floats | None:
+    name = reader.context.options.time_column
+    if not name:
+        return None
+    position, times = reader.table.positions[name], np.full(len(reader.rows), np.nan)
+    match infer_feature(reader, position):
+        case Feature(type="numeric", reading=None):
+            times = reader.numbers(position)
+        case Feature(type="numeric" | "date", reading=reading) if reading:
+            column = reader.typed(position, reading)
+            assert isinstance(column, Dates | Numbers)
+            times = column.seconds if isinstance(column, Dates) else column.values
+    problem = "is not a time. time_column needs a date or a number in every row."
+    _refuse(reader, name, ~np.isfinite(times), problem)
+    return times
+
+
+def _refuse(reader: ColumnReader, name: str, wrong: Bools, problem: str) -> None:
+    if wrong.any():
+        row = wrong.argmax()
+        cell = reader.strings(reader.table.positions[name])[row]
+        raise cell_error(int(reader.rows[row]), name, cell, problem)

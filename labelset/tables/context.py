@@ -7,13 +7,14 @@ from typing import Any, Literal, get_args
 from labelset.errors import InvalidDataError
 from labelset.limits import Limits
 from labelset.messages import listing, show
-from labelset.tables.dataset import FeatureType, Schema
+from labelset.tables.schema import FeatureType, Schema
 from labelset.tables.spelling import DATE_ORDERS
 
 Purpose = Literal["train", "evaluate", "predict"]
 
 ROLES = ("id_column", "group_column", "time_column", "weight_column")
 NO_ROWS = "The data has no rows. Send at least one."
+NAME_THE_LABELS = "Name them with label_columns: several 0/1 columns, or one column of tags."
 THREADS = 2
 """For each step of a reading that is done in parallel."""
 
@@ -127,3 +128,10 @@ def check_labels(limits: Limits, rows: int, labels: int) -> None:
 def check_width(limits: Limits, columns: int) -> None:
     """A first bound on a file whose columns are not yet told apart."""
     limits.check("max_features", columns - limits.max_labels, "or more features")
+
+
+class CellError(Exception):
+    def __init__(self, index: int, problem: str) -> None:
+        super().__init__(problem)
+        self.index = index
+        self.problem = problem

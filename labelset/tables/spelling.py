@@ -1,4 +1,4 @@
-"""How people write numbers, truth values and gaps."""
+"""How people write numbers, truth values, categories and missing values."""
 
 import re
 import unicodedata
@@ -61,7 +61,7 @@ def parse_number(text: str, decimal: str) -> float | None:
     return number / 100 if parts["percent"] else number
 
 
-def may_blur(low: float, high: float) -> bool:
+def may_need_float64(low: float, high: float) -> bool:
     """Whether this range is so large, or so narrow, that single precision is in doubt."""
     size = max(-low, high)
     return size >= 2**24 or size >= 1_000 * (high - low)
@@ -73,7 +73,7 @@ def is_ambiguous(text: str) -> bool:
     return None not in readings and len(readings) == 2
 
 
-def evident_decimal(texts: Iterable[str]) -> str | None:
+def infer_decimal(texts: Iterable[str]) -> str | None:
     """The decimal mark, if some of the texts need it and none needs the other."""
     needed: set[str] = set()
     for text in texts:

@@ -19,21 +19,19 @@ from core.frame import Dates
 from labelset.errors import InvalidDataError
 from labelset.limits import Limits
 from labelset.messages import listing
-from labelset.tables.assembly import assemble, listed_labels, table_labels
-from labelset.tables.body.rows import Rows
-from labelset.tables.body.table import body_table
-from labelset.tables.columns import roles
-from labelset.tables.columns.inference import infer_feature
-from labelset.tables.columns.outputs import output_columns
-from labelset.tables.columns.plan import settle_columns
+from labelset.tables.assembly import assemble, listed_labels, read_times, read_weights, table_labels
+from labelset.tables.body import BodyRows
+from labelset.tables.columns.inference import infer_feature, usual_size
+from labelset.tables.columns.plan import output_columns, settle_columns
 from labelset.tables.columns.reader import ColumnReader
-from labelset.tables.columns.sequences import usual_size
 from labelset.tables.context import Context, FileOptions, Purpose
-from labelset.tables.dataset import Dataset, Feature, FeatureType, Schema
 from labelset.tables.formats.batches import join_chunks
 from labelset.tables.formats.detection import file_table
-from labelset.tables.formats.sparse_maps import as_maps, from_maps
+from labelset.tables.formats.json import body_table
+from labelset.tables.formats.parquet import as_maps, from_maps
 from labelset.tables.labels.reading import Labels, from_body
+from labelset.tables.parsed import ParsedRows
+from labelset.tables.schema import Feature, FeatureType, Schema
 from labelset.tables.table import (
     LABELS,
     SPARSE_FEATURES,
@@ -67,15 +65,15 @@ def read_table(
         table = file_table(source, context)
         labels = table_labels(table, context)
     else:
-        table = body_table(Rows.of(source, limits), context)
+        table = body_table(BodyRows.of(source, limits), context)
         labels = from_body(source, table, context)
 
     dropped = {*labels.columns, *context.options.ignore_columns, *output_columns(table.names)}
     positions = [position for position, name in enumerate(table.names) if name not in dropped]
     reader = ColumnReader(table, labels.rows, context)
     _check_cells(reader, positions, types or {})
-    roles.read_weights(reader)
-    roles.read_times(reader)
+    read_weights(reader)
+    read_times(reader)
     columns = {table.names[p]: _stored_column(reader, p) for p in positions if p in table.arrays}
     if taken := [name for name in _RESERVED if name in columns]:
         raise InvalidDataError(f"Datasets reserve the name {listing(taken)}. Rename the column.")
@@ -109,7 +107,7 @@ def to_dataset(
     limits: Limits,
     purpose: Purpose,
     schema: Schema | None = None,
-) -> Dataset:
+) -> ParsedRows:
     context = Context(replace(options, label_columns=(LABELS,)), limits, purpose, schema)
     table = from_maps(Table("dataset", stored.column_names, stored), context)
     settle_columns(table.names, context)

@@ -24,8 +24,8 @@ from core.query.rules import Rules
 from core.query.types import Query
 from labelset.model_file import ModelCard
 from labelset.names import ModelVersion
-from labelset.tables.dataset import Dataset, Feature, Reading, Schema
-from labelset.tables.summary import DataSummary
+from labelset.tables.parsed import DataSummary, ParsedRows
+from labelset.tables.schema import Feature, Reading, Schema
 from tests.core.support import VARIANTS, generated, make
 
 HOSTILE = [
@@ -75,7 +75,7 @@ def trained(variant, data=None, names=None, categories=None, **params):
         params=params,
         seed=0,
         columns=schema,
-        data=DataSummary.of(Dataset(schema, Frame(values), labels, "json")),
+        data=DataSummary.of(ParsedRows(schema, Frame(values), labels, "json")),
         fingerprint="0",
         warnings=[],
         trained_at=datetime.now(UTC),

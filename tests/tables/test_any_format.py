@@ -172,7 +172,7 @@ def test_a_prediction_from_json_does_not_load_pyarrow(pytestconfig):
     script = """
 import sys
 from labelset.tables import read_rows
-from labelset.tables.dataset import Feature, Reading, Schema
+from labelset.tables.schema import Feature, Reading, Schema
 from labelset.limits import Limits
 
 cells = {"text": "hi", "date": "May 3, 2020", "list": "a;b", "vector": [1, 2], "duration": "1:00"}

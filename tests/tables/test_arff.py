@@ -1,7 +1,7 @@
 import pytest
 from scipy.sparse import csr_array
 
-from labelset.tables.dataset import Feature, Schema
+from labelset.tables.schema import Feature, Schema
 from tests.tables.support import columns, label_sets, read, refusal
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from labelset.tables.dataset import Feature, Schema
+from labelset.tables.schema import Feature, Schema
 from tests.tables.support import columns, read, read_body, refusal, warned
 from tests.tables.writers import as_arff, as_csv, as_json_lines, as_parquet, as_xlsx, rows
 

@@ -4,8 +4,8 @@ import itertools
 import pytest
 
 from labelset.errors import InvalidDataError
-from labelset.tables.formats.csv import quotes
-from labelset.tables.formats.text_file import Block
+from labelset.tables.formats import csv as quotes
+from labelset.tables.formats.source import Block
 from tests.tables.support import assert_same, columns, label_sets, read, refusal, warned
 
 CLEAN = "size,city,tags\n1.5,Zürich,a|b\n,Oslo,b\n1234.25,Oslo,é\n"

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from labelset.tables.cells.printed import parse_printed
+from labelset.tables.printed import parse_printed
 from tests.tables.support import label_sets, read, refusal, warned
 from tests.tables.writers import as_parquet
 

@@ -7,7 +7,7 @@ import pytest
 from labelset.errors import LimitExceededError
 from labelset.limits import MIB, Limits
 from labelset.tables import parse_json
-from labelset.tables.formats import text_file
+from labelset.tables.formats import source
 from tests.tables.support import read, refusal
 from tests.tables.writers import as_parquet, as_shared_xlsx, as_xlsx, unzipped, workbook, zipped
 
@@ -55,7 +55,7 @@ def test_endless_blank_lines_are_refused():
 
 
 def test_an_endless_line_is_refused(monkeypatch):
-    monkeypatch.setattr(text_file, "LONGEST_LINE", 1_000)
+    monkeypatch.setattr(source, "LONGEST_LINE", 1_000)
     assert "A line is longer" in exceeded("x" * 2_000)
 
 

@@ -10,7 +10,7 @@ from pydantic import Field, WithJsonSchema
 from app.services.sources import InlineRows, UploadedFile
 from labelset.errors import RequestError
 from labelset.tables import FileOptions
-from labelset.tables.dataset import FeatureType
+from labelset.tables.schema import FeatureType
 from labelset.validation import Strict
 
 _CELL = {"type": ["number", "boolean", "string", "array", "null"]}

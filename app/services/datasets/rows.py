@@ -24,7 +24,8 @@ from labelset.errors import InvalidDataError, LimitExceededError, RequestError
 from labelset.messages import count, listing, show
 from labelset.names import DatasetRevision
 from labelset.tables import FileOptions, Purpose
-from labelset.tables.dataset import Dataset, Schema
+from labelset.tables.parsed import ParsedRows
+from labelset.tables.schema import Schema
 from labelset.tables.stored import (
     column_types,
     join_tables,
@@ -187,7 +188,7 @@ def read_dataset(
     given: FileOptions,
     purpose: Purpose,
     schema: Schema | None,
-) -> tuple[DatasetRevision, Dataset]:
+) -> tuple[DatasetRevision, ParsedRows]:
     """The request's options take precedence over the dataset's own."""
     revision, manifest = dataset_store(workspace).resolve(reference)
     roles: dict[str, Any] = manifest.roles | given.role_columns

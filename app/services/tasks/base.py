@@ -19,8 +19,8 @@ from core.state import Arrays, State
 from labelset.encoders import embed
 from labelset.model_file import ModelFile
 from labelset.names import DatasetRevision, EncoderId, ModelVersion
-from labelset.tables.dataset import Schema
-from labelset.tables.summary import DataSummary
+from labelset.tables.parsed import DataSummary
+from labelset.tables.schema import Schema
 
 JobKind = Literal["train", "evaluate", "audit", "drift", "calibrate"]
 

@@ -15,7 +15,7 @@ from core.monitor import Monitor
 from core.query.types import Objective
 from core.state import State
 from labelset.errors import InvalidDataError
-from labelset.tables.dataset import Dataset
+from labelset.tables.parsed import ParsedRows
 
 
 class CrossValidationTask(LearningTask):
@@ -37,7 +37,7 @@ class CrossValidationTask(LearningTask):
     def plan(self) -> Plan:
         return Plan(parts=len(self.recipes) * self.folds)
 
-    def checked(self, dataset: Dataset) -> Dataset:
+    def checked(self, dataset: ParsedRows) -> ParsedRows:
         """Refuses rows that cannot be split, and warns if they allow fewer folds."""
         if len(dataset) < self.folds:
             raise InvalidDataError(

@@ -14,8 +14,8 @@ from labelset.archive import write_archive
 from labelset.encoders import check_allowed
 from labelset.names import DatasetRevision
 from labelset.tables import Purpose
-from labelset.tables.dataset import Dataset, Schema
-from labelset.tables.summary import DataSummary
+from labelset.tables.parsed import DataSummary, ParsedRows
+from labelset.tables.schema import Schema
 
 
 class JobDraft:
@@ -38,7 +38,7 @@ class JobDraft:
             check_allowed(loaded.card.encoder, self.settings.encoders)
         return loaded
 
-    def read(self, source: Source, purpose: Purpose, schema: Schema | None = None) -> Dataset:
+    def read(self, source: Source, purpose: Purpose, schema: Schema | None = None) -> ParsedRows:
         if not isinstance(source, StoredDataset):
             return source.read(self.settings, purpose, schema)
         from app.services.datasets.rows import read_dataset  # which loads Arrow
@@ -52,7 +52,7 @@ class JobDraft:
         return rows
 
     def submission(
-        self, task: TaskSpec, dataset: Dataset, memory: int = 0, extra: State = NO_EXTRA
+        self, task: TaskSpec, dataset: ParsedRows, memory: int = 0, extra: State = NO_EXTRA
     ) -> Submission:
         """Stage the rows, and say what the queue needs to know."""
         self.folder.mkdir(parents=True, exist_ok=True)

@@ -20,8 +20,9 @@ from labelset.errors import RequestError
 from labelset.limits import Limits
 from labelset.messages import show
 from labelset.names import EncoderId
-from labelset.tables.dataset import Dataset, Schema
 from labelset.tables.labels.rules import RuleSpec
+from labelset.tables.parsed import ParsedRows
+from labelset.tables.schema import Schema
 from labelset.validation import Strict
 
 _MOST_LEAKS = 5
@@ -54,7 +55,7 @@ class LearningTask(TaskSpec):
 
 
 class TrainingRows(NamedTuple):
-    dataset: Dataset
+    dataset: ParsedRows
     """With the labels that the rules imply."""
     encoder: EncoderId | None
     memory: int
@@ -84,7 +85,7 @@ def leak_warnings(examples: Examples, schema: Schema) -> list[str]:
     ]
 
 
-def _under_rules(dataset: Dataset, rules: RuleSpec, limits: Limits) -> Dataset:
+def _under_rules(dataset: ParsedRows, rules: RuleSpec, limits: Limits) -> ParsedRows:
     ruled = rules.apply(dataset.examples(), dataset.schema.labels)
     limits.check("max_labels", len(ruled.labels), "labels")
     return replace(

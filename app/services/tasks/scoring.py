@@ -24,7 +24,7 @@ from core.state import State
 from labelset.encoders import embed
 from labelset.errors import InvalidDataError
 from labelset.names import ModelVersion
-from labelset.tables.dataset import Dataset
+from labelset.tables.parsed import ParsedRows
 
 
 def prepare_scoring(
@@ -95,7 +95,7 @@ def _overlap(version: ModelVersion, trained_rows: int | None, examples: Examples
         )
 
 
-def _with_labels(dataset: Dataset, labels: Sequence[str]) -> Dataset:
+def _with_labels(dataset: ParsedRows, labels: Sequence[str]) -> ParsedRows:
     """Add those of the labels that the dataset lacks, as off in every row."""
     assert dataset.labels is not None
     names = tuple(dict.fromkeys((*dataset.schema.labels, *labels)))

@@ -8,7 +8,8 @@ from pydantic import TypeAdapter
 
 from core.examples import Examples
 from core.state import State
-from labelset.tables.dataset import Dataset, Schema
+from labelset.tables.parsed import ParsedRows
+from labelset.tables.schema import Schema
 
 NO_EXTRA = State({}, {})
 
@@ -25,7 +26,7 @@ class SpooledRows:
     """Whatever else a task keeps for each row."""
 
     @classmethod
-    def of(cls, dataset: Dataset, extra: State = NO_EXTRA) -> Self:
+    def of(cls, dataset: ParsedRows, extra: State = NO_EXTRA) -> Self:
         if dataset.labels is None:
             dataset = replace(dataset, labels=np.zeros((len(dataset), 0), bool))
         return cls(dataset.schema, dataset.examples(), extra)

@@ -26,7 +26,7 @@ from labelset.errors import DamagedFileError
 from labelset.messages import listing
 from labelset.model_file import ModelCard, ModelFile
 from labelset.names import Name, Reference
-from labelset.tables.dataset import Schema
+from labelset.tables.schema import Schema
 
 
 class TrainOptions(LearningOptions, Recipe):

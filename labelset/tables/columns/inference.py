@@ -1,22 +1,29 @@
 """The type of a column. It is decided here alone, by content, whatever the format."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Sequence
+from itertools import islice
+from statistics import mean
 
 import numpy as np
 
 from core.arrays import Floats, Ints
 from labelset.errors import InvalidDataError
 from labelset.messages import show
-from labelset.tables.cells import dates
-from labelset.tables.cells.durations import parse_duration
-from labelset.tables.cells.typed import date_readings, is_gap
-from labelset.tables.columns import identifiers, sequences, words
-from labelset.tables.columns.identifiers import DISTINCT_SHARE, FEWEST_DISTINCT
-from labelset.tables.columns.language import PHRASE_WORDS, is_language, mean_words
-from labelset.tables.columns.reader import ColumnReader
-from labelset.tables.dataset import Feature, FeatureType, LeftOut, Reading
-from labelset.tables.spelling import FLAGS, FLOAT32_OVERFLOW, may_blur, parse_number
+from labelset.tables import dates
+from labelset.tables.cells import SEPARATORS, date_readings, is_missing, parse_list, parse_vector
+from labelset.tables.columns.plan import is_identifier_name
+from labelset.tables.columns.reader import (
+    ColumnReader,
+    distinct_share,
+    find_categories,
+    missing_words,
+)
+from labelset.tables.dates import parse_duration
+from labelset.tables.printed import parse_printed
+from labelset.tables.schema import Feature, FeatureType, LeftOut, Reading
+from labelset.tables.spelling import FLAGS, FLOAT32_OVERFLOW, may_need_float64, parse_number
 from labelset.tables.table import TextColumn
 
 IDENTIFIER = "it is an identifier, new in nearly every row"
@@ -31,7 +38,7 @@ def infer_feature(reader: ColumnReader, position: int) -> Feature | LeftOut:
     table, context = reader.table, reader.context
     name = table.names[position]
     declared = context.options.feature_types.get(name)
-    if declared is None and name.startswith(identifiers.PANDAS_INDEX):
+    if declared is None and name.startswith(PANDAS_INDEX):
         return LeftOut(name, IDENTIFIER)
     if declared in (None, "numeric") and table.is_duration(position):
         return Feature(name, reading=Reading("duration"))
@@ -46,7 +53,7 @@ def infer_feature(reader: ColumnReader, position: int) -> Feature | LeftOut:
                 f"Column {show(name)} holds arrays or objects, so it cannot be {declared}. "
                 "Make it a list or a vector (feature_types), or name it in ignore_columns."
             )
-        reading = sequences.infer_nested(sample, declared)
+        reading = infer_nested(sample, declared)
         return Feature(name, reading=reading) if reading else LeftOut(name, NESTED)
 
     column, texts = reader.text(position), list(map(str, sample))
@@ -65,7 +72,7 @@ def infer_feature(reader: ColumnReader, position: int) -> Feature | LeftOut:
         return LeftOut(name, IDENTIFIER)
     if reading := _text_reading(column, texts, declared):
         return Feature(name, reading=reading)
-    return Feature(name, words.find_categories(column, context))
+    return Feature(name, find_categories(column, context))
 
 
 def date_reading(reader: ColumnReader, position: int) -> Reading:
@@ -73,9 +80,9 @@ def date_reading(reader: ColumnReader, position: int) -> Reading:
     cells, _ = reader.cells(position)
     meanings, options = list(map(date_readings, cells)), reader.context.options
     with reader.placing_errors(position):
-        order = options.date_order or dates.evident_order(cells, meanings)
+        order = options.date_order or dates.infer_order(cells, meanings)
     strays = any(
-        not found and not is_gap(cell) for cell, found in zip(cells, meanings, strict=True)
+        not found and not is_missing(cell) for cell, found in zip(cells, meanings, strict=True)
     )
     is_declared = reader.table.names[position] in options.feature_types
     return Reading("date", date_order=order, has_strays=strays and not is_declared)
@@ -83,7 +90,7 @@ def date_reading(reader: ColumnReader, position: int) -> Reading:
 
 def _sample(cells: Sequence[object], codes: Ints) -> list[object]:
     """The cells of some rows that have one, from all over the table."""
-    present = codes[~np.fromiter(map(is_gap, cells), np.bool_, len(cells))[codes]]
+    present = codes[~np.fromiter(map(is_missing, cells), np.bool_, len(cells))[codes]]
     if len(present) > SAMPLE_ROWS:
         present = np.random.default_rng(0).choice(present, SAMPLE_ROWS, replace=False)
     return [cells[code] for code in present.tolist()]
@@ -92,35 +99,35 @@ def _sample(cells: Sequence[object], codes: Ints) -> list[object]:
 def _numeric(reader: ColumnReader, position: int) -> Feature | LeftOut:
     name, options = reader.table.names[position], reader.context.options
     may_go = name not in options.feature_types and name != options.time_column
-    if may_go and identifiers.is_identifier_name(name):
+    if may_go and is_identifier_name(name):
         column = reader.text(position)
-        present = column.counts.keys() - words.gaps(column)
+        present = column.counts.keys() - missing_words(column)
         are_whole = all(word.removesuffix(".0").isdigit() for word in present)
-        if are_whole and len(present) > 1 and words.distinct_share(column) >= DISTINCT_SHARE:
+        if are_whole and len(present) > 1 and distinct_share(column) >= DISTINCT_SHARE:
             return LeftOut(name, IDENTIFIER)
     if reader.table.is_numeric(position) and _are_plain(
         reader.table.numbers(position, SAMPLE_ROWS)
     ):
         return Feature(name)
     numbers = reader.numbers(position)
-    if may_go and identifiers.is_counter(numbers):
+    if may_go and is_counter(numbers):
         return LeftOut(name, ROW_COUNTER)
     if name not in options.feature_types and _are_days(numbers):
         return Feature(name, reading=Reading("date"))
-    return Feature(name, reading=Reading("precise") if _would_blur(numbers) else None)
+    return Feature(name, reading=Reading("precise") if _needs_float64(numbers) else None)
 
 
 def _are_plain(first: Floats) -> bool:
     """Most columns show in their first rows that they are neither counters nor too precise."""
     low, high = np.fmin.reduce(first), np.fmax.reduce(first)
     may_count = low >= 0 and high - low + 1 >= len(first) and (first == first.round()).all()
-    return bool(np.isfinite(high) and not may_count and not may_blur(low, high))
+    return bool(np.isfinite(high) and not may_count and not may_need_float64(low, high))
 
 
-def _would_blur(numbers: Floats) -> bool:
+def _needs_float64(numbers: Floats) -> bool:
     """Whether single precision would spend its digits on an offset, or merge large numbers."""
     distinct = np.unique(numbers[np.abs(numbers) < FLOAT32_OVERFLOW])
-    if len(distinct) < 2 or not may_blur(distinct[0], distinct[-1]):
+    if len(distinct) < 2 or not may_need_float64(distinct[0], distinct[-1]):
         return False
     rounded = distinct.astype(np.float32)
     error = np.abs(rounded - distinct).max()
@@ -140,7 +147,7 @@ def _are_numbers(column: TextColumn, texts: list[str]) -> bool:
     if not column.is_loose:
         return column.kind == "flag"
     if all(text.lower() in FLAGS or text in ("0", "1") for text in texts):
-        return all(is_gap(w) or w.lower() in FLAGS or w in ("0", "1") for w in column.counts)
+        return all(is_missing(w) or w.lower() in FLAGS or w in ("0", "1") for w in column.counts)
     return _share(texts, lambda text: any(parse_number(text, m) is not None for m in ".,")) >= 0.5
 
 
@@ -157,13 +164,13 @@ def _share(texts: list[str], test: Callable[[str], object]) -> float:
 
 
 def _is_identifier(column: TextColumn, texts: list[str]) -> bool:
-    if len(texts) < 2 or words.distinct_share(column) < DISTINCT_SHARE:
+    if len(texts) < 2 or distinct_share(column) < DISTINCT_SHARE:
         return False
-    if identifiers.is_identifier_name(column.name) and mean_words(texts) < PHRASE_WORDS:
+    if is_identifier_name(column.name) and mean_words(texts) < PHRASE_WORDS:
         return True
-    if len(texts) < FEWEST_DISTINCT or sequences.vector_size(texts):
+    if len(texts) < FEWEST_DISTINCT or vector_size(texts):
         return False
-    return identifiers.are_codes(texts)
+    return are_codes(texts)
 
 
 def _text_reading(
@@ -173,6 +180,168 @@ def _text_reading(
         return Reading("text")
     if declared == "categorical":
         return None
-    if reading := sequences.infer_written(column, texts, declared):
+    if reading := infer_written(column, texts, declared):
         return reading
     return Reading("text") if texts and is_language(column, set(texts)) else None
+
+
+# Identifiers only tell rows apart. A model that learned from them would not generalise.
+
+PANDAS_INDEX = "__index_level_"
+DISTINCT_SHARE = 0.95
+# In fewer rows than this, honest categories are often all different.
+FEWEST_DISTINCT = 10
+
+_CODE = re.compile(r"(?=.*[0-9])\{?[\w.:/#+-]+[=}]{0,2}", re.ASCII)
+_DIGITS = re.compile(r"[0-9]+")
+_LONGEST_KEY = 64
+_FEWEST_COUNTED = 20
+_YEARS = range(1800, 2101)
+_LARGEST_COUNTER = 1e8  # well below today's epoch seconds
+
+
+def are_codes(words: Collection[str]) -> bool:
+    """Whether distinct texts are keys such as s123, "order 17" or a UUID, and not language."""
+    most = MOSTLY * len(words)
+    if sum(_CODE.fullmatch(word) is not None for word in words) >= most:
+        return True
+    ((_, alike),) = Counter(_DIGITS.sub("0", word) for word in words).most_common(1)
+    if alike >= most:
+        return True
+    # Random keys may lack digits, but have one length. So may DNA, which has few letters.
+    lengths, letters = set(map(len, words)), set("".join(words))
+    is_key = len(lengths) == 1 and max(lengths) <= _LONGEST_KEY
+    return is_key and len(letters) > 5 and all(" " < letter < "\x7f" for letter in letters)
+
+
+def is_counter(numbers: Floats) -> bool:
+    """Whether numbers count rows, though these may since have been shuffled or sampled.
+
+    Among n measurements spread over r whole numbers, about n²/2r pairs are equal. A counter has
+    none where ten are expected.
+    """
+    low, high, rows = numbers.min(), numbers.max(), len(numbers)
+    span = high - low + 1
+    if rows < _FEWEST_COUNTED or not (low >= 0 and high < _LARGEST_COUNTER and span >= rows):
+        return False
+    if (np.diff(numbers) == 1).all():
+        return low % 1 == 0 and not (low in _YEARS and high in _YEARS)
+    if rows**2 < 20 * span or high > 10 * span or (numbers % 1).any():
+        return False
+    return len(np.unique(numbers)) == rows
+
+
+# Text, which is known by its words, or categories, which are known by whole cells
+
+SENTENCE_WORDS = 6
+PHRASE_WORDS = 3
+
+# Thai, Lao, Burmese, Khmer, Japanese and Chinese, of which two letters count as a word.
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|(?<!\S)[^\w\s]*+[^\W\d]")
+_LETTERS_READ = 200
+
+
+def is_language(column: TextColumn, sample: Collection[str]) -> bool:
+    """The longer the cells, the more they may repeat and still be text.
+
+    The share of rows whose cell occurs once is the chance that the next row's is new (Good-Turing),
+    and a category says nothing of such a row.
+    """
+    length, share = mean_words(sample), distinct_share(column)
+    distinct = len(column.counts) - len(missing_words(column))
+    unseen = Counter(column.counts.values())[1] * share / distinct
+    if distinct == 1 or length >= SENTENCE_WORDS:
+        return distinct > 1
+    if length >= PHRASE_WORDS:
+        return unseen >= 0.5 or (distinct >= 30 and unseen >= 0.02)
+    all_differ = share >= DISTINCT_SHARE and distinct >= FEWEST_DISTINCT
+    return (all_differ or (distinct >= 50 and unseen >= 0.3)) and not are_codes(sample)
+
+
+def mean_words(texts: Collection[str]) -> float:
+    return mean(len(_WORD.findall(text[:_LETTERS_READ])) for text in texts)
+
+
+# Lists of names, and vectors
+
+_MOST_CELLS = 20_000
+_MOST_VECTORS = 100
+_LONGEST_ITEM = 4
+"""In words, on average. The clauses of prose are longer."""
+
+
+def infer_nested(sample: Sequence[object], declared: FeatureType | None) -> Reading | None:
+    """For cells that are arrays or objects."""
+    if declared == "vector":
+        return Reading("vector", size=usual_size(sample) or 1)
+    if declared is None and (size := vector_size(sample)):
+        return Reading("vector", size=size)
+    if declared is None and any(map(_has_fractions, sample)):
+        return None
+    is_list = declared == "list" or all(parse_list(cell, None) is not None for cell in sample)
+    return Reading("list") if is_list else None
+
+
+def infer_written(
+    column: TextColumn, texts: Sequence[str], declared: FeatureType | None
+) -> Reading | None:
+    """For cells that are text."""
+    if declared == "vector":
+        return Reading("vector", size=usual_size(texts) or 1)
+    if declared is None and (size := vector_size(texts)):
+        return Reading("vector", size=size)
+    if texts and sum(isinstance(parse_printed(t), list) for t in texts) >= MOSTLY * len(texts):
+        return infer_nested(texts, declared)
+    cells = list(islice(column.counts, _MOST_CELLS))
+    marks = [mark for mark in SEPARATORS if any(mark in cell for cell in cells)]
+    separator = next((mark for mark in marks if _separates(mark, texts, cells)), None)
+    if declared == "list":
+        return Reading("list", separator=separator or next(iter(marks), None))
+    return Reading("list", separator=separator) if separator else None
+
+
+def vector_size(sample: Sequence[object]) -> int | None:
+    """Whole numbers are a vector only in brackets and all of one length; else they are names."""
+    sample = sample[:_MOST_VECTORS]
+    size = usual_size(sample)
+    fitting = [v for v in map(parse_vector, sample) if v is not None and len(v) == size]
+    if not size or len(fitting) < MOSTLY * len(sample):
+        return None
+    in_brackets = all(not isinstance(cell, str) or cell[-1] in "])}" for cell in sample)
+    if any((vector % 1 > 0).any() for vector in map(np.nan_to_num, fitting)):
+        return size if in_brackets or size > 1 else None
+    return size if in_brackets and size > 1 and len(fitting) == len(sample) else None
+
+
+def usual_size(sample: Sequence[object]) -> int:
+    vectors = map(parse_vector, sample[:_MOST_VECTORS])
+    sizes = Counter(len(vector) for vector in vectors if vector is not None and len(vector))
+    return max(sizes, key=sizes.__getitem__, default=0)
+
+
+def _has_fractions(cell: object) -> bool:
+    vector = parse_vector(cell)
+    return vector is not None and bool((np.nan_to_num(vector) % 1).any())
+
+
+def _separates(mark: str, sample: Sequence[str], cells: Sequence[str]) -> bool:
+    """Items are short, and turn up at different places of other cells.
+
+    That sets a cast apart from prose, from "Austin, TX" and from "Valve, Inc.".
+    """
+    lengths = [len(item.split()) for text in sample if mark in text for item in text.split(mark)]
+    if len(cells) < 3 or not lengths or mean(lengths) > _LONGEST_ITEM:
+        return False
+    if sum(mark in text for text in sample) < 0.03 * len(sample):
+        return False
+    if sum(text[-1] in ".!?。" for text in sample) > len(sample) / 2:
+        return False
+    places: dict[str, set[tuple[bool, bool]]] = defaultdict(set)
+    mentions = []
+    for cell in cells:
+        items = [item for item in map(str.strip, cell.split(mark)) if item]
+        for place, item in enumerate(items):
+            places[item].add((place == 0, place == len(items) - 1))
+        mentions += items if len(items) > 1 else []
+    return 4 * sum(len(places[item]) > 1 for item in mentions) >= len(mentions) > 0

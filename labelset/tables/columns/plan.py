@@ -1,19 +1,22 @@
 """What a request needs of each column, as far as its name tells before any row is read."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from typing import Literal
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from labelset.errors import InvalidDataError
 from labelset.messages import listing, show, suggestion
-from labelset.tables.columns.identifiers import is_identifier_name
-from labelset.tables.columns.outputs import predicted_labels
-from labelset.tables.context import Context
-from labelset.tables.dataset import FeatureType
-from labelset.tables.labels.layouts import NAME_THE_LABELS
-from labelset.tables.labels.reading import expand_patterns
-from labelset.tables.table import ROW_WEIGHT, SPARSE_FEATURES, UNKNOWN_LABELS
+from labelset.tables.context import NAME_THE_LABELS, Context
+from labelset.tables.schema import FeatureType
+from labelset.tables.table import ROW_WEIGHT, SPARSE_FEATURES, UNKNOWN_LABELS, Table
 
+_IDENTIFIER_NAME = re.compile(r"(?i:(.*[ _.-])?(id|uuid|guid)|unnamed: \d+)|.*[a-z]I[dD]")
+UNNAMED = "Unnamed: "
 Treatment = Literal["skip", "text", "label", "precise", "infer"]
 """The last three become numbers if all cells are. A label's does not if it spells a gap such as NA,
 and a precise one is never narrowed to single precision."""
@@ -114,3 +117,70 @@ def _check_labels(names: Sequence[str], context: Context, hint: str) -> None:
             f"The file does not say which columns are labels. {NAME_THE_LABELS} "
             f"Its columns are {listing(names)}.{hint}"
         )
+
+
+def is_identifier_name(name: str) -> bool:
+    return _IDENTIFIER_NAME.fullmatch(name) is not None
+
+
+def expand_patterns(names: Sequence[str], context: Context) -> tuple[str, ...]:
+    """`label_columns`, with the columns that a pattern such as NR-* matches in its place.
+
+    A column of that very name comes first. A pattern that matches nothing is left as it is.
+    """
+    options = context.options
+    taken = {*options.ignore_columns, *options.role_columns.values()}
+    taken.update(context.schema.positions if context.schema else ())
+    present, free = set(names), [name for name in names if name not in taken]
+    chosen: list[str] = []
+    for given in options.label_columns:
+        # Brackets are tried as part of the name first, as in "topics[*]".
+        patterns = () if given in present else (given.replace("[", "[[]"), given)
+        matches = ([name for name in free if fnmatchcase(name, pattern)] for pattern in patterns)
+        chosen += next(filter(None, matches), [given])
+    return tuple(dict.fromkeys(chosen))
+
+
+# A file of our own predictions that comes back, corrected, to be learned from
+
+_RENAMED = "predicted_"
+_OUTPUT = re.compile(
+    rf"(?:{_RENAMED})*(labels|probability|confidence|exact|accepted|unfamiliar|sure|possible"
+    r"|(?:alternative|ranked)_[0-9]+(?:_probability)?|marginal_.+)",
+    re.DOTALL,
+)
+# The apostrophe that `safe_cell` puts before what a spreadsheet would run as a formula.
+_GUARD = "(^|[;\t\r\n])'([\\s\"]*[-=+@\uff0b\uff0d\uff1d\uff20]|[\t\r])"
+
+
+def output_columns(names: Sequence[str]) -> set[str]:
+    """One or two such names may be the user's own, so it takes three, or the telling pair."""
+    found = {name: match[1] for name in names if (match := _OUTPUT.fullmatch(name))}
+    kinds = set(found.values())
+    is_ours = "probability" in kinds and "exact" in kinds
+    if not is_ours and (len(kinds) < 3 or kinds.isdisjoint({"probability", "confidence"})):
+        return set()
+    # Where a name clashed, ours took the prefix.
+    return {name for name in found if _RENAMED + name not in found}
+
+
+def predicted_labels(names: Sequence[str]) -> str | None:
+    ours = output_columns(names)
+    return next((name for name in ("labels", f"{_RENAMED}labels") if name in ours), None)
+
+
+def unguarded_names(names: list[str]) -> list[str]:
+    return [re.sub(_GUARD, r"\1\2", name) for name in names] if output_columns(names) else names
+
+
+def without_guards(table: Table) -> Table:
+    arrow = table.arrow
+    if not output_columns(arrow.column_names):
+        return table
+    columns = [
+        pc.replace_substring_regex(column, _GUARD, r"\1\2")
+        if column.type == pa.large_string()
+        else column
+        for column in arrow.columns
+    ]
+    return replace(table, arrow=pa.table(columns, arrow.schema))

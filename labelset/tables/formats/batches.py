@@ -1,13 +1,17 @@
-"""Batches of Arrow arrays become the typed columns of a table."""
+"""Batches of rows become the typed columns of a table."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, islice, zip_longest
+from types import NoneType
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from labelset.tables.columns.plan import treatments
+from labelset.messages import cell_error
+from labelset.tables.columns.plan import declared_type, treatments
 from labelset.tables.context import Context, check_dense
-from labelset.tables.spelling import MISSING_NUMBER, as_text, is_ambiguous
+from labelset.tables.spelling import MISSING_NUMBER, as_text, infer_decimal, is_ambiguous
 from labelset.tables.table import (
     JSON,
     Table,
@@ -22,7 +26,7 @@ from labelset.tables.table import (
 Batch = Sequence[pa.Array]
 """The columns of some consecutive rows."""
 
-_GAPS = pa.array(sorted(MISSING_NUMBER))
+_MISSING = pa.array(sorted(MISSING_NUMBER))
 
 
 def build_table(
@@ -90,7 +94,7 @@ def _spelled_numbers(column: pa.Array, decimal: str | None, *, with_gaps: bool) 
             return column
         strings = pc.replace_substring(column, ",", ".")
     strings = pc.utf8_trim_whitespace(strings)
-    is_gap = pc.is_in(pc.ascii_lower(strings), _GAPS) if with_gaps else pc.equal(strings, "")
+    is_gap = pc.is_in(pc.ascii_lower(strings), _MISSING) if with_gaps else pc.equal(strings, "")
     try:
         return pc.if_else(is_gap, None, strings).cast(pa.float64())
     except pa.ArrowInvalid:
@@ -127,3 +131,83 @@ def _as_strings(chunk: pa.Array, decimal: str | None) -> pa.Array:
     if pa.types.is_floating(chunk.type):
         return pa.array([cell_text(x, decimal) for x in chunk.to_pylist()], pa.large_string())
     return chunk.cast(pa.large_string())
+
+
+# Cells that arrive as Python values, from a workbook or JSON
+
+BATCH_CELLS = 1 << 18
+FEWEST_BATCH_ROWS = 100
+MOST_BATCH_ROWS = 2_000
+"""A cell may be a long vector."""
+
+_NUMBERS = {int, float}
+
+
+def python_batches(
+    rows: Iterable[Sequence[object]], width: int, decimal: str | None
+) -> Iterator[Batch]:
+    remaining = iter(rows)
+    size = min(max(FEWEST_BATCH_ROWS, BATCH_CELLS // max(1, width)), MOST_BATCH_ROWS)
+    while batch := list(islice(remaining, size)):
+        yield [to_array(cells, decimal) for cells in zip(*batch, strict=True)]
+
+
+def to_array(cells: Sequence[object], decimal: str | None = None) -> pa.Array:
+    types = cell_types(cells)
+    lists = (cell for cell in cells if isinstance(cell, list))
+    values = cell_types(chain.from_iterable(lists)) if types == {list} else types
+    if values <= _NUMBERS or values in ({bool}, {str}):
+        with suppress(OverflowError, pa.ArrowInvalid):  # as text, long integers keep their digits
+            return pa.array(cells)
+    if types & {list, dict}:
+        return json_array(cells)
+    return pa.array([cell_text(cell, decimal) for cell in cells], pa.large_string())
+
+
+def cell_types(cells: Iterable[object]) -> set[type]:
+    return set(map(type, cells)) - {NoneType}
+
+
+# The decimal mark of a file as a whole, told from its first rows
+
+SAMPLE_CELLS = 5_000
+
+
+def find_decimal(
+    names: Sequence[str],
+    rows: Sequence[Sequence[object]],
+    context: Context,
+    *,
+    doubt_points: bool = False,
+) -> str | None:
+    """With `doubt_points`, as between semicolons, 1.234 alone is not taken for a fraction."""
+    options = context.options
+    if options.decimal:
+        return options.decimal
+    not_numbers = {*options.label_columns, *options.ignore_columns}
+    unstated = None if context.schema else "numeric"
+    sample = rows[: 1 + SAMPLE_CELLS // len(names)]
+    columns = {
+        name: [cell.strip() if isinstance(cell, str) else "" for cell in cells]
+        for name, cells in zip(names, zip_longest(*sample), strict=False)
+        if name not in not_numbers and (declared_type(name, context) or unstated) == "numeric"
+    }
+    decimal = infer_decimal({cell for cells in columns.values() for cell in cells})
+    if decimal is None and doubt_points:
+        for name, cells in columns.items():
+            unclear = [row for row, cell in enumerate(cells) if "." in cell and is_ambiguous(cell)]
+            if unclear and not infer_decimal(cells):
+                problem = 'may hold decimals or thousands. Set decimal to "." or ",".'
+                raise cell_error(unclear[0], name, cells[unclear[0]], problem)
+    return decimal
+
+
+def shows_decimal_commas(table: Table, sample: Sequence[Sequence[str]], context: Context) -> bool:
+    """Whether rows further down settle on a comma what the first rows left open."""
+    witnesses = [""] * len(table.names)
+    for position, column in table.arrays.items():
+        if is_string(column.type):
+            numbers = column.filter(pc.match_substring_regex(column, r"^\W*[0-9.]*,[0-9]+\W*$"))
+            texts = numbers.unique()[:SAMPLE_CELLS].to_pylist()
+            witnesses[position] = next((t for t in texts if not is_ambiguous(t.strip())), "")
+    return any(witnesses) and find_decimal(table.names, [witnesses, *sample], context) == ","

@@ -4,18 +4,15 @@ import re
 from pathlib import Path
 
 from labelset.errors import InvalidDataError
-from labelset.tables.columns.outputs import without_guards
-from labelset.tables.columns.plan import EVERY_COLUMN
+from labelset.tables.columns.plan import EVERY_COLUMN, without_guards
 from labelset.tables.context import NO_ROWS, Context
-from labelset.tables.formats import mulan
-from labelset.tables.formats.arff.reader import read_arff
-from labelset.tables.formats.csv.reader import read_csv
-from labelset.tables.formats.json_lines import is_json, read_json_lines
+from labelset.tables.formats.arff import mulan_labels, read_arff
+from labelset.tables.formats.csv import read_csv
+from labelset.tables.formats.json import is_json, read_json_lines
 from labelset.tables.formats.libsvm import is_libsvm, read_libsvm
 from labelset.tables.formats.parquet import read_parquet
-from labelset.tables.formats.source import ZIP, Source
-from labelset.tables.formats.text_file import TextFile
-from labelset.tables.formats.xlsx.reader import read_xlsx
+from labelset.tables.formats.source import ZIP, Source, TextFile
+from labelset.tables.formats.xlsx import read_xlsx
 from labelset.tables.table import Table
 
 _ARFF = re.compile(r"(?:\s++|%.*+)*+@(?:relation|attribute)\b", re.IGNORECASE)
@@ -28,7 +25,7 @@ def file_table(path: Path, context: Context) -> Table:
     if options.label_columns or context.purpose == "predict":
         context.settle(labels_xml=None)
     elif options.labels_xml is not None:
-        context.settle(label_columns=mulan.label_names(options.labels_xml))
+        context.settle(label_columns=mulan_labels(options.labels_xml))
     table = _read(Source(path, context.limits), context)
     if not len(table):
         raise InvalidDataError(NO_ROWS)

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from labelset.errors import InvalidDataError
 from labelset.messages import count, listing, show
-from labelset.tables.columns.identifiers import UNNAMED
-from labelset.tables.columns.outputs import unguarded_names
+from labelset.tables.columns.plan import UNNAMED, unguarded_names
 from labelset.tables.context import Context, check_width
 from labelset.tables.spelling import parse_number
 

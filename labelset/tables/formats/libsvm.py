@@ -15,8 +15,8 @@ from labelset.errors import InvalidDataError
 from labelset.messages import OUT_OF_RANGE, count, line_error, listing
 from labelset.tables.columns.plan import check_named
 from labelset.tables.context import NO_ROWS, Context, check_sparse
-from labelset.tables.formats.sparse import sparse_matrix
-from labelset.tables.formats.text_file import TextFile
+from labelset.tables.formats.source import TextFile
+from labelset.tables.sparse import sparse_matrix
 from labelset.tables.spelling import FLOAT32_OVERFLOW
 from labelset.tables.table import Table
 
@@ -45,7 +45,7 @@ def read_libsvm(file: TextFile, context: Context) -> Table:
     if options.label_columns and context.purpose != "predict":
         raise InvalidDataError("Each row of a LIBSVM file lists its labels. Omit label_columns.")
     counts = _read_counts(file, context)
-    rows = _Rows()
+    rows = _SparseRows()
     for number, line in _row_lines(file, counts):
         rows.add(number, line)
         check_sparse(context.limits, len(rows.ends), len(rows.indices))
@@ -108,7 +108,7 @@ def _row_lines(file: TextFile, counts: _Counts | None) -> Iterator[tuple[int, st
 
 
 @dataclass
-class _Rows:
+class _SparseRows:
     tags: list[list[str] | None] = field(default_factory=list)
     ends: "array[int]" = field(default_factory=lambda: array("q"))
     indices: "array[int]" = field(default_factory=lambda: array("q"))
@@ -157,7 +157,7 @@ def _numbering(used: NDArray[np.int64], declared: int | None, noun: str) -> NDAr
     return np.arange(first, first + declared, dtype=np.int64)
 
 
-def _tags(rows: _Rows, counts: _Counts | None) -> tuple[list[list[str] | None], list[str]]:
+def _tags(rows: _SparseRows, counts: _Counts | None) -> tuple[list[list[str] | None], list[str]]:
     used = np.array(sorted({int(tag) for tags in rows.tags for tag in tags or ()}), dtype=np.int64)
     if not len(used):
         return [None] * len(rows.tags), []

@@ -1,22 +1,26 @@
 """Parquet."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from scipy.sparse import csr_array
 
 from labelset.errors import InvalidDataError
 from labelset.limits import Limits
-from labelset.messages import cause
+from labelset.messages import OUT_OF_RANGE, cause
 from labelset.tables.columns.plan import settle_columns
-from labelset.tables.context import Context, check_dense, check_width
+from labelset.tables.context import Context, check_dense, check_sparse, check_width
 from labelset.tables.formats.batches import Batch, build_table
 from labelset.tables.formats.header import column_names
 from labelset.tables.formats.source import Source
-from labelset.tables.formats.sparse_maps import from_maps, holds_maps
-from labelset.tables.table import JSON, Table, is_list, is_number
+from labelset.tables.sparse import sparse_matrix
+from labelset.tables.spelling import FLOAT32_OVERFLOW
+from labelset.tables.table import JSON, SPARSE_FEATURES, Table, is_list, is_number
 
 BATCH_CELLS = 1 << 20
 FEWEST_BATCH_ROWS = 256
@@ -119,3 +123,39 @@ def _simplified(column: pa.Array) -> pa.Array:
 def _is_bytes(kind: pa.DataType) -> bool:
     plain = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
     return kind in plain or isinstance(kind, pa.FixedSizeBinaryType)
+
+
+# Sparse features are one column, which maps their names to numbers.
+
+
+def as_maps(matrix: csr_array, names: Sequence[str]) -> pa.MapArray:
+    keys = pa.array(names, pa.string()).take(matrix.indices)
+    starts, values = matrix.indptr.astype(np.int32), matrix.data.astype(np.float32)
+    return pa.MapArray.from_arrays(starts, keys, values)
+
+
+def holds_maps(schema: pa.Schema) -> bool:
+    kinds = [field.type for field in schema if field.name == SPARSE_FEATURES]
+    return len(kinds) == 1 and pa.types.is_map(kinds[0]) and is_number(kinds[0].item_type)
+
+
+def from_maps(table: Table, context: Context) -> Table:
+    """The table with a sparse column for each name in its maps, if it has any."""
+    if not holds_maps(table.arrow.schema):
+        return table
+    others = table.arrow.drop_columns(SPARSE_FEATURES)
+    maps = table.arrow[SPARSE_FEATURES]
+    entry = pa.struct([maps.type.key_field, maps.type.item_field])
+    lists = maps.cast(pa.list_(entry)).combine_chunks()
+    keys, numbers = lists.flatten().flatten()
+    check_sparse(context.limits, len(table), len(keys))
+    values = numbers.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    if (np.abs(values) >= FLOAT32_OVERFLOW).any():
+        raise InvalidDataError(f"A value in {SPARSE_FEATURES} {OUT_OF_RANGE}")
+    coded = keys.cast(pa.large_string()).dictionary_encode()
+    row_ends = lists.value_lengths().fill_null(0).to_numpy().cumsum()
+    names, matrix = sparse_matrix(
+        coded.dictionary.to_pylist(), row_ends, coded.indices, values, context, others.column_names
+    )
+    names = list(dict.fromkeys([*names, *others.column_names]))
+    return replace(table, names=names, arrow=others, sparse=matrix.tocsc())

@@ -1,18 +1,24 @@
-"""The bytes of an upload, out of their zip archive or compression."""
+"""The bytes of a file, out of their archive or compression, and its text as lines of UTF-8."""
 
 import bz2
+import codecs
 import gzip
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from lzma import LZMAError
 from pathlib import Path, PurePosixPath
-from typing import IO, cast
+from typing import IO, NamedTuple, cast
 
-from labelset.errors import InvalidDataError
-from labelset.limits import Limits
-from labelset.messages import cause, listing
+import numpy as np
+from charset_normalizer import from_bytes
+
+from labelset.errors import InvalidDataError, LimitExceededError
+from labelset.limits import MIB, Limits
+from labelset.messages import cause, listing, show
+from labelset.tables.context import Context
 
 ZIP = b"PK\x03\x04"
 DAMAGE = (OSError, EOFError, zlib.error, LZMAError, zipfile.BadZipFile)
@@ -77,3 +83,157 @@ def _is_clutter(name: str) -> bool:
     path = PurePosixPath(name.lower())
     is_hidden = any(part.startswith((".", "__macosx")) for part in path.parts)
     return is_hidden or path.stem in ("readme", "license", "licence") or path.name == "thumbs.db"
+
+
+BLOCK_BYTES = 3 * MIB
+HEAD_BYTES = MIB // 4
+HEAD_LINES = 5
+LONGEST_LINE = 64 * MIB
+LINES_PER_ROW = 10
+"""Room for comments, blank lines and cells of several lines."""
+
+_ENCODINGS = ["utf_8", "cp1252"]
+_ENCODINGS_WITH_NULS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_NOT_FOR_FILES = {"idna", "punycode", "raw-unicode-escape", "undefined", "unicode-escape"}
+_NOT_TEXT = (
+    "The file is not text in a known encoding, or holds a NUL byte. Send CSV, TSV, xlsx, Parquet, "
+    "JSON Lines, ARFF or LIBSVM, and save text as UTF-8 or set encoding. Only text may be gzipped "
+    "or bzipped."
+)
+
+
+class Block(NamedTuple):
+    text: bytes
+    """Whole lines, each ending in a line feed."""
+    last_line: int
+
+
+class TextFile:
+    def __init__(self, source: Source, context: Context) -> None:
+        self._source = source
+        self._context = context
+        # This first pass also refuses a bomb, before any memory is spent on its rows.
+        sample = b""
+        for chunk in self._chunks():
+            if not sample or (sample.isascii() and not chunk.isascii()):
+                sample = chunk
+        self._encoding = _encoding(sample, context)
+
+    @cached_property
+    def head(self) -> str:
+        """The first lines: enough to tell the format and its dialect."""
+        head = b""
+        for text, last_line in self.blocks():
+            head += text
+            if len(head) > (HEAD_BYTES if last_line >= HEAD_LINES else LONGEST_LINE):
+                break
+        first_lines = sum(len(line) + 1 for line in head.split(b"\n", HEAD_LINES)[:-1])
+        return head[: max(first_lines, head.rfind(b"\n", 0, HEAD_BYTES) + 1)].decode()
+
+    def blocks(self) -> Iterator[Block]:
+        limits = self._context.limits
+        most_lines = LINES_PER_ROW * limits.max_rows + limits.max_features + limits.max_labels
+        lines = 0
+        for block in _whole_lines(_as_utf8(self._chunks(), self._encoding)):
+            if b"\0" in block:
+                raise InvalidDataError(_NOT_TEXT)
+            if b"\r" in block:
+                block = _with_line_feeds(block)
+            # Several times faster than bytes.count.
+            lines += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+            if lines > most_lines:
+                limits.check("max_rows", lines, "or more lines")
+            yield Block(block, lines)
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Each line with its number, from 1."""
+        lines = (line for text, _ in self.blocks() for line in text.decode().split("\n")[:-1])
+        return enumerate(lines, start=1)
+
+    def _chunks(self) -> Iterator[bytes]:
+        limits = self._context.limits
+        with self._source.open_decompressed() as stream:
+            # Large blocks are quicker, but would be most of the memory that a short file needs.
+            while chunk := stream.read(min(MIB + 4 * (stream.tell() // 32), BLOCK_BYTES)):
+                chunk += _rest_of_character(chunk, stream)
+                limits.check("max_decompressed_bytes", stream.tell(), "or more bytes of text")
+                yield chunk
+
+
+def _rest_of_character(chunk: bytes, stream: IO[bytes]) -> bytes:
+    """A chunk that ends on two ASCII bytes splits no character, and so can serve as a sample."""
+    rest = bytearray()
+    while not (rest or chunk)[-2:].isascii() and len(rest) < MIB and (more := stream.read(4)):
+        rest += more
+    return bytes(rest)
+
+
+def _encoding(sample: bytes, context: Context) -> str:
+    # Tables are not prose, so nothing is ruled out for looking messy.
+    candidates = _ENCODINGS_WITH_NULS if b"\0" in sample else _ENCODINGS
+    matches = from_bytes(sample, cp_isolation=candidates, threshold=10, preemptive_behaviour=False)
+    # Nearly any bytes are Windows-1252, and it can outscore UTF-8 that mixes scripts.
+    match = min(matches, key=lambda match: match.encoding == "cp1252", default=None)
+    if context.options.encoding and not (match and match.bom):
+        return _given_encoding(context.options.encoding)
+    # One stray NUL makes any text pass for UTF-16, in which its line ends then vanish.
+    if match is None or (b"\n" in sample and not match.bom and "\n" not in str(match)):
+        raise InvalidDataError(_NOT_TEXT)
+    if match.encoding == "cp1252":
+        context.warn(
+            "The file is not UTF-8, and was read as Windows-1252. "
+            "If names look wrong, set encoding."
+        )
+    return "utf-8-sig" if match.encoding == "utf_8" else codecs.lookup(match.encoding).name
+
+
+def _given_encoding(name: str) -> str:
+    try:
+        encoding = codecs.lookup(name).name
+        if encoding not in _NOT_FOR_FILES:
+            "a".encode(encoding)  # refuses codecs that are not for text, such as zlib
+            return encoding
+    except (LookupError, ValueError):
+        pass
+    raise InvalidDataError(f'The encoding {show(name)} is not known. Use a name such as "cp1251".')
+
+
+def _as_utf8(chunks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
+    decoder, offset = codecs.getincrementaldecoder(encoding)(), 0
+    try:
+        for chunk in chunks:
+            offset += len(chunk)
+            yield decoder.decode(chunk).encode()
+        yield decoder.decode(b"", final=True).encode()
+    except UnicodeError as error:
+        if isinstance(error, UnicodeDecodeError):
+            offset -= len(error.object) - error.start
+        raise InvalidDataError(
+            f"The file is not {encoding.removesuffix('-sig')} text at byte {offset:,}. "
+            "Save it as UTF-8, or name its encoding with the option encoding."
+        ) from None
+
+
+def _with_line_feeds(block: bytes) -> bytes:
+    letters = np.frombuffer(block, np.uint8)
+    after_returns = letters.take(np.flatnonzero(letters == ord("\r")) + 1, mode="clip")
+    if (after_returns == ord("\n")).all():
+        return block.replace(b"\r", b"")  # several times faster than a search for two bytes
+    return block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+def _whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    rest = b""
+    for chunk in chunks:
+        # A final carriage return may be the first half of a line's end.
+        if end := chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r", 0, -1) + 1:
+            yield b"".join((rest, memoryview(chunk)[:end]))
+            rest = b""
+        rest += chunk[end:]
+        if len(rest) > LONGEST_LINE:
+            raise LimitExceededError(
+                f"A line is longer than the limit of {LONGEST_LINE:,} bytes. "
+                "Write each row on a line of its own."
+            )
+    if rest := rest.removesuffix(b"\x1a"):  # DOS ends a file so
+        yield rest + b"\n"

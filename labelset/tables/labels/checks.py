@@ -10,8 +10,7 @@ from string import punctuation
 from labelset.errors import InvalidDataError
 from labelset.messages import MOST_NAMED, and_more, listing, show
 from labelset.tables.context import Context
-from labelset.tables.labels.matrix import LabelMatrix
-from labelset.tables.labels.names import Names
+from labelset.tables.labels.matrix import LabelIndex, LabelMatrix
 from labelset.tables.labels.tag_cells import SEPARATORS
 from labelset.tables.table import TextColumn
 
@@ -29,7 +28,7 @@ def check_separators(
     """A tag that is made of other tags betrays a second separator in the column's plain cells."""
     if context.options.tag_separator:
         return
-    labels = Names(context.schema.labels if context.schema else ())
+    labels = LabelIndex(context.schema.labels if context.schema else ())
     cells = {tag: word for word, row in tags.items() for tag in row or ()}
     for mark in SEPARATORS:
         for tag in (tag for tag in cells if mark in tag and tag not in labels):
@@ -40,7 +39,7 @@ def check_separators(
 
 def check_names(labels: LabelMatrix, context: Context, *, are_stated: bool) -> None:
     """`are_stated` if the names were given one by one, as in JSON, and not cut out of text."""
-    familiar = Names(context.schema.labels if context.schema else ())
+    familiar = LabelIndex(context.schema.labels if context.schema else ())
     new = [name for name in labels.names if name not in familiar]
     is_settled = are_stated or bool(context.options.tag_separator)
     if fragments := _fragments(new):

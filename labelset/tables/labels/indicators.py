@@ -10,7 +10,7 @@ from core.arrays import Ints
 from labelset.errors import InvalidDataError
 from labelset.messages import listing, show
 from labelset.tables.context import Context
-from labelset.tables.labels.matrix import LabelMatrix, marking
+from labelset.tables.labels.matrix import LabelMatrix, indicator_matrix
 from labelset.tables.spelling import FLAGS, MISSING_NUMBER, parse_number
 from labelset.tables.table import TextColumn
 
@@ -76,7 +76,7 @@ class Marks:
         return word.casefold() if number is None else number
 
 
-class _Column:
+class _IndicatorColumn:
     """The marks that a column holds, and the rows of each but the commonest, OFF."""
 
     def __init__(self, column: TextColumn, marks: Marks, absent: str, problem: str) -> None:
@@ -118,7 +118,7 @@ def read_indicators(
     problem: str = NOT_A_VALUE,
 ) -> LabelMatrix:
     """`absent` is the word that a cell without a value stands for."""
-    read = [_Column(column, marks, absent, problem) for column in columns]
+    read = [_IndicatorColumn(column, marks, absent, problem) for column in columns]
     _settle_signs(read, context)
     _settle_blanks(names, read, context)
     on, unknown = _cells_with(Mark.ON, read), _cells_with(Mark.UNKNOWN, read)
@@ -126,13 +126,13 @@ def read_indicators(
     return LabelMatrix(tuple(names), on, unknown, is_labelled, from_tags=False)
 
 
-def _cells_with(mark: Mark, columns: Sequence[_Column]) -> csr_array:
+def _cells_with(mark: Mark, columns: Sequence[_IndicatorColumn]) -> csr_array:
     rows = [column.rows_of(mark) for column in columns]
     places = np.arange(len(columns)).repeat(list(map(len, rows)))
-    return marking(np.concatenate(rows), places, (columns[0].n_rows, len(columns)))
+    return indicator_matrix(np.concatenate(rows), places, (columns[0].n_rows, len(columns)))
 
 
-def _settle_signs(columns: Sequence[_Column], context: Context) -> None:
+def _settle_signs(columns: Sequence[_IndicatorColumn], context: Context) -> None:
     """Beside 0, -1 may mean "uncertain"; beside a tick, a cross may mean "no"."""
     any_off = any(Mark.OFF in column.held for column in columns)
     for column in columns:
@@ -143,7 +143,9 @@ def _settle_signs(columns: Sequence[_Column], context: Context) -> None:
         column.settle(Mark.CROSS, None if Mark.ON in column.held else Mark.ON)
 
 
-def _settle_blanks(names: Sequence[str], columns: Sequence[_Column], context: Context) -> None:
+def _settle_blanks(
+    names: Sequence[str], columns: Sequence[_IndicatorColumn], context: Context
+) -> None:
     """People who mark only what applies leave the rest blank."""
     held = set().union(*(column.held for column in columns))
     is_ticked = Mark.ON in held and Mark.OFF not in held

@@ -1,27 +1,41 @@
-"""The ways in: from a table, a JSON body or numbered tags to finished labels."""
+"""From a table, a JSON body or lists of tags to the finished labels of each item."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Annotated, Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from core.arrays import Ints
+from core.arrays import Bools, Ints
 from labelset.errors import InvalidDataError
-from labelset.messages import count, listing
+from labelset.messages import count, listing, show
 from labelset.tables.context import Context, check_labels
-from labelset.tables.labels.base import Labels
-from labelset.tables.labels.body import read_body
 from labelset.tables.labels.checks import check_names, training_warnings
 from labelset.tables.labels.indicators import Marks
-from labelset.tables.labels.items import join_items
-from labelset.tables.labels.layouts import expand_patterns, label_columns_of, read_columns
-from labelset.tables.labels.matrix import LabelMatrix
-from labelset.tables.labels.names import align, merge_spellings
-from labelset.tables.labels.summary_rows import without_summary_rows
+from labelset.tables.labels.layouts import label_columns_of, read_body, read_columns
+from labelset.tables.labels.matrix import LabelMatrix, align, indicator_matrix, merge_spellings
+from labelset.tables.labels.tag_columns import TagColumn
+from labelset.tables.spelling import MISSING
 from labelset.tables.table import Table
 
-__all__ = ["Labels", "expand_patterns", "from_body", "from_numbered", "from_table"]
+
+@dataclass(frozen=True)
+class Labels:
+    """The items of which some label is known. With a model, its labels come first."""
+
+    names: tuple[str, ...]
+    on: Annotated[Bools | csr_array, "items labels"]
+    """Sparse if the labels are many. False where a label is unknown."""
+    known: Annotated[Bools, "items labels"] | None
+    """None if every cell is."""
+    rows: Annotated[Ints, "items"]
+    """The row of the source that holds each item's features, in ascending order."""
+    left_out: int
+    columns: tuple[str, ...] = ()
+    """The columns of the table that held the labels."""
+
 
 _MOST_DENSE = 2_000
 
@@ -48,7 +62,7 @@ def from_body(body: Mapping[str, Any], table: Table, context: Context) -> Labels
     return _finish(*join_items(labels, table, (), context), context)
 
 
-def from_numbered(
+def from_lists(
     tags: Sequence[Sequence[str] | None],
     order: Sequence[str],
     context: Context,
@@ -95,3 +109,122 @@ def _finish(labels: LabelMatrix, rows: Ints, context: Context) -> Labels:
     on = labels.on.toarray() if is_dense else labels.on.sorted_indices()
     known = ~labels.unknown.toarray() if unknown else None
     return Labels(labels.names, on, known, rows, len(left_out))
+
+
+# The long format: a row for each item and tag, tied together by `id_column`
+
+_MOST_COLUMNS = 64
+_MOST_ROWS = 20_000
+
+
+def join_items(
+    labels: LabelMatrix, table: Table, label_columns: Collection[str], context: Context
+) -> tuple[LabelMatrix, Ints]:
+    """The labels of each item, and the first of its rows."""
+    id_column, n_rows = context.options.id_column, len(labels.is_labelled)
+    if id_column not in table.positions:
+        if labels.from_tags and np.diff(labels.on.indptr).max() == 1:
+            _warn_of_long_format(labels, table, label_columns, context)
+        return labels, np.arange(n_rows)
+
+    codes = _codes(table, id_column)
+    # A row without an id is an item of its own.
+    codes = np.where(codes < 0, -1 - np.arange(n_rows), codes)
+    _, firsts, groups = np.unique(codes, return_index=True, return_inverse=True)
+    rows, items = np.unique(firsts[groups], return_inverse=True)
+    if len(rows) == n_rows:
+        return labels, rows
+
+    others = _other_columns(table, {*label_columns, id_column})
+    if varying := [name for name, cells in others if (cells != cells[rows][items]).any()]:
+        context.warn(
+            f"Rows with one id differ in {listing(varying)}. The first row of each id is used."
+        )
+    # A cell is known if any of the item's rows knows it.
+    labelled = np.flatnonzero(labels.is_labelled)
+    members = indicator_matrix(items[labelled], labelled, (len(rows), n_rows))
+    sizes = members.sum(axis=1)
+    unknown = members.astype(np.int32) @ labels.unknown
+    unknown.data = unknown.data == sizes.repeat(np.diff(unknown.indptr))
+    unknown.eliminate_zeros()
+    return replace(labels, on=members @ labels.on, unknown=unknown, is_labelled=sizes > 0), rows
+
+
+def _warn_of_long_format(
+    labels: LabelMatrix, table: Table, label_columns: Collection[str], context: Context
+) -> None:
+    """Look for a column whose values come back with a new tag each time, too often for chance."""
+    rows = np.flatnonzero(np.diff(labels.on.indptr))[:_MOST_ROWS]
+    tags = labels.on.indices[: len(rows)]
+    chance_of_same_tag = ((np.bincount(tags) / len(tags)) ** 2).sum()
+    found: dict[str, int] = {}
+    for name, cells in _other_columns(table, label_columns):
+        is_given = cells[rows] >= 0
+        codes = cells[rows][is_given]
+        n_items = len(np.unique(codes))
+        repeats = len(codes) - n_items
+        same_tag = len(codes) - len(np.unique(codes * len(labels.names) + tags[is_given]))
+        if n_items < 3 or repeats < max(2, len(rows) / 50) or same_tag > repeats / 20:
+            continue
+        are_adjacent = np.count_nonzero(np.diff(codes) == 0) >= 0.9 * repeats
+        if are_adjacent or repeats * chance_of_same_tag >= 5 + 3 * same_tag:
+            found[name] = n_items
+    if found:
+        name = max(found, key=found.__getitem__)
+        context.warn(
+            f"Each row has one tag, and the values of {show(name)} come back with other tags: "
+            f"{count(len(rows), 'row')} may be {count(found[name], 'item')}. To join an item's "
+            "tags, set id_column to the column that identifies it."
+        )
+
+
+def _other_columns(table: Table, left_out: Collection[str]) -> Iterator[tuple[str, Ints]]:
+    names = (name for name in table.names if name not in left_out)
+    return ((name, _codes(table, name)) for name in islice(names, _MOST_COLUMNS))
+
+
+def _codes(table: Table, name: str) -> Ints:
+    """Equal cells get equal numbers, and empty ones -1."""
+    if table.is_numeric(position := table.positions[name]):
+        numbers = table.numbers(position)
+        return np.where(np.isnan(numbers), -1, np.unique(numbers, return_inverse=True)[1])
+    column = TagColumn.of(table, name).column
+    places = {word: place for place, word in enumerate(column.words)} | {"": -1}
+    return np.array([*map(places.__getitem__, column.words), -1])[column.codes]
+
+
+# Units below the header and totals at the end, which would pass for rows without tags
+
+_SPREADSHEETS = ("csv", "tsv", "xlsx")
+_TOTALS = {"total", "totals", "grand total", "sum"}
+
+
+def without_summary_rows(labels: LabelMatrix, table: Table, context: Context) -> LabelMatrix:
+    if table.format not in _SPREADSHEETS or not labels.from_tags:
+        return labels
+    is_labelled, sizes = labels.is_labelled.copy(), np.diff(labels.on.indptr)
+    for row, what, fits in ((0, "units", _is_units), (len(table) - 1, "totals", _is_totals)):
+        if is_labelled[row] and not sizes[row] and fits(table):
+            is_labelled[row] = False
+            context.warn(f"Row {row + 1:,} looks like a line of {what}; its labels are not known.")
+    return replace(labels, is_labelled=is_labelled)
+
+
+def _is_units(table: Table) -> bool:
+    """Dashes and gaps only. Units such as "kg" are refused later, as stray words."""
+    numbers = (table.numbers(p)[0] for p in range(len(table.names)) if table.is_numeric(p))
+    return all(map(np.isnan, numbers)) and MISSING.issuperset(word for word, _ in _words(table, 0))
+
+
+def _is_totals(table: Table) -> bool:
+    return any(
+        word in _TOTALS and np.count_nonzero(codes == codes[-1]) == 1
+        for word, codes in _words(table, -1)
+    )
+
+
+def _words(table: Table, row: int) -> Iterator[tuple[str, Ints]]:
+    """The row's cells of text, each with the codes of its column."""
+    for column in (table.text(p) for p in range(len(table.names)) if not table.is_numeric(p)):
+        if column.codes[row] >= 0:
+            yield column.words[column.codes[row]].strip().lower().removesuffix(":"), column.codes

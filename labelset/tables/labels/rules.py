@@ -13,7 +13,7 @@ from core.examples import Examples
 from core.query.rules import Rules
 from labelset.errors import RequestError
 from labelset.messages import count, show, suggestion
-from labelset.tables.labels.names import Names
+from labelset.tables.labels.matrix import LabelIndex
 from labelset.validation import Strict
 
 _MOST_IMPLICATIONS = 100_000
@@ -61,7 +61,7 @@ class RuleSpec(Strict):
 
     def compile(self, label_names: Sequence[str]) -> Rules:
         """Refuses rules that name an unknown label, or that no set with a label obeys."""
-        names = Names(tuple(label_names))
+        names = LabelIndex(tuple(label_names))
 
         def number(name: str, field: str) -> int:
             if (place := names.find(name)) is None:
@@ -92,7 +92,7 @@ class RuleSpec(Strict):
         return name.removesuffix(separator).rpartition(separator)[0].rstrip() if separator else ""
 
     def _with_ancestors(self, given: tuple[str, ...]) -> tuple[str, ...]:
-        names, added = Names(given), dict[str, None]()
+        names, added = LabelIndex(given), dict[str, None]()
         for name in given if self.hierarchy_separator else ():
             if name.count(self.hierarchy_separator or "") > _MOST_LEVELS:
                 raise RequestError(

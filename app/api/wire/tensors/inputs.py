@@ -20,7 +20,7 @@ from labelset.errors import RequestError
 from labelset.limits import Limits
 from labelset.messages import show
 from labelset.tables import parse_json
-from labelset.tables.dataset import Feature, Schema
+from labelset.tables.schema import Feature, Schema
 
 MATRIX = "features"
 

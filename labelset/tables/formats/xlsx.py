@@ -1,21 +1,130 @@
-"""A look inside a workbook before it is loaded.
-
-Calamine allocates a sheet's whole rectangle and a copy of each cell's text, so a file of a few
-kilobytes can ask for gigabytes. The sizes are measured first.
-"""
+"""Excel workbooks."""
 
 import re
 import zipfile
 from array import array
 from collections import Counter
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import IO
 from xml.parsers import expat
+from xml.parsers.expat import ExpatError
+
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from labelset.errors import InvalidDataError, LimitExceededError
-from labelset.messages import count, show
-from labelset.tables.context import Context, check_width
-from labelset.tables.formats.header import DEEPEST_HEADER
+from labelset.messages import cause, count, listing, show
+from labelset.tables.columns.plan import settle_columns
+from labelset.tables.context import NO_ROWS, Context, check_width
+from labelset.tables.formats.batches import build_table, find_decimal, python_batches
+from labelset.tables.formats.header import (
+    DEEPEST_HEADER,
+    Header,
+    column_names,
+    find_header,
+    header_cells,
+    is_repeated_header,
+)
+from labelset.tables.formats.source import DAMAGE, Source
+from labelset.tables.spelling import as_text
+from labelset.tables.table import Table
+
+_DAMAGE = (*DAMAGE, CalamineError, ExpatError, LookupError, OverflowError, RuntimeError, ValueError)
+
+
+@dataclass(frozen=True)
+class _Sheet:
+    name: str
+    header: Header
+    rows: Sequence[Sequence[object]]
+    """Without the blank ones; None is an empty cell."""
+
+
+def read_xlsx(source: Source, context: Context) -> Table:
+    with source.open() as stream, _reporting_damage():
+        with zipfile.ZipFile(stream) as archive:
+            _check_sizes(archive, context)
+        stream.seek(0)
+        with CalamineWorkbook.from_filelike(stream) as workbook:
+            sheet = _choose_sheet(workbook, context)
+    body = sheet.rows[sheet.header.row :]
+    cells = _texts(body[0])
+    names = column_names(
+        header_cells(sheet.header, cells, [*map(_texts, body[1:2])], context), context
+    )
+    settle_columns(names, context, has_header=True)
+    if context.options.header:
+        firsts = {*cells, None}
+        body = [
+            r for r in body[1:] if r[0] not in firsts or not is_repeated_header(r, cells, context)
+        ]
+    decimal = find_decimal(names, body, context)
+    batches = partial(python_batches, body, len(names), decimal)
+    return build_table("xlsx", names, batches, context, "loose", decimal)
+
+
+@contextmanager
+def _reporting_damage() -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        # A panic in Rust arrives as a BaseException whose class cannot be imported.
+        if not isinstance(error, _DAMAGE) and type(error).__name__ != "PanicException":
+            raise
+        raise InvalidDataError(
+            f"The workbook is damaged or cut short ({cause(error)}). Save it again as xlsx."
+        ) from None
+
+
+def _choose_sheet(workbook: CalamineWorkbook, context: Context) -> _Sheet:
+    """The sheet that is asked for, or else the only visible one with the expected columns."""
+    if wanted := context.options.sheet:
+        if wanted not in workbook.sheet_names:
+            raise InvalidDataError(
+                f"There is no sheet {show(wanted)}. Choose from {listing(workbook.sheet_names)}."
+            )
+        names = [wanted]
+    else:
+        names = [
+            sheet.name
+            for sheet in workbook.sheets_metadata
+            if sheet.visible == SheetVisibleEnum.Visible and sheet.typ == SheetTypeEnum.WorkSheet
+        ]
+
+    best, rivals = None, []
+    for sheet in filter(None, (_load(workbook, name, context) for name in names)):
+        if best is None or sheet.header.matches > best.header.matches:
+            best, rivals = sheet, [sheet.name]
+        elif sheet.header.matches == best.header.matches:
+            rivals.append(sheet.name)
+    if best is None:
+        raise InvalidDataError(NO_ROWS)
+    if len(rivals) > 1:
+        raise InvalidDataError(f"The rows may be in any of {listing(rivals)}. Set sheet to one.")
+    if len(names) > 1:
+        context.warn(f"Only the sheet {show(best.name)} was read.")
+    return best
+
+
+def _load(workbook: CalamineWorkbook, name: str, context: Context) -> _Sheet | None:
+    rows = [
+        [None if cell == "" else cell for cell in row]
+        for row in workbook.get_sheet_by_name(name).to_python()
+        if any(not isinstance(cell, str) or cell.strip() for cell in row)
+    ]
+    if not rows:
+        return None
+    return _Sheet(name, find_header(list(map(_texts, rows[: 2 * DEEPEST_HEADER])), context), rows)
+
+
+def _texts(row: Sequence[object]) -> list[str]:
+    return ["" if cell is None else as_text(cell) for cell in row]
+
+
+# Calamine allocates a sheet's whole rectangle and a copy of each cell's text, so a file of a few
+# kilobytes can ask for gigabytes. The sizes are measured first.
 
 BYTES_PER_CELL = 100
 """What a cell takes in calamine and then in Python."""
@@ -25,7 +134,7 @@ MOST_BLANK_CELLS = 1_000_000
 _REFERENCE = re.compile(r"([A-Za-z]{1,7})([0-9]{1,10})")
 
 
-def survey(archive: zipfile.ZipFile, context: Context) -> None:
+def _check_sizes(archive: zipfile.ZipFile, context: Context) -> None:
     size = sum(member.file_size for member in archive.infolist())
     context.limits.check("max_decompressed_bytes", size, "bytes once unpacked")
     scan = _Scan(context)

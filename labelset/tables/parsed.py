@@ -1,15 +1,68 @@
-"""How a user's data was understood, as jobs and models report it."""
+"""The one form that rows take, whatever they were read from, and its summary."""
 
+from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import Annotated
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 from scipy.sparse import csr_array
 
-from core.arrays import Bools
-from labelset.tables.dataset import Dataset, FeatureType, LeftOut
+from core.arrays import Bools, Floats, Ints, Matrix
+from core.examples import Examples
+from core.frame import Frame
+from labelset.tables.schema import FeatureType, LeftOut, Schema
 
 _MOST_LISTED = 200
+
+
+@dataclass(slots=True)
+class ParsedRows:
+    schema: Schema
+    frame: Frame
+    """NaN is missing; a category is its place in `categories`."""
+    labels: Annotated[Bools | csr_array, "rows labels"] | None
+    """Sparse if the labels are many. None for rows to predict."""
+    format: str
+    """What the rows were read from: "json", "csv", "arff", ..."""
+    warnings: tuple[str, ...] = ()
+    columns_left_out: tuple[LeftOut, ...] = ()
+    rows_left_out: int = 0
+    identifiers: dict[str, list[str]] = field(default_factory=dict)
+    """Columns that the user asked to see again beside the predictions, as text."""
+    known: Annotated[Bools, "rows labels"] | None = None
+    """None if every label is known."""
+    weights: Annotated[Floats, "rows"] | None = None
+    groups: Annotated[Ints, "rows"] | None = None
+    times: Annotated[Floats, "rows"] | None = None
+    ids: list[str] | None = None
+    """The cells of `id_column`."""
+    source_rows: Annotated[Ints, "rows"] | None = None
+    """Where each labelled row stood in the input, from 0."""
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    @property
+    def values(self) -> Matrix:
+        return self.frame.values
+
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.values, csr_array)
+
+    def examples(self) -> Examples:
+        assert self.labels is not None
+        return Examples(
+            self.values,
+            self.labels,
+            self.schema.categorical,
+            self.frame.typed,
+            self.known,
+            self.weights,
+            self.groups,
+            self.times,
+        )
 
 
 class DataSummary(BaseModel):
@@ -34,7 +87,7 @@ class DataSummary(BaseModel):
     """Given only if there are any."""
 
     @classmethod
-    def of(cls, dataset: Dataset) -> "DataSummary":
+    def of(cls, dataset: ParsedRows) -> "DataSummary":
         """Rows without labels count as having none."""
         schema, labels, known = dataset.schema, dataset.labels, dataset.known
         cardinality = 0.0 if labels is None else float(labels.sum()) / len(dataset)

@@ -1,22 +1,30 @@
-"""The cells of a feature that keeps its type become a column of a frame.
+"""Cells become values. A cell is None, a number, a string, an array or an object.
 
-Files and JSON bodies share this. A cell is None, a number, a string, an array or an object.
+Files and JSON bodies share this. Nothing here needs Arrow, so small requests never load it.
 """
 
 import math
-from collections.abc import Sequence
+import re
+from bisect import bisect_left
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from core.arrays import Floats
 from core.frame import Column, Dates, Lists, Numbers, Texts, Vectors, objects
 from labelset.messages import OUT_OF_RANGE, count, listing, show
-from labelset.tables.cells import dates
-from labelset.tables.cells.durations import parse_duration
-from labelset.tables.cells.errors import CellError
-from labelset.tables.cells.sequences import parse_list, parse_vector
-from labelset.tables.context import Context, check_dense
-from labelset.tables.dataset import Reading
-from labelset.tables.spelling import FLOAT32_OVERFLOW, MISSING_NUMBER, as_text, parse_number
+from labelset.tables import dates
+from labelset.tables.context import CellError, Context, check_dense
+from labelset.tables.dates import parse_duration
+from labelset.tables.printed import parse_printed
+from labelset.tables.schema import Reading
+from labelset.tables.spelling import (
+    FLOAT32_OVERFLOW,
+    MISSING_NUMBER,
+    as_text,
+    category_name,
+    parse_number,
+)
 
 Cells = Sequence[object]
 
@@ -36,7 +44,7 @@ def read_cells(name: str, reading: Reading, cells: Cells, context: Context) -> C
             return Numbers(np.fromiter(numbers, np.float64, len(cells)))
 
 
-def is_gap(cell: object) -> bool:
+def is_missing(cell: object) -> bool:
     if isinstance(cell, str):
         return cell.strip().lower() in MISSING_NUMBER
     return cell is None or (isinstance(cell, float) and math.isnan(cell))
@@ -58,7 +66,7 @@ def _texts(cells: Cells) -> Texts:
 
 def _dates(name: str, reading: Reading, cells: Cells, context: Context) -> Dates:
     meanings = list(map(date_readings, cells))
-    order = context.options.date_order or reading.date_order or dates.evident_order(cells, meanings)
+    order = context.options.date_order or reading.date_order or dates.infer_order(cells, meanings)
     seconds, strays = np.full(len(cells), np.nan), {}
     for index, options in enumerate(meanings):
         if dates.ANY_ORDER in options or (options and order is None):
@@ -67,7 +75,7 @@ def _dates(name: str, reading: Reading, cells: Cells, context: Context) -> Dates
             seconds[index] = options[order]
         elif options:
             raise CellError(index, f'is no date in the order "{order}". Set date_order.')
-        elif not is_gap(cells[index]):
+        elif not is_missing(cells[index]):
             strays[index] = cells[index]
     if strays and not reading.has_strays:
         problem = (
@@ -93,7 +101,7 @@ def _vectors(cells: Cells, size: int, context: Context) -> Vectors:
     check_dense(context.limits, len(cells) - 1, size)
     values = np.full((len(cells), size), np.nan, np.float32)
     for index, cell in enumerate(cells):
-        if is_gap(cell):
+        if is_missing(cell):
             continue
         vector = parse_vector(cell)
         if vector is None:
@@ -114,7 +122,7 @@ def _vectors(cells: Cells, size: int, context: Context) -> Vectors:
 
 
 def _number(index: int, cell: object, reading: Reading) -> float:
-    if is_gap(cell):
+    if is_missing(cell):
         return math.nan
     if isinstance(cell, str) and reading.kind == "duration":
         seconds = parse_duration(cell.strip())
@@ -125,3 +133,64 @@ def _number(index: int, cell: object, reading: Reading) -> float:
     if not abs(cell) < FLOAT32_OVERFLOW:
         raise CellError(index, OUT_OF_RANGE)
     return cell
+
+
+# Lists of categories, and vectors of numbers
+
+SEPARATORS = "|;,\n"
+
+_WRAPPERS = re.compile(
+    r"(?:np\.|numpy\.)?(?:array|tensor|float[0-9]{2}|int[0-9]{2}|c)\(|dtype=[\w.]+"
+)
+_PUNCTUATION = str.maketrans("[](){},;|", " " * 9)
+
+
+def parse_list(cell: object, separator: str | None) -> tuple[str, ...] | None:
+    """The items of an array, a printed list or separated text. None if some item is nested."""
+    if isinstance(cell, str):
+        printed = parse_printed(cell)
+        if printed is None:
+            separator = separator or next((mark for mark in SEPARATORS if mark in cell), "|")
+        cell = cell.split(separator) if printed is None else printed
+    items = cell.tolist() if isinstance(cell, np.ndarray) else cell
+    if not isinstance(items, list):
+        items = [items]
+    if any(isinstance(item, list | dict | np.ndarray) for item in items):
+        return None
+    names = (as_text(item).strip() for item in items if item is not None)
+    return tuple(category_name(name) for name in names if name)
+
+
+def parse_vector(cell: object) -> Floats | None:
+    """The numbers of an array, or of text such as "[0.1, 0.2]" or "0.1 0.2"."""
+    if isinstance(cell, str):
+        cell = _WRAPPERS.sub("", cell) if "(" in cell else cell
+        cell = cell.translate(_PUNCTUATION).split()
+    elif isinstance(cell, list) and str in set(map(type, cell)):
+        return None
+    try:
+        vector = np.asarray(cell, np.float64)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return vector if vector.ndim == 1 else None
+
+
+# Categories
+
+
+def find_category(word: str, categories: tuple[str, ...]) -> int | None:
+    """The word as written comes first, as an older model may know it in several spellings."""
+    place = _place(word, categories)
+    return _place(category_name(word), categories) if place is None else place
+
+
+def unseen_warning(name: str, words: Collection[str]) -> str:
+    return (
+        f"Feature {show(name)} has categories not met in training, read as missing: "
+        f"{listing(words)}."
+    )
+
+
+def _place(name: str, categories: tuple[str, ...]) -> int | None:
+    place = bisect_left(categories, name)
+    return place if place < len(categories) and categories[place] == name else None

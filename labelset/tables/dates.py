@@ -1,10 +1,10 @@
-"""Dates, however they are spelled, as seconds since 1970. A time without a zone counts as UTC."""
+"""Dates and durations, however they are spelled, as seconds. A time without a zone is UTC."""
 
 import re
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 
-from labelset.tables.cells.errors import CellError
+from labelset.tables.context import CellError
 from labelset.tables.spelling import DATE_ORDERS
 
 ANY_ORDER = ""
@@ -89,7 +89,7 @@ def from_number(number: float) -> Readings:
     return {} if start is None else {ANY_ORDER: start}
 
 
-def evident_order(texts: Iterable[object], meanings: Iterable[Readings]) -> str | None:
+def infer_order(texts: Iterable[object], meanings: Iterable[Readings]) -> str | None:
     """The one order that all the cells allow. None if none of them depends on it."""
     possible, doubt, dotted = set(DATE_ORDERS), None, True
     for index, (text, options) in enumerate(zip(texts, meanings, strict=True)):
@@ -161,3 +161,29 @@ def _seconds_of_day(time: re.Match[str]) -> float:
     if offset := time["offset"]:
         ahead = int(offset) + int(offset[0] + (time["offset_minutes"] or "0")) / 60
     return (hour - ahead) * 3600 + int(time["minute"]) * 60 + float(time["second"] or 0)
+
+
+# Durations and times of day
+
+_SECONDS = {"weeks": 604_800, "days": 86_400, "hours": 3_600, "minutes": 60, "seconds": 1}
+_AMOUNT = r"[0-9]{1,18}(?:\.[0-9]{1,18})?"
+# As clocks, Python and pandas print them: 1:02:03, "-1 day, 23:00:00", "0 days 01:02:03".
+_CLOCK = re.compile(
+    r"(?:(?P<days>-?[0-9]{1,9}) days?(?:,? \+?|$)|(?P<minus>-)?)"
+    r"(?:(?P<hours>[0-9]{1,9}):(?P<minutes>[0-5][0-9])(?::(?P<seconds>[0-5][0-9](?:\.[0-9]+)?))?)?"
+)
+_ISO_DURATION = re.compile(
+    rf"(?P<minus>-)?P(?:(?P<weeks>{_AMOUNT})W)?(?:(?P<days>{_AMOUNT})D)?"
+    rf"(?:T(?:(?P<hours>{_AMOUNT})H)?(?:(?P<minutes>{_AMOUNT})M)?(?:(?P<seconds>{_AMOUNT})S)?)?"
+)
+
+
+def parse_duration(text: str) -> float | None:
+    found = _CLOCK.fullmatch(text) or _ISO_DURATION.fullmatch(text)
+    parts = found.groupdict() if found else {}
+    amounts = [float(parts[unit]) * size for unit, size in _SECONDS.items() if parts.get(unit)]
+    return (-1 if parts["minus"] else 1) * sum(amounts) if amounts else None
+
+
+def format_duration(seconds: float) -> str:
+    return f"{'-' if seconds < 0 else ''}PT{abs(seconds):.9f}".rstrip("0").rstrip(".") + "S"

@@ -1,4 +1,4 @@
-"""The one form that rows take, whatever they were read from."""
+"""What a model's columns are: its features, its labels and the roles of the rest."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -6,11 +6,7 @@ from functools import cached_property
 from typing import Annotated, Literal
 
 from pydantic import Field
-from scipy.sparse import csr_array
 
-from core.arrays import Bools, Floats, Ints, Matrix
-from core.examples import Examples
-from core.frame import Frame
 from labelset.errors import InvalidDataError
 from labelset.messages import count, listing, suggestion
 
@@ -109,52 +105,3 @@ class Schema:
 class LeftOut:
     column: str
     reason: str
-
-
-@dataclass(slots=True)
-class Dataset:
-    schema: Schema
-    frame: Frame
-    """NaN is missing; a category is its place in `categories`."""
-    labels: Annotated[Bools | csr_array, "rows labels"] | None
-    """Sparse if the labels are many. None for rows to predict."""
-    format: str
-    """What the rows were read from: "json", "csv", "arff", ..."""
-    warnings: tuple[str, ...] = ()
-    columns_left_out: tuple[LeftOut, ...] = ()
-    rows_left_out: int = 0
-    identifiers: dict[str, list[str]] = field(default_factory=dict)
-    """Columns that the user asked to see again beside the predictions, as text."""
-    known: Annotated[Bools, "rows labels"] | None = None
-    """None if every label is known."""
-    weights: Annotated[Floats, "rows"] | None = None
-    groups: Annotated[Ints, "rows"] | None = None
-    times: Annotated[Floats, "rows"] | None = None
-    ids: list[str] | None = None
-    """The cells of `id_column`."""
-    source_rows: Annotated[Ints, "rows"] | None = None
-    """Where each labelled row stood in the input, from 0."""
-
-    def __len__(self) -> int:
-        return len(self.frame)
-
-    @property
-    def values(self) -> Matrix:
-        return self.frame.values
-
-    @property
-    def is_sparse(self) -> bool:
-        return isinstance(self.values, csr_array)
-
-    def examples(self) -> Examples:
-        assert self.labels is not None
-        return Examples(
-            self.values,
-            self.labels,
-            self.schema.categorical,
-            self.frame.typed,
-            self.known,
-            self.weights,
-            self.groups,
-            self.times,
-        )

@@ -1,1 +1,0 @@
-"""Single cells become values. Nothing here needs Arrow, so small requests never load it."""

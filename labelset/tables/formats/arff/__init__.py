@@ -1,1 +1,0 @@
-"""ARFF, dense or sparse, with the label conventions of MEKA and Mulan."""

@@ -1,1 +1,0 @@
-"""JSON text and its values, as bodies and files share them."""
