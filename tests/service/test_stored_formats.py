@@ -8,6 +8,8 @@ import pytest
 from core.state import _KINDS
 from labelset.model_file import ModelFile
 from tests.fixtures.generate import (
+    DATASET_RECORD,
+    DATASET_STORE,
     MODELS,
     PHOTOGRAPHS,
     SPLIT_RECORD,
@@ -17,6 +19,7 @@ from tests.fixtures.generate import (
     exports,
     recipes,
     record,
+    revision,
 )
 
 
@@ -61,6 +64,22 @@ def test_a_recorded_dataset_opens_and_a_split_job_on_it_finishes(deployment):
     assert server.finish({"id": recorded["job"]})["model"]["version"] == 1
     outcome = record(server, "split", recorded["features"])
     assert outcome["predictions"] == roughly(recorded["predictions"])
+
+
+def test_recorded_datasets_open_whole_and_take_more_rows(deployment):
+    unpack(DATASET_STORE, deployment.store)
+    recorded, server = json.loads(DATASET_RECORD.read_text()), deployment.server()
+
+    def add(body, **headers):
+        added = server.http.post("/datasets/mixed/rows", json=body, headers=headers).json()
+        return added["revision"], added["rows"]
+
+    assert add(recorded["second"], **{"Idempotency-Key": "second"}) == (2, 80)
+    assert add(recorded["second"]) == (4, 81)
+    for expected in recorded["revisions"].values():
+        found = revision(server, "{name}@{revision}".format(**expected["description"]))
+        assert found.pop("description").items() >= expected.pop("description").items()
+        assert found == expected
 
 
 def test_a_recorded_store_finishes_its_half_finished_job(deployment):
