@@ -71,10 +71,7 @@ class Spool:
         self.blobs.write(self._key(name), content)
 
     def read(self, name: str) -> bytes | None:
-        try:
-            return self.blobs.read(self._key(name))
-        except FileNotFoundError:
-            return None
+        return self.blobs.find(self._key(name))
 
     def remove(self) -> None:
         self.blobs.delete(f"{_ROOT}/{self.name}")

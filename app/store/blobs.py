@@ -5,8 +5,10 @@ import os
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock
 
 from app.errors import UnavailableError
 from labelset.files import flush, move, replacing
@@ -16,8 +18,15 @@ class StoreUnavailableError(UnavailableError):
     pass
 
 
+class ConflictingWriteError(StoreUnavailableError):
+    """Another writer came first, as it can once a lock is lost. Starting again is safe."""
+
+    def __init__(self) -> None:
+        super().__init__("Another request made a change at the same time. Send this one again.")
+
+
 class Blobs(ABC):
-    """A key has one writer at a time.
+    """A lock can be lost unnoticed, so a key that several writers share is changed by `swap`.
 
     A missing key raises FileNotFoundError, and an outage StoreUnavailableError.
     """
@@ -35,6 +44,13 @@ class Blobs(ABC):
         """Move in a file from the store's scratch. Raises FileExistsError rather than replace."""
 
     @abstractmethod
+    def swap(self, key: str, expected: bytes | None, content: bytes) -> None:
+        """Compare and swap: raises ConflictingWriteError unless the blob is as expected.
+
+        None expects that there is no such blob.
+        """
+
+    @abstractmethod
     def names(self, prefix: str) -> list[str]:
         """The last parts of the keys and prefixes directly below a prefix, sorted."""
 
@@ -44,6 +60,16 @@ class Blobs(ABC):
     @abstractmethod
     def delete(self, key: str) -> None:
         """Delete a blob, or all below a prefix, if there is any."""
+
+    @abstractmethod
+    def prune(self, prefix: str) -> None:
+        """Remove what stands for a prefix, if nothing is below it."""
+
+    def find(self, key: str) -> bytes | None:
+        try:
+            return self.read(key)
+        except FileNotFoundError:
+            return None
 
     def read(self, key: str) -> bytes:
         with self.reading(key) as path:
@@ -72,6 +98,12 @@ class FolderBlobs(Blobs):
             raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), key)
         move(file, self._place(key))
 
+    def swap(self, key: str, expected: bytes | None, content: bytes) -> None:
+        with FileLock(self._root / "locks" / f"{key.replace('/', '-')}.lock"):
+            if self.find(key) != expected:
+                raise ConflictingWriteError
+            self.write(key, content)
+
     def names(self, prefix: str) -> list[str]:
         try:
             names = [path.name for path in (self._root / prefix).iterdir()]
@@ -87,6 +119,10 @@ class FolderBlobs(Blobs):
             shutil.rmtree(path, ignore_errors=True)  # another process may be doing the same
         else:
             path.unlink(missing_ok=True)
+
+    def prune(self, prefix: str) -> None:
+        with suppress(OSError):
+            (self._root / prefix).rmdir()
 
     def _place(self, key: str) -> Path:
         """The key's path, once its folders are safely on the disk."""

@@ -1,6 +1,7 @@
 """Blobs in an S3-compatible bucket. Its endpoint and credentials are the usual AWS_* variables."""
 
 import errno
+import filecmp
 import logging
 import os
 import re
@@ -8,12 +9,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from obstore.exceptions import AlreadyExistsError, BaseError
+from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
 from obstore.store import S3Store
 
-from app.store.blobs import Blobs, StoreUnavailableError
+from app.store.blobs import Blobs, ConflictingWriteError, StoreUnavailableError
 from app.store.files import temporary_path
+
+if TYPE_CHECKING:
+    from obstore import PutMode
 
 # So that a bucket that is down is an error within seconds. A large file may take much longer.
 _CONNECT_TIMEOUT = timedelta(seconds=3)
@@ -53,12 +58,23 @@ class BucketBlobs(Blobs):
         if self.exists(key):
             raise exists
         is_small = file.stat().st_size <= _LARGEST_SINGLE_UPLOAD
-        with self._reaching():
-            try:
-                self._uploads.put(key, file, mode="create" if is_small else "overwrite")
-            except AlreadyExistsError:
-                raise exists from None
+        if not self._put_if(self._uploads, key, file, "create" if is_small else "overwrite"):
+            with self.reading(key) as stored:
+                if not filecmp.cmp(stored, file, shallow=False):
+                    raise exists
         file.unlink()
+
+    def swap(self, key: str, expected: bytes | None, content: bytes) -> None:
+        mode: PutMode = "create"
+        found = None
+        with suppress(FileNotFoundError), self._reaching():
+            reply = self._bucket.get(key)
+            mode = {"e_tag": reply.meta["e_tag"]}
+            found = bytes(reply.bytes())
+        if found != expected:
+            raise ConflictingWriteError
+        if not self._put_if(self._bucket, key, content, mode) and self.find(key) != content:
+            raise ConflictingWriteError
 
     def names(self, prefix: str) -> list[str]:
         with self._reaching():
@@ -77,6 +93,9 @@ class BucketBlobs(Blobs):
             below = [blob["path"] for blob in self._bucket.list(key).collect()]
             self._bucket.delete([*below, key])
 
+    def prune(self, prefix: str) -> None:
+        pass  # a bucket has no folders
+
     def read(self, key: str) -> bytes:
         with self._reaching():
             return bytes(self._bucket.get(key).bytes())
@@ -84,6 +103,17 @@ class BucketBlobs(Blobs):
     def write(self, key: str, content: bytes) -> None:
         with self._reaching():
             self._bucket.put(key, content)
+
+    def _put_if(self, bucket: S3Store, key: str, content: Path | bytes, mode: "PutMode") -> bool:
+        """False if the condition failed.
+
+        The caller must then look at what is stored: after a lost reply obstore sends the upload
+        again, and its own first attempt fails the condition.
+        """
+        with self._reaching(), suppress(AlreadyExistsError, PreconditionError, FileNotFoundError):
+            bucket.put(key, content, mode=mode)
+            return True
+        return False
 
     def _connect(self, silence: timedelta) -> S3Store:
         with self._reaching():
@@ -111,6 +141,5 @@ class BucketBlobs(Blobs):
                     "Check LABELSET_STORE and the AWS_* variables on the server."
                 ) from error
             raise StoreUnavailableError(
-                "The store's bucket is not answering. Models that are already loaded still "
-                "predict. Try again shortly."
+                "The store's bucket is not answering. Try again shortly."
             ) from error

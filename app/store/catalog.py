@@ -9,10 +9,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from app.errors import ModelNotFoundError, UnavailableError, UnknownNameError, VersionAliasedError
-from app.store.blobs import Blobs
+from app.store.blobs import Blobs, ConflictingWriteError
 from app.store.locks import Locks
 from labelset.errors import DamagedFileError
 from labelset.model_file import ModelFile
@@ -58,22 +58,29 @@ class Index(BaseModel):
     aliases: dict[str, int] = {}
     jobs: dict[str, int] = {}
     """The version that each job added or was about to, so that running it again adds no second."""
+    reserved: set[int] = set()
+    """Numbers that were given out, and whose files have not been seen yet."""
+    stored: bytes | None = Field(None, exclude=True)
+    """What this was read from, which a write expects to replace."""
 
     @classmethod
-    def parse(cls, name: str, content: bytes) -> "Index":
+    def parse(cls, name: str, content: bytes | None) -> "Index":
         """A damaged index counts as an empty one, which the files then fill."""
         try:
-            return cls.model_validate_json(content)
+            index = cls.model_validate_json(content or "{}")
         except ValidationError as error:
             if any(fault["loc"] == ("format",) for fault in error.errors()):
                 raise DamagedFileError(
                     f"The index of {name!r} needs a later release of labelset."
                 ) from None
-        return cls()
+            index = cls()
+        index.stored = content
+        return index
 
     def agrees_with(self, listing: Listing) -> bool:
         return (
             self.last_version >= max([listing.last_version, *self.versions])
+            and not listing.files & self.reserved
             and not (listing.deleted - listing.files) & self.versions.keys()
             and set(self.aliases.values()) <= self.versions.keys()
         )
@@ -83,8 +90,11 @@ class Index(BaseModel):
         for version in listing.deleted - listing.files:
             self.versions.pop(version, None)
         for version in sorted(listing.files - listing.deleted - self.versions.keys()):
-            if version > self.last_version:  # of an earlier one, the index knows best
+            # Of any other, the index knows best.
+            if version > self.last_version or version in self.reserved:
                 self.versions[version] = entry_of(version)
+        self.versions = dict(sorted(self.versions.items()))
+        self.reserved -= listing.files | listing.deleted
         self.last_version = max([self.last_version, listing.last_version, *self.versions])
         self.aliases = {alias: v for alias, v in self.aliases.items() if v in self.versions}
 
@@ -104,8 +114,12 @@ class Index(BaseModel):
         return max(self.versions) if version is None else version
 
     def reserve(self, job: str | None) -> int:
-        """The next number, taken back from any job that did not live to use it."""
-        version = self.last_version + 1
+        """A number is never given to another job: its owner may only have lost the lock."""
+        if job is not None and self.jobs.get(job) in self.reserved:
+            return self.jobs[job]
+        version = max([self.last_version, *self.reserved]) + 1
+        self.reserved.add(version)
+        # Earlier releases did not list what they had reserved, so a job may still claim it.
         jobs = [(other, added) for other, added in self.jobs.items() if added < version]
         if job is not None:
             jobs.append((job, version))
@@ -113,12 +127,14 @@ class Index(BaseModel):
         return version
 
     def add(self, version: int, entry: Entry) -> None:
-        self.last_version = version
-        self.versions[version] = entry
+        self.last_version = max(self.last_version, version)
+        self.versions = dict(sorted({**self.versions, version: entry}.items()))
+        self.reserved.discard(version)
 
     def added_by(self, job: str | None) -> int | None:
         version = self.jobs.get(job) if job else None
-        return version if version and version <= self.last_version else None
+        is_added = version and version <= self.last_version and version not in self.reserved
+        return version if is_added else None
 
     def remove(self, name: str, versions: set[int]) -> None:
         for alias, version in self.aliases.items():
@@ -178,7 +194,10 @@ class Catalog:
             # Written first: whoever finds the file after a crash must know which job added it.
             version = index.reserve(job)
             self._write_index(name, index)
-            self._blobs.put(_file(name, version), file)
+            try:
+                self._blobs.put(_file(name, version), file)
+            except FileExistsError:  # by another attempt at this job
+                raise ConflictingWriteError from None
             index.add(version, Entry(algorithm=algorithm, created_at=datetime.now(UTC)))
             with suppress(OSError, UnavailableError):  # the version exists, as its file does
                 self._write_index(name, index)
@@ -232,13 +251,12 @@ class Catalog:
         return index
 
     def _stored_index(self, name: str) -> Index:
-        try:
-            return Index.parse(name, self._blobs.read(f"{_home(name)}/index.json"))
-        except FileNotFoundError:
-            return Index()
+        return Index.parse(name, self._blobs.find(f"{_home(name)}/index.json"))
 
     def _write_index(self, name: str, index: Index) -> None:
-        self._blobs.write(f"{_home(name)}/index.json", index.model_dump_json().encode())
+        content = index.model_dump_json().encode()
+        self._blobs.swap(f"{_home(name)}/index.json", index.stored, content)
+        index.stored = content
 
     def _listing(self, name: str) -> Listing:
         return Listing.of(self._blobs.names(_home(name)))

@@ -2,11 +2,12 @@
 
 import errno
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
-from app.errors import ModelNotFoundError
+from app.errors import ModelNotFoundError, UnavailableError
 from app.settings import Settings
 from app.store.layout import open_store
 from labelset.errors import DamagedFileError
@@ -115,16 +116,16 @@ def test_the_index_of_a_later_release_is_left_alone(publish, index_file):
     assert index_file.read_text() == '{"format": 2}'
 
 
-def test_a_job_that_died_before_adding_its_file_loses_the_number(
+def test_a_job_that_died_before_adding_its_file_keeps_the_number(
     store, models, publish, monkeypatch
 ):
     with monkeypatch.context() as patch:
         patch.setattr(store.blobs, "put", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             publish("br", "dead")
-    assert publish("cc", "other") == 1
+    assert publish("cc", "other") == 2
     assert models.published_by("model", "dead") is None
-    assert publish("br", "dead") == publish("br", "dead") == 2
+    assert publish("br", "dead") == publish("br", "dead") == 1
 
 
 def test_deleting_a_model_frees_a_full_disk(models, publish, index_file, monkeypatch):
@@ -140,3 +141,43 @@ def test_deleting_a_model_frees_a_full_disk(models, publish, index_file, monkeyp
     models.delete(Reference("model", 1))
     with pytest.raises(ModelNotFoundError):
         models.resolve(Reference("model"))
+
+
+@pytest.fixture
+def lose_lock(store, monkeypatch):
+    """Lets another writer in just before one call to the blobs, as a lost lock would."""
+
+    def lose_lock(before, intruder):
+        def intrude(*arguments):
+            monkeypatch.setattr(store.blobs, before, call)
+            intruder()
+            return call(*arguments)
+
+        call = getattr(store.blobs, before)
+        monkeypatch.setattr(store.blobs, before, intrude)
+        monkeypatch.setattr(store.locks, "holding", lambda _: nullcontext())
+
+    return lose_lock
+
+
+def test_a_writer_that_lost_its_lock_undoes_nothing(models, publish, lose_lock):
+    publish("br")
+    lose_lock("put", lambda: models.set_alias(ModelVersion("model", 1), "live"))
+    assert publish("cc") == 2
+    assert models.index("model").aliases == {"live": 1}
+    assert algorithms(models) == {1: "br", 2: "cc"}
+
+
+def test_two_jobs_that_both_think_they_hold_the_lock_each_add_a_version(models, publish, lose_lock):
+    lose_lock("put", lambda: publish("cc", "quick"))
+    assert publish("br", "slow") == 1
+    assert algorithms(models) == {1: "br", 2: "cc"}
+    assert [models.published_by("model", job).version for job in ("slow", "quick")] == [1, 2]
+
+
+def test_a_deletion_that_lost_its_lock_spares_what_gained_an_alias(models, publish, lose_lock):
+    publish("br")
+    lose_lock("write", lambda: models.set_alias(ModelVersion("model", 1), "live"))
+    with pytest.raises(UnavailableError, match="at the same time"):
+        models.delete(Reference("model", 1))
+    assert algorithms(models) == {1: "br"}
