@@ -5,10 +5,15 @@ from typing import Annotated, Generic, TypeVar
 from fastapi import Depends, Path, Query, Request
 from pydantic import BaseModel
 
+from app.api.access import may_manage
+from app.api.routing import refuse_unknown_parameters
 from app.api.runtime import Service
 from labelset.names import NAME
 
 Item = TypeVar("Item")
+
+# The dependencies of every router that can change something.
+MANAGING = [Depends(may_manage), Depends(refuse_unknown_parameters)]
 
 
 async def _service(request: Request) -> Service:

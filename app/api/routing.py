@@ -1,14 +1,19 @@
 """Additions to FastAPI's routing: path prefixes, allowed methods, and a cheaper kind of route."""
 
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 
 from fastapi import FastAPI, Request
+from fastapi.dependencies.models import Dependant
 from fastapi.routing import APIRoute
 from starlette.routing import Match
 from starlette.types import Receive, Scope, Send
 
-_METHODS = ("GET", "HEAD", "POST", "PUT", "DELETE")
+from labelset.errors import RequestError
+from labelset.messages import listing
+
+_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
 _PREFIX = re.compile(rb"(/[\w~-][\w.~-]*)+/?")
 
 
@@ -39,6 +44,25 @@ def allowed_methods(app: FastAPI, path: str) -> tuple[str, ...]:
         return any(route.matches(scope)[0] is Match.FULL for route in app.routes)
 
     return tuple(m for m in _METHODS if allows("GET" if m == "HEAD" else m))
+
+
+async def refuse_unknown_parameters(request: Request) -> None:
+    """Ignoring one could widen a change: DELETE /datasets/d?id=1 would delete every row."""
+    if request.method == "GET" or not request.query_params:
+        return
+    known = list(_query_parameters(request.scope["route"].dependant))
+    if unknown := [name for name in request.query_params if name not in known]:
+        takes = f"only {listing(known)}" if known else "none"
+        raise RequestError(
+            f"Unknown query parameters: {listing(unknown)}. This route takes {takes}. "
+            "Nothing was changed."
+        )
+
+
+def _query_parameters(dependant: Dependant) -> Iterator[str]:
+    yield from (parameter.alias for parameter in dependant.query_params)
+    for dependency in dependant.dependencies:
+        yield from _query_parameters(dependency)
 
 
 class PlainRoute:

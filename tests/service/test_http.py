@@ -226,3 +226,17 @@ def test_a_configured_prefix_works_stripped_or_not_and_so_does_a_proxy_s_origin(
     assert status("https://tags.example", sec_fetch_site="cross-site") == 403
     assert status("https://other.example", x_forwarded_host="other.example") == 403
     assert status("https://other.example", sec_fetch_site="same-origin") == 403
+
+
+def test_a_route_that_changes_something_refuses_an_unknown_parameter(http):
+    paths = http.get("/openapi.json").json()["paths"]
+    changing = [
+        (method, re.sub(r"{\w+}", "absent", path))
+        for path, methods in paths.items()
+        for method in methods.keys() - {"get"}
+        if not path.startswith(("/predict", "/v2"))
+    ]
+    assert ("delete", "/datasets/absent") in changing
+    for method, path in changing:
+        response = http.request(method, path, params={"id": 1})
+        assert "parameters: 'id'" in problem(response, 422, "invalid_request"), path

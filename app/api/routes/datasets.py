@@ -2,15 +2,14 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Path, Request, Response
+from fastapi import APIRouter, Path, Request, Response
 
 from app.api import problems, translation
-from app.api.access import may_manage
 from app.api.intake.bodies import receive
 from app.api.intake.payload import Payload
 from app.api.negotiation import preferred
 from app.api.openapi import request_body
-from app.api.parameters import Limit, Page, TheService
+from app.api.parameters import MANAGING, Limit, Page, TheService
 from app.api.routes.models import Cursor, download
 from app.api.routes.training import IdempotencyKey
 from app.api.schemas.datasets import RowsBody, RowsForm
@@ -23,7 +22,7 @@ from app.services.datasets import (
 )
 from labelset.names import NAME, DatasetText
 
-router = APIRouter(tags=["Datasets"], dependencies=[Depends(may_manage)], responses=problems.USUAL)
+router = APIRouter(tags=["Datasets"], dependencies=MANAGING, responses=problems.USUAL)
 
 DatasetName = Annotated[str, Path(pattern=f"^{NAME}$")]
 Revision = Annotated[DatasetText, Path(description="`name` (the latest revision) or `name@3`.")]

@@ -3,15 +3,14 @@
 import time
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Query, Request
+from fastapi import APIRouter, Query, Request
 
 from app.api import problems
-from app.api.access import may_manage
-from app.api.parameters import Limit, Page, TheService, Wait
+from app.api.parameters import MANAGING, Limit, Page, TheService, Wait
 from app.api.waiting import wait_for_job
 from app.services.jobs import Job
 
-router = APIRouter(tags=["Jobs"], dependencies=[Depends(may_manage)], responses=problems.USUAL)
+router = APIRouter(tags=["Jobs"], dependencies=MANAGING, responses=problems.USUAL)
 
 Cursor = Annotated[str | None, Query(pattern="^[0-9]{1,18}$", description="A page's `next`.")]
 

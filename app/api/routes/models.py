@@ -4,23 +4,22 @@ import asyncio
 import pathlib
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Path, Query, Request, Response
+from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
 from app.api import problems
-from app.api.access import may_manage
 from app.api.intake.bodies import receive, receive_fields
 from app.api.intake.payload import stream
 from app.api.openapi import request_body
-from app.api.parameters import Limit, ModelName, Page, TheService
+from app.api.parameters import MANAGING, Limit, ModelName, Page, TheService
 from app.api.translation import import_file
 from app.services.models import ModelDescription, ModelSummary, describe, list_models
 from labelset.errors import RequestError
 from labelset.names import NAME, ModelVersion, Reference, ReferenceText
 from labelset.validation import Strict
 
-router = APIRouter(tags=["Models"], dependencies=[Depends(may_manage)], responses=problems.USUAL)
+router = APIRouter(tags=["Models"], dependencies=MANAGING, responses=problems.USUAL)
 
 
 _REFERS = "`name` (the latest version), `name@3` or `name@alias`."
