@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -14,6 +14,7 @@ from pydantic import (
     SecretStr,
     ValidationInfo,
     field_validator,
+    model_validator,
 )
 from pydantic_settings import BaseSettings, NoDecode
 
@@ -34,13 +35,13 @@ def _split(value: object) -> object:
     return [item.strip() for item in value.split(",") if item.strip()]
 
 
-def _memory_for_fits() -> int:
-    """A share of the container's limit, under version 2 or 1 of control groups."""
+def _memory_for_fits(workers: int) -> int:
+    """Each worker's share of the container's limit, under version 2 or 1 of control groups."""
     for name in ("memory.max", "memory/memory.limit_in_bytes"):
         # For no limit, version 2 says "max" and version 1 gives a huge number.
         with suppress(OSError, ValueError):
             if (limit := int((_CGROUP / name).read_text())) < 1 << 60:
-                return int(limit * _FIT_SHARE)
+                return int(limit * _FIT_SHARE / max(1, workers))
     return Limits().max_memory_bytes
 
 
@@ -67,7 +68,6 @@ class Settings(BaseSettings, Limits, frozen=True, env_prefix=PREFIX, env_ignore_
 
     cores: PositiveInt | None = None
     low_priority: bool = True
-    max_memory_bytes: PositiveInt = Field(default_factory=_memory_for_fits)
     max_answer_bytes: PositiveInt = GIB
     max_buffered_bytes: PositiveInt = 64 * MIB
     max_inflight_bytes: PositiveInt = 16 * GIB
@@ -111,6 +111,13 @@ class Settings(BaseSettings, Limits, frozen=True, env_prefix=PREFIX, env_ignore_
 
             parse_database_url(text)
         return url
+
+    @model_validator(mode="after")
+    def _share_memory(self) -> Self:
+        if "max_memory_bytes" not in self.model_fields_set:
+            # Not a default factory, as the field comes before `workers`.
+            object.__setattr__(self, "max_memory_bytes", _memory_for_fits(self.workers))
+        return self
 
     @property
     def has_keys(self) -> bool:

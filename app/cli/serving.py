@@ -141,7 +141,7 @@ def _inherited(settings: "Settings", listener: socket.socket) -> dict[str, str]:
     """The command's options as variables, from which its child processes read their settings."""
     from app.settings import PREFIX
 
-    names = ("store", "processes", "root_path", "allow_anonymous")
+    names = ("store", "workers", "processes", "root_path", "allow_anonymous")
     values = {name: getattr(settings, name) for name in names}
     values["host"], values["port"] = listener.getsockname()[:2]
     if settings.database_url is not None:

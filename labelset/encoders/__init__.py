@@ -1,5 +1,6 @@
 """Pretrained text encoders, which need the extra `labelset[encoders]`."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -60,6 +61,8 @@ def _load(wanted: EncoderId) -> "OnnxEncoder":
 
 
 def _open(name: str, revision: str | None) -> "OnnxEncoder":
+    # onnxruntime sends usage data to its maker unless this is set before it is imported.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
         from labelset.encoders.onnx import OnnxEncoder
     except ImportError:

@@ -1,4 +1,6 @@
+import os
 import shutil
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -50,3 +52,21 @@ def test_a_folder_is_known_by_its_checksum(tmp_path):
 def test_a_request_can_choose_only_what_the_operator_lists(tmp_path):
     with pytest.raises(RequestError, match="LABELSET_ENCODERS"):
         identify(str(tmp_path), [MINILM])
+
+
+@pytest.mark.parametrize(("given", "expected"), [({}, "1"), ({"ORT_DISABLE_TELEMETRY": "0"}, "0")])
+def test_telemetry_is_off_before_the_import_unless_the_operator_chose(monkeypatch, given, expected):
+    class Runtime:
+        """Stands in for the module that imports onnxruntime."""
+
+        def __getattr__(self, _):
+            seen.add(os.environ.get("ORT_DISABLE_TELEMETRY"))
+            raise ImportError
+
+    seen = set()
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "environ", dict(given))
+        patch.setitem(sys.modules, "labelset.encoders.onnx", Runtime())
+        with pytest.raises(EncoderUnavailableError, match="not installed"):
+            identify(MINILM, [MINILM])
+    assert seen == {expected}

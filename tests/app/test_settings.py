@@ -1,6 +1,8 @@
 import subprocess
+import tomllib
 
 import pytest
+from packaging.requirements import Requirement
 from pydantic import ValidationError
 
 from app import settings
@@ -62,6 +64,13 @@ def test_the_memory_of_a_fit_follows_the_container_s(tmp_path, monkeypatch, file
     assert Settings(max_memory_bytes=5).max_memory_bytes == 5
 
 
+@pytest.mark.parametrize(("workers", "expected"), [(0, 600), (1, 600), (3, 200)])
+def test_the_workers_of_one_container_share_its_memory(tmp_path, monkeypatch, workers, expected):
+    (tmp_path / "memory.max").write_text("800")
+    monkeypatch.setattr(settings, "_CGROUP", tmp_path)
+    assert Settings(workers=workers).max_memory_bytes == expected
+
+
 def test_every_setting_is_documented():
     manual = "".join((ROOT / "docs" / page).read_text() for page in ("operations.md", "data.md"))
     assert [name for name in Settings.model_fields if f"{name.upper()}`" not in manual] == []
@@ -75,3 +84,18 @@ def test_make_passes_over_a_python_that_is_too_new(tmp_path):
     environment = {"PATH": f"{tmp_path}:/usr/bin:/bin"}
     plan = subprocess.check_output(command, cwd=ROOT, env=environment, text=True)
     assert "python3.12 -m venv" in plan
+
+
+@pytest.mark.parametrize(
+    ("package", "version"),
+    [
+        ("obstore", "0.10.1"),  # has no read_timeout
+        ("defusedxml", "0.7.0"),  # raises a ParseError that is not the standard library's
+        ("charset-normalizer", "3.4.6"),  # misreads UTF-16 without a byte order mark
+        ("uvicorn", "0.59"),  # may rename the private method that we call
+    ],
+)
+def test_versions_that_do_not_work_are_ruled_out(package, version):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    bounds = {each.name: each.specifier for each in map(Requirement, project["dependencies"])}
+    assert version not in bounds[package]

@@ -53,6 +53,7 @@ def test_an_installed_copy_serves(deployment, tmp_path, source):
 def test_the_image_s_health_check_passes_only_while_the_service_is_up(service):
     (line,) = re.findall(r"^ +CMD (.+)$", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
     _, *arguments = json.loads(line)
-    run(sys.executable, *arguments, env=environment(port=service.port))
+    proxy = {"http_proxy": f"http://127.0.0.1:{free_port()}", "no_proxy": ""}
+    run(sys.executable, *arguments, env=environment(port=service.port) | proxy)
     with pytest.raises(subprocess.CalledProcessError):
         run(sys.executable, *arguments, env=environment(port=free_port()))
