@@ -131,7 +131,7 @@ def read_times(reader: ColumnReader) -> Floats | None:
             column = reader.typed(position, reading)
             assert isinstance(column, Dates | Numbers)
             times = column.seconds if isinstance(column, Dates) else column.values
-    problem = "is not a time. time_column needs a date or a number in every row."
+    problem = "is not a time. `time_column` needs a date or a number in every row."
     _refuse(reader, name, ~np.isfinite(times), problem)
     return times
 

@@ -238,7 +238,7 @@ def json_number(value: object, row: int, name: str, limits: Limits) -> float:
             return FLAGS[value.lower()]
         problem = (
             "is a string, but the feature is numeric. Write a number without quotes, or null; "
-            "or train with the feature as categorical (feature_types)."
+            "or train with `feature_types=categorical` for the feature."
         )
         raise cell_error(row, name, value, problem)
     raise _not_a_value(value, row, name, limits)

@@ -74,7 +74,7 @@ def _dates(name: str, reading: Reading, cells: Cells, context: Context) -> Dates
         elif order and order in options:
             seconds[index] = options[order]
         elif options:
-            raise CellError(index, f'is no date in the order "{order}". Set date_order.')
+            raise CellError(index, f'is no date in the order "{order}". Set `date_order`.')
         elif not is_missing(cells[index]):
             strays[index] = cells[index]
     if strays and not reading.has_strays:

@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 
 from labelset.errors import InvalidDataError
 from labelset.limits import Limits
-from labelset.messages import listing, show
+from labelset.messages import show
 from labelset.tables.schema import FeatureType, Schema
 from labelset.tables.spelling import DATE_ORDERS
 
@@ -14,7 +14,7 @@ Purpose = Literal["train", "evaluate", "predict"]
 
 ROLES = ("id_column", "group_column", "time_column", "weight_column")
 NO_ROWS = "The data has no rows. Send at least one."
-NAME_THE_LABELS = "Name them with label_columns: several 0/1 columns, or one column of tags."
+NAME_THE_LABELS = "Name them with `label_columns`: several 0/1 columns, or one column of tags."
 THREADS = 2
 """For each step of a reading that is done in parallel."""
 
@@ -58,15 +58,15 @@ class FileOptions:
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, "", ".", ","):
-            raise InvalidDataError(f'decimal cannot be {show(self.decimal)}. Use "." or ",".')
+            raise InvalidDataError(f'`decimal` cannot be {show(self.decimal)}. Use "." or ",".')
         if self.date_order and self.date_order not in DATE_ORDERS:
             raise InvalidDataError(
-                f"date_order cannot be {show(self.date_order)}. Use one of {listing(DATE_ORDERS)}."
+                f"`date_order` cannot be {show(self.date_order)}. Use DMY, MDY or YMD."
             )
         for name, kind in self.feature_types.items():
             if kind not in get_args(FeatureType):
                 raise InvalidDataError(
-                    f"feature_types gives {show(kind)} for {show(name)}. "
+                    f"`feature_types` gives {show(kind)} for {show(name)}. "
                     f"Use one of {', '.join(get_args(FeatureType))}."
                 )
 
@@ -87,6 +87,8 @@ class Context:
     warnings: list[str] = field(default_factory=list)
     is_part: bool = False
     """Whether these rows will join others, which may show a column of numbers to be codes."""
+    in_batches: bool = False
+    """Whether the file's rows are given a few at a time, and so may be any number."""
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:  # a file may be gone through twice

@@ -109,7 +109,7 @@ def infer_order(texts: Iterable[object], meanings: Iterable[Readings]) -> str | 
     if dotted and "DMY" in possible:  # no country writes the month first between points
         return "DMY"
     choices = " or ".join(f'"{order}"' for order in DATE_ORDERS if order in possible)
-    raise CellError(doubt, f"may have its day or its month first. Set date_order to {choices}.")
+    raise CellError(doubt, f"may have its day or its month first. Set `date_order` to {choices}.")
 
 
 def _days(text: str) -> dict[str, tuple[int, int, int]]:

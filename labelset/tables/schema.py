@@ -29,7 +29,7 @@ class Reading:
     size: int | None = None
     """Of a vector."""
     has_strays: bool = False
-    """Whether training met words among the dates. They are then gaps, and otherwise faults."""
+    """Whether training met words among the dates, which are then missing values, not errors."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ MISSING = frozenset(
     {"", "?", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "\\n"}
     | {"na", "n/a", "n.a.", "<na>", "#n/a", "nan", "null"}
 )
-# Among words these may well be categories; among numbers they can only be gaps.
+# Among words these may well be categories; among numbers they can only be missing values.
 MISSING_NUMBER = MISSING | {".", "none", "nil", "missing", "unknown"}
 
 # The least number that rounds to infinity as a float32.

@@ -18,8 +18,8 @@ from labelset.messages import cell_error
 from labelset.tables.spelling import as_text
 
 TextKind = Literal["loose", "string", "category", "flag"]
-"""What the format says of a text. A "loose" one, as in CSV, may be a number or a gap. So may a
-"string", as in Parquet, but its NA is a word. A "category" is only ever itself."""
+"""What the format says of a text. A "loose" one, as in CSV, may be a number or a missing value. So
+may a "string", as in Parquet, but its NA is a word. A "category" is only ever itself."""
 
 JSON = pa.json_(pa.large_string())
 """The type of a column of objects, or of lists that have no one type."""

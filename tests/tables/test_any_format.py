@@ -143,7 +143,7 @@ def test_a_number_past_float32_is_refused(write):
 
 @pytest.mark.parametrize("option", ["ignore_columns", "keep_columns"])
 def test_an_option_that_names_no_column_is_refused(write, option):
-    assert f"{option} names 'hues'" in refusal(write(TABLE), labels=LABELS, **{option: ("hues",)})
+    assert f"`{option}` names 'hues'" in refusal(write(TABLE), labels=LABELS, **{option: ("hues",)})
 
 
 def test_labels_must_be_named(write):

@@ -53,7 +53,7 @@ def test_the_request_beats_mulan_which_beats_meka(namespace):
         (b'<!DOCTYPE labels><labels><label name="p"/></labels>', "DOCTYPE"),
         (b"<labels>", "not valid XML"),
         (b"<labels/>", "a name"),
-        (b'<labels><label name="z"/></labels>', "labels_xml names 'z'"),
+        (b'<labels><label name="z"/></labels>', "`labels_xml` names 'z'"),
     ],
 )
 def test_faulty_mulan_files(xml, fragment):

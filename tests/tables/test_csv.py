@@ -4,7 +4,7 @@ import itertools
 import pytest
 
 from labelset.errors import InvalidDataError
-from labelset.tables.formats import csv as quotes
+from labelset.tables.formats import csv as csv_format
 from labelset.tables.formats.source import Block
 from tests.tables.support import assert_same, columns, label_sets, read, refusal, warned
 
@@ -101,7 +101,7 @@ def test_numbers_are_tags_when_listed_and_vectors_when_binary():
         ("x,t,t\n1,a,b\n", ["Several columns are named 't'"]),
         ("x,t\n", ["no rows"]),
         ("1,a\n2,b\n", ["no header row"]),
-        ("x,tags\n2,b\n", ["label_columns names 't'"]),
+        ("x,tags\n2,b\n", ["`label_columns` names 't'"]),
         ("t\na\n", ["no feature"]),
         ("x,t\n1,é\n2,abcdefgh\n".encode() + b"2,\xe9\n", ["byte 22", "encoding"]),
     ],
@@ -188,14 +188,14 @@ def test_columns_that_differ_only_late_are_no_duplicates():
 def test_the_quick_check_of_quotes_passes_only_what_the_full_one_leaves_alone(monkeypatch):
     def cut(text):
         try:
-            return b"".join(quotes.with_closed_quotes([Block(text, 9)], ",", 1))
+            return b"".join(csv_format.with_closed_quotes([Block(text, 9)], ",", 1))
         except InvalidDataError:
             return None
 
     texts = [bytes(letters) + b"\n" for letters in itertools.product(b'a ,"\n', repeat=6)]
-    neat = [text for text in texts if b'"' in text and quotes._is_neatly_quoted(text, ",")]
+    neat = [text for text in texts if b'"' in text and csv_format._is_neatly_quoted(text, ",")]
     assert {b'"a""a"\n', b'a,"a\n"\n'} <= set(neat)
-    monkeypatch.setattr(quotes, "_is_neatly_quoted", lambda *_: False)
+    monkeypatch.setattr(csv_format, "_is_neatly_quoted", lambda *_: False)
     assert [cut(text) for text in neat] == neat
 
 

@@ -54,7 +54,7 @@ def test_endless_blank_lines_are_refused():
     assert "MAX_ROWS" in exceeded(gzip.compress(b"\n" * 2 * MIB), max_rows=10)
 
 
-def test_an_endless_line_is_refused(monkeypatch):
+def test_an_endless_line_is_refused(monkeypatch, small_batches):
     monkeypatch.setattr(source, "LONGEST_LINE", 1_000)
     assert "A line is longer" in exceeded("x" * 2_000)
 

@@ -91,7 +91,7 @@ def test_evaluation_joins_rows_by_the_id_that_training_used():
         ({"w": [1, "heavy", 1, 1]}, "Row 2, column 'w': 'heavy'"),
         ({"w": [0] * 4}, "Every weight"),
         ({"day": [1, 2, None, 3]}, "Row 3, column 'day'"),
-        ({"day": ["dawn", "noon"] * 2}, "time_column needs a date or a number"),
+        ({"day": ["dawn", "noon"] * 2}, "`time_column` needs a date or a number"),
         ({"day": ["01/02/2020"] * 4}, "date_order"),
     ],
 )
@@ -101,7 +101,7 @@ def test_a_faulty_role_column_is_named(change, fragment):
 
 @pytest.mark.parametrize("option", OPTIONS)
 def test_a_role_needs_a_column_that_is_no_label(option):
-    assert f"{option} names 'z'" in refusal(as_csv(ROLES), labels="t", **{option: "z"})
+    assert f"`{option}` names 'z'" in refusal(as_csv(ROLES), labels="t", **{option: "z"})
     assert "both a label" in refusal(as_csv(ROLES), labels="t", **{option: "t"})
 
 

@@ -56,16 +56,16 @@ def test_joined_files_must_agree_on_their_order():
 )
 def test_a_file_without_a_header(content):
     for labels in ("tags", "1", "2", ()):
-        assert "header to false" in refusal(content, labels=labels)
+        assert "`header=false`" in refusal(content, labels=labels)
     dataset = read(content, labels="2", header=False)
     assert columns(dataset) == {"0": [1.5, 1], "1": [1, 0]}
     assert label_sets(dataset) == [{"a", "b"}, {"b"}]
-    assert "header to false" in refusal(content, "predict", dataset.schema)
+    assert "`header=false`" in refusal(content, "predict", dataset.schema)
     assert len(read(content, "predict", dataset.schema, header=False)) == 2
 
 
 def test_words_without_a_header_get_the_same_advice():
-    assert "header to false" in refusal("red,a\nblue,b\n", labels="1")
+    assert "`header=false`" in refusal("red,a\nblue,b\n", labels="1")
 
 
 @pytest.mark.parametrize(("header", "labels"), [("0,1,2", "2"), ("400.5,300,t", "t")])

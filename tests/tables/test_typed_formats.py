@@ -115,7 +115,7 @@ def test_the_sheet_with_the_named_columns_is_chosen():
 
 def test_rival_sheets_need_a_choice():
     content = workbook(train=SHEET, test=SHEET[:2])
-    assert "'train', 'test'. Set sheet" in refusal(content, labels="t")
+    assert "'train', 'test'. Set `sheet`" in refusal(content, labels="t")
     assert len(read(content, labels="t", sheet="test")) == 1
     assert "no sheet 'other'" in refusal(content, labels="t", sheet="other")
 

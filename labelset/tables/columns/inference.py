@@ -51,7 +51,7 @@ def infer_feature(reader: ColumnReader, position: int) -> Feature | LeftOut:
         if declared not in (None, "list", "vector"):
             raise InvalidDataError(
                 f"Column {show(name)} holds arrays or objects, so it cannot be {declared}. "
-                "Make it a list or a vector (feature_types), or name it in ignore_columns."
+                "Set `feature_types=list` or `feature_types=vector` for it, or `ignore_columns`."
             )
         reading = infer_nested(sample, declared)
         return Feature(name, reading=reading) if reading else LeftOut(name, NESTED)
@@ -76,7 +76,7 @@ def infer_feature(reader: ColumnReader, position: int) -> Feature | LeftOut:
 
 
 def date_reading(reader: ColumnReader, position: int) -> Reading:
-    """Words such as "soon" are gaps among inferred dates, but faults among declared ones."""
+    """Words such as "soon" are missing among inferred dates, but errors among declared ones."""
     cells, _ = reader.cells(position)
     meanings, options = list(map(date_readings, cells)), reader.context.options
     with reader.placing_errors(position):

@@ -18,11 +18,11 @@ from labelset.tables.table import ROW_WEIGHT, SPARSE_FEATURES, UNKNOWN_LABELS, T
 _IDENTIFIER_NAME = re.compile(r"(?i:(.*[ _.-])?(id|uuid|guid)|unnamed: \d+)|.*[a-z]I[dD]")
 UNNAMED = "Unnamed: "
 Treatment = Literal["skip", "text", "label", "precise", "infer"]
-"""The last three become numbers if all cells are. A label's does not if it spells a gap such as NA,
-and a precise one is never narrowed to single precision."""
+"""The last three become numbers if all cells are. A label's does not if it spells a missing
+value such as NA, and a precise one is never narrowed to single precision."""
 
 EVERY_COLUMN = "*"
-_NO_HEADER = " If the file has no header row, set header to false."
+_NO_HEADER = " If the file has no header row, set `header=false`."
 
 
 def declared_type(name: str, context: Context) -> FeatureType | None:
@@ -97,7 +97,7 @@ def check_named(names: Sequence[str], context: Context, source: str, hint: str =
     for option, columns in named.items():
         if missing := [name for name in columns if name not in present]:
             raise InvalidDataError(
-                f"{option} names {listing(missing)}, which {source} lacks. Its columns are "
+                f"`{option}` names {listing(missing)}, which {source} lacks. Its columns are "
                 f"{listing(names)}.{suggestion(missing[0], names) or hint}"
             )
 
@@ -106,7 +106,7 @@ def _check_labels(names: Sequence[str], context: Context, hint: str) -> None:
     options, schema = context.options, context.schema
     others = dict.fromkeys(schema.positions if schema else (), "a feature of the model")
     others |= dict.fromkeys(options.ignore_columns, "ignored")
-    others |= {name: f"the {option}" for option, name in options.role_columns.items()}
+    others |= {name: f"the `{option}`" for option, name in options.role_columns.items()}
     if both := [name for name in options.label_columns if name in others]:
         raise InvalidDataError(
             f"Column {show(both[0])} cannot be both a label and {others[both[0]]}."

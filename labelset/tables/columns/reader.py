@@ -30,7 +30,9 @@ from labelset.tables.spelling import (
 )
 from labelset.tables.table import Table, TextColumn, is_list, is_number
 
-_NEW_FEATURE = "Correct it, leave the cell empty, or make the column categorical (feature_types)."
+_NEW_FEATURE = (
+    "Correct it, leave the cell empty, or set `feature_types=categorical` for the column."
+)
 _KNOWN_FEATURE = "The model was trained on numbers here: correct it, or leave the cell empty."
 
 
@@ -83,7 +85,7 @@ class ColumnReader:
             return read_cells(table.names[position], reading, cells, self.context)[codes]
 
     def cells(self, position: int) -> tuple[Sequence[object], Ints]:
-        """The distinct texts or the nested cells, with None for gaps, and each row's place."""
+        """The distinct texts or the nested cells, with None if missing, and each row's place."""
         if not self.table.is_nested(position):
             column = self.text(position)
             present = column.counts.keys() - missing_words(column)
@@ -142,7 +144,7 @@ def read_numbers(column: TextColumn, usual: str | None, advice: str, context: Co
     present = [word for word in column.counts if word.lower() not in MISSING_NUMBER]
     decimal = context.options.decimal or infer_decimal(present) or usual
     if decimal is None and (unclear := [w for w in present if "," in w and is_ambiguous(w)]):
-        raise column.error(unclear, 'may hold decimals or thousands. Set decimal to "," or ".".')
+        raise column.error(unclear, 'may hold decimals or thousands. Set `decimal` to "," or ".".')
 
     parsed = {word: parse_number(word, decimal or ".") for word in present}
     numbers = {word: number for word, number in parsed.items() if number is not None}
@@ -162,7 +164,7 @@ def read_numbers(column: TextColumn, usual: str | None, advice: str, context: Co
 
 
 def find_categories(column: TextColumn, context: Context) -> tuple[str, ...]:
-    """NA may be North America, or Namibia. It is a gap only where nothing says that it is text."""
+    """NA may be North America, or Namibia, so it is missing only if nothing says it is text."""
     missing = missing_words(column)
     doubtful = sorted(word for word in missing if word.lower() == "na")
     if column.kind == "string" or column.name in context.options.feature_types:
@@ -170,7 +172,7 @@ def find_categories(column: TextColumn, context: Context) -> tuple[str, ...]:
     elif doubtful:
         context.warn(
             f"{show(doubtful[0])} in column {show(column.name)} is read as missing. If it is a "
-            "category, make the column categorical (feature_types)."
+            "category, set `feature_types=categorical` for the column."
         )
     categories = sorted({category_name(word) for word in column.counts if word not in missing})
 

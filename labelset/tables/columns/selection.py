@@ -15,6 +15,7 @@ from labelset.tables.columns.reader import ColumnReader
 from labelset.tables.schema import Feature, LeftOut, Schema
 from labelset.tables.table import ROW_WEIGHT
 
+_TO_KEEP = "To keep a column, give its type, as with `feature_types=categorical`."
 _OUTPUT = "it is a column of labelset's own predictions"
 
 
@@ -31,7 +32,7 @@ def select_features(
 
     columns: list[Feature | LeftOut] = []
     for position, name in enumerate(table.names):
-        if name in unused or (name.startswith(UNNAMED) and _is_margin(reader, position)):
+        if name in unused or (name.startswith(UNNAMED) and not any(reader.text(position).counts)):
             continue
         if name in asked or name in outputs:
             columns.append(LeftOut(name, asked.get(name, _OUTPUT)))
@@ -47,20 +48,15 @@ def select_features(
         left_out = [column for column in left_out if column.reason != ROW_COUNTER]
     for reason in dict.fromkeys(c.reason for c in left_out if c.column not in asked):
         names = [column.column for column in left_out if column.reason == reason]
-        context.warn(f"Left out, as {reason}: {listing(names)}. feature_types keeps a column.")
+        context.warn(f"Left out, as {reason}: {listing(names)}. {_TO_KEEP}")
     if not features:
         names = [column.column for column in left_out]
         raise InvalidDataError(
             "There is no feature to learn from. Add a column besides the labels."
-            + (f" Left out: {listing(names)}; feature_types keeps a column." if names else "")
+            + (f" Left out: {listing(names)}. {_TO_KEEP}" if names else "")
         )
     context.limits.check("max_features", len(features), "features")
     return features, left_out
-
-
-def _is_margin(reader: ColumnReader, position: int) -> bool:
-    """An empty column without a name, as spreadsheets have beside their tables."""
-    return not any(reader.text(position).counts)
 
 
 BLOCK_CELLS = 1 << 16

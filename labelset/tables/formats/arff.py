@@ -180,7 +180,7 @@ def read_header(lines: Iterator[tuple[int, str]], context: Context) -> tuple[str
 def meka_labels(relation: str, attributes: Sequence[Attribute]) -> tuple[str, ...]:
     """The first n attributes for `-C n`, the last n for `-C -n`."""
     own_name, *history = _FILTER_HISTORY.split(relation, maxsplit=1)
-    advice = "Name the labels with label_columns, or send the Mulan XML as labels_xml."
+    advice = "Name the labels with `label_columns`, or send the Mulan XML as `labels_xml`."
     option = _LABEL_COUNT.search(own_name)
     if option is None:
         raise InvalidDataError(
@@ -231,14 +231,14 @@ def mulan_labels(xml: bytes) -> tuple[str, ...]:
     try:
         root = fromstring(xml.lstrip(), forbid_dtd=True)
     except DefusedXmlException:
-        raise InvalidDataError("labels_xml has a DOCTYPE. Remove it.") from None
+        raise InvalidDataError("`labels_xml` has a DOCTYPE. Remove it.") from None
     except (ParseError, ValueError, LookupError) as error:
         raise InvalidDataError(
-            f"labels_xml is not valid XML ({cause(error)}). Write it as {_MULAN_EXAMPLE}."
+            f"`labels_xml` is not valid XML ({cause(error)}). Write it as {_MULAN_EXAMPLE}."
         ) from None
     names = [e.get("name", "").strip() for e in root.iter() if e.tag.rpartition("}")[2] == "label"]
     if not names or not all(names):
-        raise InvalidDataError(f"labels_xml must give each label a name, as in {_MULAN_EXAMPLE}.")
+        raise InvalidDataError(f"`labels_xml` must give each label a name, as in {_MULAN_EXAMPLE}.")
     return tuple(dict.fromkeys(names))
 
 

@@ -52,7 +52,7 @@ def build_table(
         for position, held in chunks.items():
             column = batch[position]
             if position not in texts and not (context.is_part and _has_leading_zeros(column)):
-                column = _spelled_numbers(column, decimal, with_gaps=plan[position] != "label")
+                column = _spelled_numbers(column, decimal, with_nulls=plan[position] != "label")
             if position not in texts and not is_number(column.type):
                 texts.add(position)
                 late += [position] if rows else []
@@ -84,7 +84,7 @@ def join_chunks(chunks: Collection[pa.Array], decimal: str | None = None) -> pa.
     )
 
 
-def _spelled_numbers(column: pa.Array, decimal: str | None, *, with_gaps: bool) -> pa.Array:
+def _spelled_numbers(column: pa.Array, decimal: str | None, *, with_nulls: bool) -> pa.Array:
     """Strings as numbers, if all are written plainly; otherwise the column as it is."""
     if not is_string(column.type):
         return column
@@ -94,9 +94,9 @@ def _spelled_numbers(column: pa.Array, decimal: str | None, *, with_gaps: bool) 
             return column
         strings = pc.replace_substring(column, ",", ".")
     strings = pc.utf8_trim_whitespace(strings)
-    is_gap = pc.is_in(pc.ascii_lower(strings), _MISSING) if with_gaps else pc.equal(strings, "")
+    is_null = pc.is_in(pc.ascii_lower(strings), _MISSING) if with_nulls else pc.equal(strings, "")
     try:
-        return pc.if_else(is_gap, None, strings).cast(pa.float64())
+        return pc.if_else(is_null, None, strings).cast(pa.float64())
     except pa.ArrowInvalid:
         return column
 
@@ -197,7 +197,7 @@ def find_decimal(
         for name, cells in columns.items():
             unclear = [row for row, cell in enumerate(cells) if "." in cell and is_ambiguous(cell)]
             if unclear and not infer_decimal(cells):
-                problem = 'may hold decimals or thousands. Set decimal to "." or ",".'
+                problem = 'may hold decimals or thousands. Set `decimal` to "." or ",".'
                 raise cell_error(unclear[0], name, cells[unclear[0]], problem)
     return decimal
 

@@ -156,7 +156,7 @@ _TYPED_ROWS = 50
 
 class NumberTypes(NamedTuple):
     types: dict[int, pa.DataType]
-    gaps: list[str]
+    nulls: list[str]
     """Only the spellings that were seen, as each one slows every cell."""
     decimal: str
 
@@ -165,7 +165,7 @@ def find_number_types(
     rows: Sequence[Sequence[str]], plan: Sequence[Treatment], decimal: str | None
 ) -> NumberTypes | None:
     """Single precision halves a table's memory, and is all that most features keep anyway."""
-    types, gaps = {}, {""}
+    types, nulls = {}, {""}
     columns = zip_longest(*rows[:_TYPED_ROWS], fillvalue="")
     for position, (treatment, cells) in enumerate(zip(plan, columns, strict=False)):
         missing = {cell for cell in cells if cell.lower() in MISSING_NUMBER}
@@ -173,10 +173,10 @@ def find_number_types(
         if numbers and treatment not in ("skip", "text"):
             is_precise = treatment == "precise" or may_need_float64(min(numbers), max(numbers))
             types[position] = pa.float64() if is_precise else pa.float32()
-            gaps |= missing
-    if len(gaps) > 1:  # in a label's column, ? and a blank differ
+            nulls |= missing
+    if len(nulls) > 1:  # in a label's column, ? and a blank differ
         types = {position: kind for position, kind in types.items() if plan[position] != "label"}
-    return NumberTypes(types, sorted(gaps), decimal or ".") if types else None
+    return NumberTypes(types, sorted(nulls), decimal or ".") if types else None
 
 
 def _numbers(cells: set[str], decimal: str | None) -> list[float]:
@@ -292,7 +292,7 @@ def _typed(text: bytes, dialect: Dialect, numbers: NumberTypes | None) -> pa.Tab
         delimiter=dialect.delimiter, quote_char=has_quotes and '"', newlines_in_values=has_quotes
     )
     conversion = _conversion(dialect, numbers.types)
-    conversion.null_values, conversion.decimal_point = numbers.gaps, numbers.decimal
+    conversion.null_values, conversion.decimal_point = numbers.nulls, numbers.decimal
     with suppress(pa.ArrowInvalid):
         return pa.csv.read_csv(pa.BufferReader(text), reading, parsing, conversion).combine_chunks()
     return None
@@ -310,7 +310,7 @@ def _strings(text: bytes, dialect: Dialect, rows_before: int) -> pa.Table:
             f"Row {rows_before + row.number - blank_lines:,}, {show(row.text)}, has "
             f"{count(row.actual_columns, 'cell')} instead of {row.expected_columns:,}. Give each "
             f"row a cell for each column, quote cells that hold {show(delimiter)}, "
-            "or set delimiter."
+            "or set `delimiter`."
         )
         return "error"
 

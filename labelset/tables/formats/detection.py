@@ -30,7 +30,7 @@ def file_table(path: Path, context: Context) -> Table:
     if not len(table):
         raise InvalidDataError(NO_ROWS)
     if table.sparse is not None and EVERY_COLUMN in options.keep_columns:
-        raise InvalidDataError("keep_columns cannot copy every column of sparse data. Name them.")
+        raise InvalidDataError("`keep_columns` cannot copy every column of sparse data. Name them.")
     return without_guards(table)
 
 

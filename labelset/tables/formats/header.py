@@ -47,8 +47,8 @@ def header_cells(
         return list(map(str, range(len(cells))))
     if below and _is_data(cells, below[0], context):
         raise InvalidDataError(
-            f"The file seems to have no header row: {listing(cells)} look like values. Set header "
-            "to false, and the columns are named 0, 1 and so on."
+            f"The file seems to have no header row: {listing(cells)} look like values. Set "
+            "`header=false`, and the columns are named 0, 1 and so on."
         )
     if header.row:
         context.warn(f"Skipped {count(header.row, 'line')} above the header.")

@@ -185,6 +185,6 @@ def _refuse_mixture(cells: Sequence[Any], name: str) -> None:
         row = min(strings, others, key=len)[0]
         problem = (
             "stands in a column that mixes strings with other values. Correct it, write null, "
-            "or make the column categorical (feature_types)."
+            "or set `feature_types=categorical` for the column."
         )
         raise cell_error(row, name, cells[row], problem)

@@ -43,7 +43,7 @@ def is_libsvm(head: str) -> bool:
 def read_libsvm(file: TextFile, context: Context) -> Table:
     options = context.options
     if options.label_columns and context.purpose != "predict":
-        raise InvalidDataError("Each row of a LIBSVM file lists its labels. Omit label_columns.")
+        raise InvalidDataError("Each row of a LIBSVM file lists its labels. Omit `label_columns`.")
     counts = _read_counts(file, context)
     rows = _SparseRows()
     for number, line in _row_lines(file, counts):

@@ -3,9 +3,10 @@
 import bz2
 import codecs
 import gzip
+import io
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from lzma import LZMAError
@@ -85,7 +86,7 @@ def _is_clutter(name: str) -> bool:
     return is_hidden or path.stem in ("readme", "license", "licence") or path.name == "thumbs.db"
 
 
-BLOCK_BYTES = 3 * MIB
+BLOCK_BYTES = MIB
 HEAD_BYTES = MIB // 4
 HEAD_LINES = 5
 LONGEST_LINE = 64 * MIB
@@ -97,8 +98,8 @@ _ENCODINGS_WITH_NULS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _NOT_FOR_FILES = {"idna", "punycode", "raw-unicode-escape", "undefined", "unicode-escape"}
 _NOT_TEXT = (
     "The file is not text in a known encoding, or holds a NUL byte. Send CSV, TSV, xlsx, Parquet, "
-    "JSON Lines, ARFF or LIBSVM, and save text as UTF-8 or set encoding. Only text may be gzipped "
-    "or bzipped."
+    "JSON Lines, ARFF or LIBSVM, and save text as UTF-8 or set `encoding`. Only text may be "
+    "gzipped or bzipped."
 )
 
 
@@ -113,10 +114,13 @@ class TextFile:
         self._source = source
         self._context = context
         # This first pass also refuses a bomb, before any memory is spent on its rows.
-        sample = b""
-        for chunk in self._chunks():
-            if not sample or (sample.isascii() and not chunk.isascii()):
-                sample = chunk
+        sample, limits = b"", context.limits
+        with source.open_decompressed() as stream:
+            while chunk := stream.read(BLOCK_BYTES):
+                chunk += _rest_of_character(chunk, stream)
+                limits.check("max_decompressed_bytes", stream.tell(), "or more bytes of text")
+                if not sample or (sample.isascii() and not chunk.isascii()):
+                    sample = chunk
         self._encoding = _encoding(sample, context)
 
     @cached_property
@@ -134,14 +138,12 @@ class TextFile:
         limits = self._context.limits
         most_lines = LINES_PER_ROW * limits.max_rows + limits.max_features + limits.max_labels
         lines = 0
-        for block in _whole_lines(_as_utf8(self._chunks(), self._encoding)):
+        for block in self._whole_lines():
             if b"\0" in block:
                 raise InvalidDataError(_NOT_TEXT)
-            if b"\r" in block:
-                block = _with_line_feeds(block)
             # Several times faster than bytes.count.
             lines += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
-            if lines > most_lines:
+            if lines > most_lines and not self._context.in_batches:
                 limits.check("max_rows", lines, "or more lines")
             yield Block(block, lines)
 
@@ -150,14 +152,28 @@ class TextFile:
         lines = (line for text, _ in self.blocks() for line in text.decode().split("\n")[:-1])
         return enumerate(lines, start=1)
 
-    def _chunks(self) -> Iterator[bytes]:
-        limits = self._context.limits
+    def _whole_lines(self) -> Iterator[bytes]:
         with self._source.open_decompressed() as stream:
-            # Large blocks are quicker, but would be most of the memory that a short file needs.
-            while chunk := stream.read(min(MIB + 4 * (stream.tell() // 32), BLOCK_BYTES)):
-                chunk += _rest_of_character(chunk, stream)
-                limits.check("max_decompressed_bytes", stream.tell(), "or more bytes of text")
-                yield chunk
+            file = io.TextIOWrapper(stream, self._encoding)
+            try:
+                while text := file.read(BLOCK_BYTES):
+                    text += (rest := file.readline(LONGEST_LINE))
+                    if len(rest) == LONGEST_LINE:
+                        raise LimitExceededError(
+                            f"A line is longer than the limit of {LONGEST_LINE:,} bytes. "
+                            "Write each row on a line of its own."
+                        )
+                    if not text.endswith("\n"):
+                        text = text.removesuffix("\x1a").removesuffix("\n") + "\n"  # DOS ends so
+                    yield text.encode()
+            except UnicodeError as error:
+                unread = len(error.object) - error.start if type(error) is UnicodeDecodeError else 0
+                raise InvalidDataError(
+                    f"The file is not {self._encoding.removesuffix('-sig')} text at byte "
+                    f"{stream.tell() - unread:,}. Save it as UTF-8, or set `encoding`."
+                ) from None
+            finally:
+                file.detach()
 
 
 def _rest_of_character(chunk: bytes, stream: IO[bytes]) -> bytes:
@@ -182,7 +198,7 @@ def _encoding(sample: bytes, context: Context) -> str:
     if match.encoding == "cp1252":
         context.warn(
             "The file is not UTF-8, and was read as Windows-1252. "
-            "If names look wrong, set encoding."
+            "If names look wrong, set `encoding`."
         )
     return "utf-8-sig" if match.encoding == "utf_8" else codecs.lookup(match.encoding).name
 
@@ -196,44 +212,3 @@ def _given_encoding(name: str) -> str:
     except (LookupError, ValueError):
         pass
     raise InvalidDataError(f'The encoding {show(name)} is not known. Use a name such as "cp1251".')
-
-
-def _as_utf8(chunks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
-    decoder, offset = codecs.getincrementaldecoder(encoding)(), 0
-    try:
-        for chunk in chunks:
-            offset += len(chunk)
-            yield decoder.decode(chunk).encode()
-        yield decoder.decode(b"", final=True).encode()
-    except UnicodeError as error:
-        if isinstance(error, UnicodeDecodeError):
-            offset -= len(error.object) - error.start
-        raise InvalidDataError(
-            f"The file is not {encoding.removesuffix('-sig')} text at byte {offset:,}. "
-            "Save it as UTF-8, or name its encoding with the option encoding."
-        ) from None
-
-
-def _with_line_feeds(block: bytes) -> bytes:
-    letters = np.frombuffer(block, np.uint8)
-    after_returns = letters.take(np.flatnonzero(letters == ord("\r")) + 1, mode="clip")
-    if (after_returns == ord("\n")).all():
-        return block.replace(b"\r", b"")  # several times faster than a search for two bytes
-    return block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-
-
-def _whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    rest = b""
-    for chunk in chunks:
-        # A final carriage return may be the first half of a line's end.
-        if end := chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r", 0, -1) + 1:
-            yield b"".join((rest, memoryview(chunk)[:end]))
-            rest = b""
-        rest += chunk[end:]
-        if len(rest) > LONGEST_LINE:
-            raise LimitExceededError(
-                f"A line is longer than the limit of {LONGEST_LINE:,} bytes. "
-                "Write each row on a line of its own."
-            )
-    if rest := rest.removesuffix(b"\x1a"):  # DOS ends a file so
-        yield rest + b"\n"

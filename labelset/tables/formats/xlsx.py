@@ -102,7 +102,7 @@ def _choose_sheet(workbook: CalamineWorkbook, context: Context) -> _Sheet:
     if best is None:
         raise InvalidDataError(NO_ROWS)
     if len(rivals) > 1:
-        raise InvalidDataError(f"The rows may be in any of {listing(rivals)}. Set sheet to one.")
+        raise InvalidDataError(f"The rows may be in any of {listing(rivals)}. Set `sheet` to one.")
     if len(names) > 1:
         context.warn(f"Only the sheet {show(best.name)} was read.")
     return best

@@ -19,7 +19,7 @@ _ENCLOSED = re.compile(r"""\[.*\]|\{.*\}|<.*>|(?:\w+\.)*\w*\(["'].*\)|'.*'|".*"|
 _VALUED = re.compile(r"(.+)[:=(] ?(?:[01](?:\.[0-9]+)?|true|false|yes|no)\)?", re.IGNORECASE)
 _MARKS = re.compile(r"\s(?:and|AND|or|OR)\s|[\W_]+")
 _MOST_MARKS = 12
-_ADVICE = "Write each cell as a|b or as a JSON list, or set tag_separator."
+_ADVICE = "Write each cell as a|b or as a JSON list, or set `tag_separator`."
 
 
 def check_separators(
@@ -33,7 +33,7 @@ def check_separators(
     for mark in SEPARATORS:
         for tag in (tag for tag in cells if mark in tag and tag not in labels):
             if all(part in cells or part in labels for part in _parts(tag, mark)):
-                problem = "mixes separators with other rows. Use one, or set tag_separator."
+                problem = "mixes separators with other rows. Use one, or set `tag_separator`."
                 raise column.error([cells[tag]], problem)
 
 
@@ -53,21 +53,21 @@ def check_names(labels: LabelMatrix, context: Context, *, are_stated: bool) -> N
     if None not in stems and 1 < len(set(stems)) < len(stems):
         context.warn(
             f"Values are read as part of the labels {listing(new)}. To give each label a value, "
-            'write objects such as {"beach": 1}, or name a column for each in label_columns.'
+            'write objects such as {"beach": 1}, or name a column for each in `label_columns`.'
         )
 
     everything = {*labels.names, *(context.schema.labels if context.schema else ())}
     is_single = labels.on.nnz <= labels.is_labelled.sum()
     if joined := _joined(new, everything, is_single):
         name, mark = joined
-        advice = "list them one by one" if are_stated else "set tag_separator or list them"
+        advice = "list them one by one" if are_stated else "set `tag_separator` or list them"
         context.warn(
             f"{show(name)} is read as one label. If {show(mark)} separates tags, {advice}."
         )
     elif marked := [n for n in new if (bare := n.lstrip(punctuation)) != n and bare in everything]:
         context.warn(
             f"Labels such as {listing(marked)} differ from others only by a leading mark. "
-            "If it is part of the text between tags, set tag_separator to all of that text."
+            "If it is part of the text between tags, set `tag_separator` to all of that text."
         )
     _check_case([*(context.schema.labels if context.schema else ()), *new], set(new), context)
 

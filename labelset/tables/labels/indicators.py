@@ -16,7 +16,7 @@ from labelset.tables.table import TextColumn
 
 NOT_A_VALUE = (
     "is not a label value. Use 0/1, true/false or yes/no, and ? where it is unknown; or say what "
-    "it means with label_values, as on, off or unknown."
+    "it means with `label_values`, as on, off or unknown."
 )
 
 
@@ -51,7 +51,8 @@ class Marks:
         for word, meaning in label_values.items():
             if not isinstance(meaning, str) or meaning not in _STATED:
                 raise InvalidDataError(
-                    f"label_values gives {show(meaning)} for {show(word)}. Use on, off or unknown."
+                    f"`label_values` gives {show(meaning)} for {show(word)}. "
+                    "Use on, off or unknown."
                 )
             self._stated[self._key(word)] = _STATED[meaning]
 
@@ -138,7 +139,9 @@ def _settle_signs(columns: Sequence[_IndicatorColumn], context: Context) -> None
     for column in columns:
         is_signed = column.held == {Mark.ON, Mark.MINUS_ONE} or not any_off
         if is_signed and Mark.MINUS_ONE in column.held and (any_off or Mark.BLANK in column.held):
-            context.warn("Among the labels, -1 is read as off. If it is unknown, set label_values.")
+            context.warn(
+                "Among the labels, -1 is read as off. If it is unknown, set `label_values`."
+            )
         column.settle(Mark.MINUS_ONE, Mark.OFF if is_signed else None)
         column.settle(Mark.CROSS, None if Mark.ON in column.held else Mark.ON)
 
@@ -158,5 +161,5 @@ def _settle_blanks(
     if ticked:
         context.warn(
             f"An empty cell is read as off where a label is never marked off: {listing(ticked)}. "
-            'If it means unknown, set label_values to {"": "unknown"}.'
+            'If it means unknown, set `label_values` to {"": "unknown"}.'
         )

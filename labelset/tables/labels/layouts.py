@@ -32,7 +32,7 @@ def label_columns_of(schema: Schema, table: Table, marks: Marks, context: Contex
         if unused := [name for name in spare if name not in named]:
             context.warn(
                 f"Columns that the model does not know are not scored: {listing(unused)}. "
-                "If any is a label, name all labels with label_columns."
+                "If any is a label, name all labels with `label_columns`."
             )
         return named
     tagged = [
@@ -60,7 +60,7 @@ def read_columns(table: Table, names: Sequence[str], marks: Marks, context: Cont
         marks,
         context,
         absent="?" if table.format == "arff" else "",
-        problem=f"{NOT_A_VALUE} If {holders} tags, set tag_separator.",
+        problem=f"{NOT_A_VALUE} If {holders} tags, set `tag_separator`.",
     )
 
 
@@ -143,7 +143,7 @@ def _mentions(source: TagColumn, labels: LabelIndex, marks: Marks, context: Cont
 
 _NOT_BINARY = (
     "is not 0 or 1. Integers are never indices: use 0/1 vectors in every row, or names in every "
-    "row; or say what it means with label_values."
+    "row; or say what it means with `label_values`."
 )
 
 

@@ -174,7 +174,7 @@ def _warn_of_long_format(
         context.warn(
             f"Each row has one tag, and the values of {show(name)} come back with other tags: "
             f"{count(len(rows), 'row')} may be {count(found[name], 'item')}. To join an item's "
-            "tags, set id_column to the column that identifies it."
+            "tags, set `id_column` to the column that identifies it."
         )
 
 
@@ -211,7 +211,7 @@ def without_summary_rows(labels: LabelMatrix, table: Table, context: Context) ->
 
 
 def _is_units(table: Table) -> bool:
-    """Dashes and gaps only. Units such as "kg" are refused later, as stray words."""
+    """Dashes and blanks only. Units such as "kg" are refused later, as stray words."""
     numbers = (table.numbers(p)[0] for p in range(len(table.names)) if table.is_numeric(p))
     return all(map(np.isnan, numbers)) and MISSING.issuperset(word for word, _ in _words(table, 0))
 

@@ -62,14 +62,14 @@ def read_tags(source: TagColumn, marks: Marks, context: Context) -> LabelMatrix:
 
 
 def read_slots(sources: Sequence[TagColumn], marks: Marks, context: Context) -> LabelMatrix:
-    """Several columns of tags, such as tag1, tag2 and tag3. A gap is then an unused slot."""
+    """Several columns of tags, such as tag1, tag2 and tag3. A blank is then an unused slot."""
     by_column: list[list[list[str] | None]] = []
     for column, typed in sources:
         cells = split_cells(column, typed, context)
         if not lists_only_what_is_on(cells.values(), marks) or vector_width(column, cells, marks):
             raise InvalidDataError(
                 f"Column {show(column.name)} gives each label a value, so it must be the only one "
-                "in label_columns."
+                "in `label_columns`."
             )
         tags = _tags_of(column, cells, marks, context)
         tags["None"] = None  # as Python writes an unused slot
