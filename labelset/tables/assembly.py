@@ -7,12 +7,12 @@ import numpy as np
 from core.arrays import Bools, Floats, Ints
 from core.frame import Dates, Numbers
 from labelset.errors import InvalidDataError
-from labelset.messages import cell_error, show
+from labelset.messages import show
 from labelset.tables.columns.inference import infer_feature
 from labelset.tables.columns.reader import ColumnReader, build_frame
 from labelset.tables.columns.selection import feature_warnings, select_features
 from labelset.tables.context import Context, FileOptions
-from labelset.tables.labels.reading import Labels, from_lists, from_table
+from labelset.tables.labels.reading import Labels, check_keys, from_lists, from_table
 from labelset.tables.parsed import ParsedRows
 from labelset.tables.schema import Feature, LeftOut, Roles, Schema
 from labelset.tables.table import LABELS, ROW_WEIGHT, UNKNOWN_LABELS, Table, is_list
@@ -31,6 +31,11 @@ def listed_labels(table: Table, context: Context) -> Labels:
     columns = tuple(name for name in (LABELS, UNKNOWN_LABELS) if name in table.positions)
     on, *unknown = (table.objects(table.positions[name]) or [] for name in columns)
     return replace(from_lists(on, (), context, *unknown), columns=columns)
+
+
+def parse_table(table: Table, context: Context) -> ParsedRows:
+    labels = None if context.purpose == "predict" else table_labels(table, context)
+    return assemble(table, labels, context)
 
 
 def assemble(table: Table, labels: Labels | None, context: Context) -> ParsedRows:
@@ -112,6 +117,7 @@ def read_groups(reader: ColumnReader) -> Ints | None:
     name = reader.context.options.group_column
     if not name:
         return None
+    check_keys(reader.table, name, reader.context)
     numbers: dict[str | int, int] = {}
     cells = enumerate(reader.strings(reader.table.positions[name]))
     return np.array(
@@ -138,6 +144,5 @@ def read_times(reader: ColumnReader) -> Floats | None:
 
 def _refuse(reader: ColumnReader, name: str, wrong: Bools, problem: str) -> None:
     if wrong.any():
-        row = wrong.argmax()
-        cell = reader.strings(reader.table.positions[name])[row]
-        raise cell_error(int(reader.rows[row]), name, cell, problem)
+        row, position = int(wrong.argmax()), reader.table.positions[name]
+        raise reader.error(row, position, reader.strings(position)[row], problem)

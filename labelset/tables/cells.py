@@ -7,6 +7,7 @@ import math
 import re
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -29,12 +30,15 @@ from labelset.tables.spelling import (
 Cells = Sequence[object]
 
 
-def read_cells(name: str, reading: Reading, cells: Cells, context: Context) -> Column:
+def read_cells(
+    name: str, reading: Reading, cells: Cells, context: Context, evidence: Cells = ()
+) -> Column:
+    """`evidence` holds cells of the same column in other rows."""
     match reading.kind:
         case "text":
             return _texts(cells)
         case "date":
-            return _dates(name, reading, cells, context)
+            return _dates(name, reading, cells, context, evidence)
         case "list":
             return _lists(cells, reading.separator)
         case "vector":
@@ -64,9 +68,11 @@ def _texts(cells: Cells) -> Texts:
     return Texts(objects("" if cell is None else as_text(cell).strip() for cell in cells))
 
 
-def _dates(name: str, reading: Reading, cells: Cells, context: Context) -> Dates:
+def _dates(name: str, reading: Reading, cells: Cells, context: Context, evidence: Cells) -> Dates:
     meanings = list(map(date_readings, cells))
-    order = context.options.date_order or reading.date_order or dates.infer_order(cells, meanings)
+    order = (
+        context.options.date_order or reading.date_order or _date_order(cells, meanings, evidence)
+    )
     seconds, strays = np.full(len(cells), np.nan), {}
     for index, options in enumerate(meanings):
         if dates.ANY_ORDER in options or (options and order is None):
@@ -88,6 +94,14 @@ def _dates(name: str, reading: Reading, cells: Cells, context: Context) -> Dates
             f"{listing(strays.values())}."
         )
     return Dates(seconds)
+
+
+def _date_order(cells: Cells, meanings: list[dates.Readings], evidence: Cells) -> str | None:
+    # Where the evidence is at fault, so are the rows that it came from, which can be named.
+    with suppress(CellError):
+        if evidence:
+            return dates.infer_order(evidence, map(date_readings, evidence))
+    return dates.infer_order(cells, meanings)
 
 
 def _lists(cells: Cells, separator: str | None) -> Lists:

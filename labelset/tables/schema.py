@@ -90,6 +90,10 @@ class Schema:
         """Whether every feature is a plain number."""
         return not self.categorical and not self.typed
 
+    def feature(self, name: str) -> Feature | None:
+        position = self.positions.get(name)
+        return None if position is None else self.features[position]
+
     def require_features(self, names: Collection[str], source: str, hint: str = "") -> None:
         present = set(names)
         if missing := [name for name in self.names if name not in present]:

@@ -1,7 +1,7 @@
 """The typed columns of a source, before any is known to be a feature or a label."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
@@ -43,6 +43,9 @@ class TextColumn:
     kind: TextKind
     codes: NDArray[np.intp]
     """Each row's position in `words`; -1 where the cell is missing."""
+    first_row: int = 0
+    evidence: Sequence[str] = ()
+    """Both as in `Table`."""
 
     @property
     def is_loose(self) -> bool:
@@ -66,7 +69,7 @@ class TextColumn:
     def error(self, words: Sequence[str], problem: str) -> InvalidDataError:
         """Blame the first row that holds one of `words`."""
         row = int(np.argmax(self.translate(dict.fromkeys(words, 1)) == 1))
-        return cell_error(row, self.name, self.words[self.codes[row]], problem)
+        return cell_error(self.first_row + row, self.name, self.words[self.codes[row]], problem)
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,11 @@ class Table:
     """The decimal mark that the source as a whole appears to use."""
     tags: tuple[list[list[str] | None], list[str]] | None = None
     """The labels of each row and their order, if the format keeps them apart from its columns."""
+    first_row: int = 0
+    """How many rows of the file come before these."""
+    evidence: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """In a batch, the cells of the whole file that decide how a column is read: the 1,5 that makes
+    1,234 a fraction, or the 25/04/2021 that puts the day first."""
 
     def __len__(self) -> int:
         return int(self.arrow.num_rows if self.sparse is None else self.sparse.shape[0])
@@ -118,22 +126,27 @@ class Table:
 
     def text(self, position: int, kept: Bools | None = None) -> TextColumn:
         """Any column as text. Rows outside `kept` count as missing, so row numbers hold."""
-        name, column = self.names[position], self._column(position)
+        name, coded = self.names[position], self.encoded(position)
+        words = coded.dictionary.cast(pa.large_string()).to_numpy(zero_copy_only=False).tolist()
+        kind = "loose" if self.is_numeric(position) else text_kind(self.arrow.field(name))
+        if pa.types.is_floating(coded.dictionary.type):
+            words = [as_text(float(word)) for word in words]  # Arrow writes 1e+10 for a long id
+        elif kind in ("loose", "string"):
+            words = [word.strip() for word in words]
+        codes = np.asarray(coded.indices.fill_null(-1), np.intp)
+        codes = codes if kept is None else np.where(kept, codes, -1)
+        return TextColumn(name, words, kind, codes, self.first_row, self.evidence.get(name, ()))
+
+    def encoded(self, position: int) -> pa.DictionaryArray:
+        """A column as its distinct values, and each row's place among them."""
+        column = self._column(position)
         if is_nested(column.type):
             column = pa.chunked_array([json_array(python_cells(column)).storage])
         elif pa.types.is_null(column.type):
             column = column.cast(pa.large_string())
         elif pa.types.is_floating(column.type):
             column = pc.if_else(pc.is_nan(column), None, column)
-        coded = column.dictionary_encode().combine_chunks()
-        words = coded.dictionary.cast(pa.large_string()).to_numpy(zero_copy_only=False).tolist()
-        kind = "loose" if self.is_numeric(position) else text_kind(self.arrow.field(name))
-        if pa.types.is_floating(column.type):
-            words = [as_text(float(word)) for word in words]  # Arrow writes 1e+10 for a long id
-        elif kind in ("loose", "string"):
-            words = [word.strip() for word in words]
-        codes = np.asarray(coded.indices.fill_null(-1), np.intp)
-        return TextColumn(name, words, kind, codes if kept is None else np.where(kept, codes, -1))
+        return column.dictionary_encode().combine_chunks()
 
     def _column(self, position: int) -> pa.ChunkedArray:
         if position in self.arrays:
@@ -154,8 +167,8 @@ def arrow_table(columns: Mapping[str, Any], kinds: Mapping[str, TextKind]) -> pa
     return pa.table(list(columns.values()), pa.schema(fields))
 
 
-def text_kind(field: pa.Field) -> TextKind:
-    return _KINDS.get((field.metadata or {}).get(b"kind", b""), "loose")
+def text_kind(column: pa.Field) -> TextKind:
+    return _KINDS.get((column.metadata or {}).get(b"kind", b""), "loose")
 
 
 def is_number(kind: pa.DataType) -> bool:

@@ -29,8 +29,8 @@ def declared_type(name: str, context: Context) -> FeatureType | None:
     """The type that the model, or else the user, prescribes for a column."""
     if context.schema is None:
         return context.options.feature_types.get(name)
-    position = context.schema.positions.get(name)
-    return None if position is None else context.schema.features[position].type
+    feature = context.schema.feature(name)
+    return feature.type if feature else None
 
 
 def treatments(names: Sequence[str], context: Context) -> list[Treatment]:

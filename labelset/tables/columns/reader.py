@@ -12,6 +12,7 @@ from scipy.sparse import csc_array, csr_array, hstack
 
 from core.arrays import Floats, Floats32, Ints
 from core.frame import Column, Frame, Numbers
+from labelset.errors import InvalidDataError
 from labelset.messages import OUT_OF_RANGE, cell_error, listing, show
 from labelset.tables.cells import find_category, read_cells, unseen_warning
 from labelset.tables.context import THREADS, CellError, Context, check_dense, check_sparse
@@ -74,7 +75,7 @@ class ColumnReader:
         return read_categories(self.text(position), categories, self.context)[self.rows]
 
     def typed(self, position: int, reading: Reading) -> Column:
-        table = self.table
+        table, name = self.table, self.table.names[position]
         if reading.kind == "duration" and table.is_duration(position):
             return Numbers(table.numbers(position)[self.rows])
         if reading.kind == "precise" and not table.is_nested(position):
@@ -82,7 +83,9 @@ class ColumnReader:
         check_dense(self.context.limits, len(self.rows), reading.size or 1)
         cells, codes = self.cells(position)
         with self.placing_errors(position):
-            return read_cells(table.names[position], reading, cells, self.context)[codes]
+            return read_cells(name, reading, cells, self.context, table.evidence.get(name, ()))[
+                codes
+            ]
 
     def cells(self, position: int) -> tuple[Sequence[object], Ints]:
         """The distinct texts or the nested cells, with None if missing, and each row's place."""
@@ -114,9 +117,14 @@ class ColumnReader:
             yield
         except CellError as error:
             cells, codes = self.cells(position)
-            cell, row = cells[error.index], self.rows[np.argmax(codes == error.index)]
+            cell, row = cells[error.index], int(np.argmax(codes == error.index))
             cell = cell.tolist() if isinstance(cell, np.ndarray) else cell
-            raise cell_error(int(row), self.table.names[position], cell, error.problem) from None
+            raise self.error(row, position, cell, error.problem) from None
+
+    def error(self, row: int, position: int, cell: object, problem: str) -> InvalidDataError:
+        """`row` is a place in `rows`."""
+        in_file = self.table.first_row + int(self.rows[row])
+        return cell_error(in_file, self.table.names[position], cell, problem)
 
 
 # Text as numbers or as categories. Each distinct word is judged once.
@@ -129,7 +137,7 @@ def missing_words(column: TextColumn) -> set[str]:
     if not column.is_loose:
         return set()
     found = {w for w in column.counts if len(w) <= _LONGEST_MISSING and w.lower() in MISSING}
-    return found - {"-"} if "+" in column.counts else found
+    return found - {"-"} if "+" in column.counts or "+" in column.evidence else found
 
 
 def distinct_share(column: TextColumn) -> float:
@@ -142,7 +150,7 @@ def distinct_share(column: TextColumn) -> float:
 def read_numbers(column: TextColumn, usual: str | None, advice: str, context: Context) -> Floats:
     """Each row's number, by the decimal mark that is given, evident or `usual` in the file."""
     present = [word for word in column.counts if word.lower() not in MISSING_NUMBER]
-    decimal = context.options.decimal or infer_decimal(present) or usual
+    decimal = context.options.decimal or infer_decimal([*present, *column.evidence]) or usual
     if decimal is None and (unclear := [w for w in present if "," in w and is_ambiguous(w)]):
         raise column.error(unclear, 'may hold decimals or thousands. Set `decimal` to "," or ".".')
 
@@ -282,5 +290,5 @@ def _sparse(
 
 def _check_range(reader: ColumnReader, position: int, numbers: Floats) -> None:
     if (huge := np.abs(numbers) >= FLOAT32_OVERFLOW).any():
-        row, name = huge.argmax(), reader.table.names[position]
-        raise cell_error(int(reader.rows[row]), name, float(numbers[row]), OUT_OF_RANGE)
+        row = int(huge.argmax())
+        raise reader.error(row, position, float(numbers[row]), OUT_OF_RANGE)

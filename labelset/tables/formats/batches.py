@@ -1,5 +1,6 @@
 """Batches of rows become the typed columns of a table."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice, zip_longest
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from labelset.messages import cell_error
+from labelset.tables.cells import date_readings
 from labelset.tables.columns.plan import declared_type, treatments
 from labelset.tables.context import Context, check_dense
 from labelset.tables.spelling import MISSING_NUMBER, as_text, infer_decimal, is_ambiguous
@@ -26,10 +28,13 @@ from labelset.tables.table import (
 Batch = Sequence[pa.Array]
 """The columns of some consecutive rows."""
 
+TABLE_ROWS = 8_192
+CODE = r"^ *(?:0[0-9]|-?[0-9]{16})"
+
 _MISSING = pa.array(sorted(MISSING_NUMBER))
 
 
-def build_table(
+def build_tables(
     format: str,
     names: Sequence[str],
     batches: Callable[[], Iterable[Batch]],
@@ -37,48 +42,103 @@ def build_table(
     kind: TextKind,
     decimal: str | None = None,
     as_written: Callable[[], Iterable[Batch]] | None = None,
-) -> Table:
-    """Strings that all spell numbers become numbers, a batch at a time to spare memory.
+) -> Iterator[Table]:
+    """One table, or `in_batches` a table for every few rows, with the same types and values.
 
-    If a column proves to be text only later, its first spellings are read again: from
-    `as_written`, if `batches` gives some as numbers.
+    Strings that all spell numbers become numbers, a batch at a time to spare memory. If a column
+    proves to be text only later, its first spellings are read again: from `as_written`, if
+    `batches` gives some as numbers. In batches, the first pass keeps only what it learns.
     """
     plan = treatments(names, context)
-    chunks: dict[int, list[pa.Array]] = {p: [] for p, use in enumerate(plan) if use != "skip"}
-    texts = {position for position in chunks if plan[position] == "text"}
-    late, rows, size = [], 0, 0
-    for batch in batches():
-        check_dense(context.limits, rows + len(batch[0]), len(names))
-        for position, held in chunks.items():
-            column = batch[position]
-            if position not in texts and not (context.is_part and _has_leading_zeros(column)):
-                column = _spelled_numbers(column, decimal, with_nulls=plan[position] != "label")
-            if position not in texts and not is_number(column.type):
-                texts.add(position)
-                late += [position] if rows else []
-            held.append(column)
-            size += column.get_total_buffer_size() if position in texts else 0
-        context.limits.check("max_memory_bytes", size, "bytes of texts and lists")
+    types: dict[int, set[pa.DataType]] = {p: set() for p, use in enumerate(plan) if use != "skip"}
+    texts, late = {position for position in types if plan[position] == "text"}, set[int]()
+    evidence: dict[int, dict[object, str]] = defaultdict(dict)
+
+    def typed() -> Iterator[Batch]:
+        for index, batch in enumerate(map(list, batches())):
+            for p in types.keys() - texts:
+                if context.schema or not spells_codes(batch[p]):
+                    batch[p] = _spelled_numbers(batch[p], decimal, with_nulls=plan[p] != "label")
+                if not is_number(batch[p].type):
+                    texts.add(p)
+                    late.update([p] if index else ())
+                    types[p].clear()
+            yield [c if p in types else pa.nulls(len(c)) for p, c in enumerate(batch)]
+
+    def respelled(chunks: Iterable[Batch]) -> Iterator[Batch]:
+        if not late:
+            return iter(chunks)
+        return (
+            [written[p] if p in late else column for p, column in enumerate(batch)]
+            for batch, written in zip(chunks, (as_written or batches)(), strict=True)
+        )
+
+    def gather_evidence(batch: Batch) -> None:
+        for p in texts:
+            evidence[p] |= _evidence(batch[p], names[p], context)
+
+    held, rows, size = [], 0, 0
+    for batch in typed():
+        for position, found in types.items():
+            found.add(batch[position].type)
+        if context.in_batches:
+            gather_evidence(batch)
+            continue
+        held.append(batch)
         rows += len(batch[0])
+        size += sum(batch[position].get_total_buffer_size() for position in texts)
+        check_dense(context.limits, rows, len(names))
+        context.limits.check("max_memory_bytes", size, "bytes of texts and lists")
+    for batch in respelled(typed()) if context.in_batches and late else ():
+        gather_evidence(batch)
 
-    for index, batch in enumerate((as_written or batches)() if late else ()):
-        for position in late:
-            chunks[position][index] = batch[position]
-    columns = {
-        name: join_chunks(chunks[position], decimal) if position in chunks else pa.nulls(rows)
-        for position, name in enumerate(names)
-    }
-    return Table(format, names, arrow_table(columns, dict.fromkeys(names, kind)), decimal=decimal)
+    finished = respelled(typed() if context.in_batches else held)
+    kinds, first_row = dict.fromkeys(names, kind), 0
+    cells = {names[position]: list(found.values()) for position, found in evidence.items()}
+    for group in ([part] for part in _slices(finished)) if context.in_batches else [list(finished)]:
+        columns = {
+            name: join_chunks([batch[p] for batch in group], decimal, types.get(p, ()))
+            for p, name in enumerate(names)
+        }
+        arrow = arrow_table(columns, kinds)
+        yield Table(format, names, arrow, decimal=decimal, first_row=first_row, evidence=cells)
+        first_row += len(arrow)
 
 
-def join_chunks(chunks: Collection[pa.Array], decimal: str | None = None) -> pa.ChunkedArray:
-    """One column, of the narrowest type that holds every chunk."""
-    kinds = {chunk.type for chunk in chunks} - {pa.null()}
+def _slices(batches: Iterable[Batch]) -> Iterator[Batch]:
+    for batch in batches:
+        for start in range(0, len(batch[0]), TABLE_ROWS):
+            yield [column[start : start + TABLE_ROWS] for column in batch]
+
+
+def _evidence(column: pa.Array, name: str, context: Context) -> dict[object, str]:
+    """A cell for each way in which the column's cells bear on how the others are read."""
+    feature = context.schema and context.schema.feature(name)
+    if not (feature and is_string(column.type)):
+        return {}
+    words = pc.utf8_trim_whitespace(column).drop_null().unique()
+    if feature.type == "numeric":
+        return {infer_decimal([word]): word for word in words.to_pylist()}
+    if feature.type == "date" and feature.reading and not feature.reading.date_order:
+        meanings = ((word, date_readings(word)) for word in words.to_pylist())
+        return {(*found, len({*found.values()}), w.count(".") > 1): w for w, found in meanings}
+    return {"+": "+"} if pc.index(words, "+").as_py() >= 0 else {}
+
+
+def join_chunks(
+    chunks: Collection[pa.Array], decimal: str | None = None, others: Iterable[pa.DataType] = ()
+) -> pa.ChunkedArray:
+    """One column, of the narrowest type that holds every chunk, and the types `others`."""
+    kinds = {*others, *(chunk.type for chunk in chunks)} - {pa.null()}
     kind = _common_type(kinds) if len(kinds) > 1 else next(iter(kinds), pa.null())
     if is_string(kind):
         return pa.chunked_array(_as_strings(chunk, decimal) for chunk in chunks)
     if kind == JSON:
         return pa.chunked_array([json_array(python_cells(chunk)) for chunk in chunks])
+    if kind == pa.float64() and len(kinds) > 1:
+        for exact in (kind, pa.int64(), pa.uint64()):  # a float would round a long id
+            with suppress(pa.ArrowInvalid):
+                return pa.chunked_array([chunk.cast(exact) for chunk in chunks], exact)
     return pa.chunked_array(
         [c if c.type == kind else c.cast(kind, safe=False) for c in chunks], kind
     )
@@ -113,8 +173,9 @@ def is_string(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string())
 
 
-def _has_leading_zeros(column: pa.Array) -> bool:
-    return is_string(column.type) and pc.any(pc.match_substring_regex(column, r"^ *0\d")).as_py()
+def spells_codes(column: pa.Array) -> bool:
+    """Whether a number would lose something: the zeros of 007, or the end of a long id."""
+    return is_string(column.type) and pc.any(pc.match_substring_regex(column, CODE)).as_py()
 
 
 def _common_type(kinds: Collection[pa.DataType]) -> pa.DataType:
@@ -209,5 +270,6 @@ def shows_decimal_commas(table: Table, sample: Sequence[Sequence[str]], context:
         if is_string(column.type):
             numbers = column.filter(pc.match_substring_regex(column, r"^\W*[0-9.]*,[0-9]+\W*$"))
             texts = numbers.unique()[:SAMPLE_CELLS].to_pylist()
+            texts += (t for t in table.evidence.get(table.names[position], ()) if "," in t)
             witnesses[position] = next((t for t in texts if not is_ambiguous(t.strip())), "")
     return any(witnesses) and find_decimal(table.names, [witnesses, *sample], context) == ","

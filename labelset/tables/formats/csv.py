@@ -12,7 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import islice, zip_longest
+from itertools import chain, islice, zip_longest
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -26,7 +26,7 @@ from labelset.tables.columns.plan import Treatment, settle_columns, treatments
 from labelset.tables.context import NO_ROWS, THREADS, Context
 from labelset.tables.formats.batches import (
     Batch,
-    build_table,
+    build_tables,
     find_decimal,
     is_string,
     shows_decimal_commas,
@@ -46,7 +46,7 @@ from labelset.tables.table import Table
 BATCH_BYTES_PER_COLUMN = 4_000
 
 
-def read_csv(file: TextFile, context: Context) -> Table:
+def read_csv(file: TextFile, context: Context) -> Iterator[Table]:
     dialect = find_dialect(file.head, context)
     cells = (dialect.cells + [""] * dialect.width)[: dialect.width]
     names = column_names(header_cells(dialect.header, cells, dialect.sample, context), context)
@@ -58,16 +58,17 @@ def read_csv(file: TextFile, context: Context) -> Table:
         texts = with_closed_quotes(_body(file, dialect), dialect.delimiter, least_bytes)
         return parse_records(filter(None, texts), dialect, numbers, context)
 
-    def read(decimal: str | None) -> Table:
+    def read(decimal: str | None) -> Iterator[Table]:
         numbers = find_number_types(dialect.sample, treatments(names, context), decimal)
         typed = partial(batches, None if context.is_part else numbers)
-        return build_table(format, names, typed, context, "loose", decimal, as_written=batches)
+        return build_tables(format, names, typed, context, "loose", decimal, as_written=batches)
 
     decimal = find_decimal(names, dialect.sample, context, doubt_points=dialect.delimiter == ";")
-    table = read(decimal)
-    if decimal is None and shows_decimal_commas(table, dialect.sample, context):
+    tables = read(decimal)
+    first = next(tables, None)
+    if first and decimal is None and shows_decimal_commas(first, dialect.sample, context):
         return read(",")
-    return table
+    return chain([first] if first else [], tables)
 
 
 def _body(file: TextFile, dialect: Dialect) -> Iterator[Block]:

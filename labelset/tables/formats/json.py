@@ -18,7 +18,7 @@ from labelset.tables.dates import parse_duration
 from labelset.tables.formats.batches import (
     SAMPLE_CELLS,
     Batch,
-    build_table,
+    build_tables,
     cell_types,
     find_decimal,
     python_batches,
@@ -40,7 +40,7 @@ def is_json(head: str) -> bool:
     return _JSON.match(head) is not None
 
 
-def read_json_lines(file: TextFile, context: Context) -> Table:
+def read_json_lines(file: TextFile, context: Context) -> Iterator[Table]:
     keys = _survey(file, context)
     names = column_names(keys, context)
     settle_columns(names, context)
@@ -52,7 +52,7 @@ def read_json_lines(file: TextFile, context: Context) -> Table:
         return python_batches(rows(), len(keys), decimal)
 
     decimal = find_decimal(names, list(islice(rows(), 1 + SAMPLE_CELLS // len(keys))), context)
-    return build_table("jsonl", names, batches, context, "string", decimal)
+    return build_tables("jsonl", names, batches, context, "string", decimal)
 
 
 def _survey(file: TextFile, context: Context) -> list[str]:
@@ -62,7 +62,8 @@ def _survey(file: TextFile, context: Context) -> list[str]:
     for rows, row in enumerate(_objects(file, context), start=1):
         uses.update(row.keys())
         check_width(context.limits, len(uses))
-        check_dense(context.limits, rows, len(uses))
+        if not context.in_batches:
+            check_dense(context.limits, rows, len(uses))
         if not {list, dict}.isdisjoint(map(type, row.values())):
             check_nesting([v for v in row.values() if type(v) in (list, dict)], context.limits)
     if not uses:
@@ -142,6 +143,9 @@ def _own_names(rows: list[Any], context: Context) -> list[str]:
 
 def _array(cells: Sequence[Any], name: str, context: Context) -> pa.Array:
     limits, declared = context.limits, declared_type(name, context)
+    is_key = name in (context.options.id_column, context.options.group_column)
+    if is_key and declared is None and cell_types(cells).isdisjoint({list, dict}):
+        return to_array(cells)
     if declared in (None, "numeric") and type(cells[0]) is not bool:
         with suppress(pa.ArrowException, OverflowError):
             return pa.array(cells, pa.float64())

@@ -1,8 +1,7 @@
-"""Parquet."""
+"""Parquet, and Arrow tables in memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -11,11 +10,11 @@ import pyarrow.parquet as pq
 from scipy.sparse import csr_array
 
 from labelset.errors import InvalidDataError
-from labelset.limits import Limits
+from labelset.limits import MIB, Limits
 from labelset.messages import OUT_OF_RANGE, cause
 from labelset.tables.columns.plan import settle_columns
 from labelset.tables.context import Context, check_dense, check_sparse, check_width
-from labelset.tables.formats.batches import Batch, build_table
+from labelset.tables.formats.batches import TABLE_ROWS, Batch, build_tables
 from labelset.tables.formats.header import column_names
 from labelset.tables.formats.source import Source
 from labelset.tables.sparse import sparse_matrix
@@ -25,31 +24,68 @@ from labelset.tables.table import JSON, SPARSE_FEATURES, Table, is_list, is_numb
 BATCH_CELLS = 1 << 20
 FEWEST_BATCH_ROWS = 256
 
+_SIMPLER_TYPES = {
+    pa.float16(): pa.float32(),
+    pa.date64(): pa.date32(),
+    pa.time32("s"): pa.time32("ms"),
+}
 _UNPACKED = "or more bytes once unpacked"
 
 
-def read_parquet(source: Source, context: Context) -> Table:
+def read_parquet(source: Source, context: Context) -> Iterator[Table]:
     with source.open() as stream:
         try:
             metadata = pq.read_metadata(stream)
             dictionaries = _survey(metadata, context.limits)
-            with pq.ParquetFile(stream, metadata=metadata, read_dictionary=dictionaries) as file:
-                names = column_names(file.schema_arrow.names, context)
-                is_sparse = holds_maps(file.schema_arrow)
-                if not is_sparse:
-                    settle_columns(names, context)
-                check_dense(context.limits, metadata.num_rows, len(names))
-                batches = partial(_batches, file, context.limits)
-                decimal = context.options.decimal
-                table = build_table("parquet", names, batches, context, "string", decimal)
+            if context.in_batches:
+                dictionaries = []  # Arrow would gather the texts of a whole row group in one
+            else:
+                check_dense(
+                    context.limits, metadata.num_rows, len(metadata.schema.to_arrow_schema())
+                )
+            with pq.ParquetFile(
+                stream,
+                metadata=metadata,
+                read_dictionary=dictionaries,
+                buffer_size=MIB,
+                pre_buffer=False,
+            ) as file:
+
+                def batches(rows: int) -> Iterator[pa.RecordBatch]:
+                    # Group by group, as Arrow cannot join the dictionaries of lists across groups.
+                    for group in range(file.num_row_groups):
+                        yield from file.iter_batches(rows, row_groups=[group], use_threads=False)
+
+                yield from read_arrow(file.schema_arrow, batches, context)
         except (pa.ArrowException, OSError, UnicodeError) as error:
             raise InvalidDataError(
                 f"The Parquet file is damaged or cut short ({cause(error)}). Export it again."
             ) from None
-    if is_sparse:  # only now are all of the names known
-        table = from_maps(table, context)
-        settle_columns(table.names, context)
-    return table
+
+
+def read_arrow(
+    schema: pa.Schema, batches: Callable[[int], Iterable[pa.RecordBatch]], context: Context
+) -> Iterator[Table]:
+    """`batches` is given the most rows that one may have."""
+    names, is_sparse = column_names(schema.names, context), holds_maps(schema)
+    if not is_sparse:
+        settle_columns(names, context)
+    rows = max(FEWEST_BATCH_ROWS, BATCH_CELLS // max(1, len(names)))
+
+    def simplified() -> Iterator[Batch]:
+        size = 0
+        for batch in filter(len, batches(min(rows, TABLE_ROWS) if context.in_batches else rows)):
+            batch.validate(full=True)
+            size += sum(map(_unpacked_bytes, batch.columns))
+            context.limits.check("max_decompressed_bytes", size, _UNPACKED)
+            yield list(map(_simplified, batch.columns))
+
+    decimal = context.options.decimal
+    for table in build_tables("parquet", names, simplified, context, "string", decimal):
+        if is_sparse:  # only now are all of the names known
+            table = from_maps(table, context)
+            settle_columns(table.names, context)
+        yield table
 
 
 def _survey(metadata: pq.FileMetaData, limits: Limits) -> list[int]:
@@ -58,7 +94,6 @@ def _survey(metadata: pq.FileMetaData, limits: Limits) -> list[int]:
     One long text repeated in every row takes next to no room until it is spelled out.
     """
     check_width(limits, metadata.num_columns)
-    limits.check("max_rows", metadata.num_rows, "rows")
     columns = [metadata.schema.column(index) for index in range(metadata.num_columns)]
     texts = {index for index, c in enumerate(columns) if c.physical_type == "BYTE_ARRAY"}
     size = 0
@@ -70,18 +105,6 @@ def _survey(metadata: pq.FileMetaData, limits: Limits) -> list[int]:
                 texts.discard(index)
         limits.check("max_decompressed_bytes", size, _UNPACKED)
     return sorted(texts)
-
-
-def _batches(file: pq.ParquetFile, limits: Limits) -> Iterator[Batch]:
-    rows = max(FEWEST_BATCH_ROWS, BATCH_CELLS // max(1, file.metadata.num_columns))
-    size = 0
-    # Group by group, as Arrow cannot join the dictionaries of lists across groups.
-    for group in range(file.num_row_groups):
-        for batch in file.iter_batches(rows, row_groups=[group], use_threads=False):
-            batch.validate(full=True)
-            size += sum(map(_unpacked_bytes, batch.columns))
-            limits.check("max_decompressed_bytes", size, _UNPACKED)
-            yield list(map(_simplified, batch.columns))
 
 
 def _unpacked_bytes(column: pa.Array) -> int:
@@ -105,11 +128,14 @@ def _simplified(column: pa.Array) -> pa.Array:
         column = column.dictionary_decode()
     kind = column.type
     if pa.types.is_decimal(kind):
-        return column.cast(pa.string()).cast(pa.float64())
+        digits = column.cast(pa.large_string())  # databases keep long ids as whole decimals
+        return digits if kind.scale == 0 else digits.cast(pa.float64())
     if pa.types.is_timestamp(kind):
         column[:1].fill_null(0).cast(pa.string())  # fails here, not later, on an unknown zone
-    if kind == pa.float16():
-        return column.cast(pa.float32())
+    if kind in _SIMPLER_TYPES:
+        return column.cast(_SIMPLER_TYPES[kind], safe=False)
+    if pa.types.is_timestamp(kind) and kind.unit == "s":
+        return column.cast(pa.timestamp("ms", kind.tz))
     if is_number(kind) or pa.types.is_temporal(kind) or pa.types.is_nested(kind) or kind == JSON:
         return column
     try:

@@ -18,7 +18,7 @@ from labelset.errors import InvalidDataError, LimitExceededError
 from labelset.messages import cause, count, listing, show
 from labelset.tables.columns.plan import settle_columns
 from labelset.tables.context import NO_ROWS, Context, check_width
-from labelset.tables.formats.batches import build_table, find_decimal, python_batches
+from labelset.tables.formats.batches import build_tables, find_decimal, python_batches
 from labelset.tables.formats.header import (
     DEEPEST_HEADER,
     Header,
@@ -42,7 +42,7 @@ class _Sheet:
     """Without the blank ones; None is an empty cell."""
 
 
-def read_xlsx(source: Source, context: Context) -> Table:
+def read_xlsx(source: Source, context: Context) -> Iterator[Table]:
     with source.open() as stream, _reporting_damage():
         with zipfile.ZipFile(stream) as archive:
             _check_sizes(archive, context)
@@ -62,7 +62,7 @@ def read_xlsx(source: Source, context: Context) -> Table:
         ]
     decimal = find_decimal(names, body, context)
     batches = partial(python_batches, body, len(names), decimal)
-    return build_table("xlsx", names, batches, context, "loose", decimal)
+    return build_tables("xlsx", names, batches, context, "loose", decimal)
 
 
 @contextmanager

@@ -1,11 +1,13 @@
 """From a table, a JSON body or lists of tags to the finished labels of each item."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Annotated, Any
 
 import numpy as np
+import pyarrow as pa
 from scipy.sparse import csr_array
 
 from core.arrays import Bools, Ints
@@ -113,6 +115,7 @@ def _finish(labels: LabelMatrix, rows: Ints, context: Context) -> Labels:
 
 # The long format: a row for each item and tag, tied together by `id_column`
 
+_SCIENTIFIC = re.compile(r"-?[0-9](?:[.,][0-9]+)?[eE]\+[0-9]{2}")
 _MOST_COLUMNS = 64
 _MOST_ROWS = 20_000
 
@@ -127,6 +130,7 @@ def join_items(
             _warn_of_long_format(labels, table, label_columns, context)
         return labels, np.arange(n_rows)
 
+    check_keys(table, id_column, context)
     codes = _codes(table, id_column)
     # A row without an id is an item of its own.
     codes = np.where(codes < 0, -1 - np.arange(n_rows), codes)
@@ -148,6 +152,28 @@ def join_items(
     unknown.data = unknown.data == sizes.repeat(np.diff(unknown.indptr))
     unknown.eliminate_zeros()
     return replace(labels, on=members @ labels.on, unknown=unknown, is_labelled=sizes > 0), rows
+
+
+def check_keys(table: Table, name: str, context: Context) -> None:
+    """Refuse ids or groups that have lost their last digits, as distinct ones are now equal."""
+    if table.format == "dataset":  # what was stored once stays readable
+        return
+    column, array = table.text(table.positions[name]), table.arrays.get(table.positions[name])
+    rounded = [word for word in column.counts if _SCIENTIFIC.fullmatch(word)]
+    if array is None or pa.types.is_floating(array.type):
+        is_single = array is None or array.type == pa.float32()
+        exact = 2**24 if is_single else 1e15 if table.format == "xlsx" else 2**53
+        rounded += [word for word in column.counts if abs(float(word)) >= exact]
+    cause = "as a spreadsheet or a floating-point column does to long numbers"
+    if rounded:
+        problem = f"has been rounded, {cause}. Restore the column, and keep it as text."
+        raise column.error(rounded, problem)
+    long = [word for word in column.counts if len(word) > 16 and word.isdigit()]
+    if long and not any(word[15:].strip("0") for word in long):
+        context.warn(
+            f"Values of {show(name)} such as {show(long[0])} seem rounded to 15 digits, {cause}. "
+            "If so, restore the column, and keep it as text."
+        )
 
 
 def _warn_of_long_format(
@@ -186,8 +212,7 @@ def _other_columns(table: Table, left_out: Collection[str]) -> Iterator[tuple[st
 def _codes(table: Table, name: str) -> Ints:
     """Equal cells get equal numbers, and empty ones -1."""
     if table.is_numeric(position := table.positions[name]):
-        numbers = table.numbers(position)
-        return np.where(np.isnan(numbers), -1, np.unique(numbers, return_inverse=True)[1])
+        return np.asarray(table.encoded(position).indices.fill_null(-1), np.int64)
     column = TagColumn.of(table, name).column
     places = {word: place for place, word in enumerate(column.words)} | {"": -1}
     return np.array([*map(places.__getitem__, column.words), -1])[column.codes]
