@@ -1,10 +1,11 @@
 """What the routes of one API process share, and their ways to work that would block its loop."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from contextvars import copy_context
 from typing import TypeVar, TypeVarTuple
+from weakref import WeakValueDictionary
 
 from app.api import translation
 from app.api.intake.payload import Payload
@@ -32,6 +33,7 @@ _DATABASE_SECONDS = 15.0
 _GLANCE_SECONDS = 2.0
 _DATABASE_THREADS = 4
 _READERS = 2
+_LOCK_POLL_SECONDS = 0.05
 # Submitting a job may have to send its rows to a bucket.
 _LEAST_BYTES_PER_SECOND = 5 * MIB
 
@@ -46,6 +48,7 @@ class Service:
         # Apart from the dispatcher's, so that reading a large file holds up no prediction.
         self._readers = ProcessPool(settings, _READERS, (translation.__name__,))
         self._database_slots = asyncio.Semaphore(_DATABASE_THREADS)
+        self._dataset_queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def start(self) -> None:
         sweep_scratch(self.workspace.store.scratch)
@@ -72,6 +75,18 @@ class Service:
     ) -> Result:
         """Call one of the functions of `translation`, in a process."""
         return await self._readers.run(function, payload, *arguments, is_small=payload.is_small)
+
+    @asynccontextmanager
+    async def changing_dataset(self, name: str) -> AsyncIterator[None]:
+        """Hold a dataset's lock. Waiting takes no reader, so other datasets are not held up."""
+        try_lock = self.workspace.store.locks.try_lock
+        async with self._dataset_queues.setdefault(name, asyncio.Lock()):
+            while not (lock := await _on_thread(try_lock, f"dataset-{name}")):
+                await asyncio.sleep(_LOCK_POLL_SECONDS)
+            try:
+                yield
+            finally:
+                await _on_thread(lock.release)
 
     async def submit(self, payload: Payload, route: translation.JobRoute, key: str | None) -> Job:
         try:

@@ -61,7 +61,7 @@ def prepare_job(
 
 
 def add_to_dataset(workspace: Workspace, payload: Payload, name: str, key: str | None) -> Addition:
-    from app.services.datasets.rows import add_rows
+    from app.services.datasets.adding import add_rows
 
     request = parse(payload, RowsBody, RowsForm, workspace.settings)
     return add_rows(workspace, name, request.sent(), key)
@@ -71,7 +71,7 @@ def dataset_file(workspace: Workspace, place: Payload, reference: str, as_csv: b
     from app.services.datasets.rows import export_dataset
 
     path = place.path("export")
-    dataset = export_dataset(workspace, reference, path, as_csv)
+    dataset = export_dataset(workspace, reference, path, "csv" if as_csv else "parquet")
     ending = "csv" if as_csv else "parquet"
     return path.rename(place.path(f"{dataset.name}-r{dataset.revision}.{ending}"))
 

@@ -107,7 +107,7 @@ def read_weights(reader: ColumnReader) -> Floats | None:
     if name == ROW_WEIGHT:  # a dataset's other rows may have come without one
         weights = np.where(np.isnan(weights), 1.0, weights)
     _refuse(reader, name, ~(np.isfinite(weights) & (weights >= 0)), f"is not a weight. {advice}")
-    if not weights.any():
+    if not weights.any() and not reader.context.dataset.labels:
         raise InvalidDataError(f"Every weight in {show(name)} is 0. Give some row more.")
     return weights
 

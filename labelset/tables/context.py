@@ -9,6 +9,7 @@ from labelset.limits import Limits
 from labelset.messages import show
 from labelset.tables.schema import FeatureType, Schema
 from labelset.tables.spelling import DATE_ORDERS
+from labelset.tables.table import LABELS
 
 Purpose = Literal["train", "evaluate", "predict"]
 
@@ -76,6 +77,27 @@ class FileOptions:
         return {role: name for role in ROLES if (name := getattr(self, role))}
 
 
+@dataclass(frozen=True)
+class KnownDataset:
+    """What a stored dataset knows, by which a few rows are read as its first ones were."""
+
+    columns: Mapping[str, FeatureType | None] = field(default_factory=dict)
+    blank: frozenset[str] = frozenset()
+    """The columns that have held no value yet."""
+    date_orders: Mapping[str, str] = field(default_factory=dict)
+    labels: tuple[str, ...] = ()
+    label_columns: tuple[str, ...] = ()
+    """As its first rows had them."""
+
+    @property
+    def tag_columns(self) -> set[str]:
+        are_indicators = set(self.label_columns) <= set(self.labels)
+        return {LABELS, *(() if are_indicators else self.label_columns)}
+
+
+NO_DATASET = KnownDataset()
+
+
 @dataclass(slots=True)
 class Context:
     """One reading: its request, and the warnings gathered on the way."""
@@ -89,6 +111,12 @@ class Context:
     """Whether these rows will join others, which may show a column of numbers to be codes."""
     in_batches: bool = False
     """Whether the file's rows are given a few at a time, and so may be any number."""
+    dataset: KnownDataset = NO_DATASET
+
+    @property
+    def known_labels(self) -> tuple[str, ...]:
+        """The model's, or those of the dataset that the rows will join."""
+        return self.schema.labels if self.schema else self.dataset.labels
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:  # a file may be gone through twice
@@ -101,6 +129,9 @@ class Context:
     def adopt_trained_roles(self, names: Collection[str]) -> None:
         """Rows to evaluate have their labels read as in training, unless the request says how."""
         options, roles = self.options, self.schema and self.schema.roles
+        if self.dataset.labels:  # a correction has only ids and labels
+            absent = (role for role, name in options.role_columns.items() if name not in names)
+            self.settle(**dict.fromkeys(absent))
         if roles and self.purpose == "evaluate":
             self.settle(
                 label_values=options.label_values or roles.label_values,

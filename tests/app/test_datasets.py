@@ -1,12 +1,15 @@
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from app.errors import UnavailableError
 from app.services.datasets import describe_dataset
-from app.services.datasets.rows import add_rows, read_dataset
+from app.services.datasets.adding import add_rows
+from app.services.datasets.rows import read_dataset
 from app.services.sources import InlineRows, UploadedFile
-from labelset.errors import InvalidDataError, LimitExceededError
+from labelset.errors import DamagedFileError, InvalidDataError, LimitExceededError
 from labelset.tables import FileOptions
 
 
@@ -39,19 +42,53 @@ def test_an_addition_reads_no_earlier_part(workspace):
 
 def test_an_addition_that_breaks_off_leaves_no_trace(workspace, monkeypatch):
     add(workspace, [1, 2])
-    blobs, write = workspace.store.blobs, workspace.store.blobs.write
-
-    def fail_at_the_manifest(key, content):
-        if key.endswith("manifest.json"):
-            raise OSError("the power failed")
-        write(key, content)
-
     with monkeypatch.context() as patched:
-        patched.setattr(blobs, "write", fail_at_the_manifest)
-        with pytest.raises(OSError, match="power"):
+        patched.setattr(workspace.store.blobs, "swap", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
             add(workspace, [2, 3, 4], 1)
     assert add(workspace, [4], 2).rows == 3
     assert stored(workspace) == {1: 0, 2: 0, 4: 2}
+    assert len(list(workspace.settings.store.rglob("*.parquet"))) == 2
+
+
+@pytest.mark.parametrize("first", [[], [1]])
+@pytest.mark.parametrize("moment", ["put", "write", "swap"])
+def test_an_addition_that_lost_its_lock_undoes_no_other(workspace, monkeypatch, first, moment):
+    def let_another_in(*arguments):
+        monkeypatch.setattr(blobs, moment, call)
+        assert add(workspace, [7, 8], 1).rows == len(first) + 2
+        return call(*arguments)
+
+    if first:
+        add(workspace, first)
+    blobs, call = workspace.store.blobs, getattr(workspace.store.blobs, moment)
+    monkeypatch.setattr(workspace.store.locks, "holding", lambda _: nullcontext())
+    monkeypatch.setattr(blobs, moment, let_another_in)
+    with pytest.raises(UnavailableError, match="Send this one again"):
+        add(workspace, [2, 3, 4], 2)
+
+    assert stored(workspace) == {**dict.fromkeys(first, 0), 7: 1, 8: 1}
+    assert add(workspace, [2, 3, 4, 7], 2).rows == len(stored(workspace)) == len(first) + 5
+    assert len(list(workspace.settings.store.rglob("*.parquet"))) == len(first) + 2
+
+
+def test_an_addition_whose_reply_was_lost_counts_once(workspace, monkeypatch):
+    def swap_twice(*arguments):
+        monkeypatch.undo()
+        workspace.store.blobs.swap(*arguments)
+        add(workspace, [2], 1)
+        workspace.store.blobs.swap(*arguments)
+
+    monkeypatch.setattr(workspace.store.blobs, "swap", swap_twice)
+    assert add(workspace, [1]).revision == 1
+    assert stored(workspace) == {1: 0, 2: 1}
+
+
+def test_a_dataset_of_a_later_release_says_so(workspace):
+    add(workspace, [1])
+    next(workspace.settings.store.rglob("manifest.json")).write_text('{"format": 99}')
+    with pytest.raises(DamagedFileError, match="needs a later release"):
+        add(workspace, [2])
 
 
 def test_a_dataset_is_bounded(workspace):

@@ -10,6 +10,7 @@ import pytest
 
 from labelset.limits import Limits
 from labelset.tables import FileOptions
+from labelset.tables.context import KnownDataset
 from labelset.tables.stored import (
     column_types,
     join_tables,
@@ -41,7 +42,8 @@ def part(source, labels=("t",), types=None, **options):
         if isinstance(source, bytes):
             content, source = source, Path(folder, "upload")
             source.write_bytes(content)
-        stored = read_table(source, FileOptions(label_columns=labels, **options), Limits(), types)
+        known = KnownDataset(types or {})
+        stored = read_table(source, FileOptions(label_columns=labels, **options), Limits(), known)
     return pq.read_table(io.BytesIO(exported(stored.table)))
 
 
@@ -59,7 +61,7 @@ def test_stored_and_exported_rows_read_as_their_file(write):
 
 
 def test_the_types_of_a_stored_table():
-    types = column_types(part(as_csv(TABLE)), FileOptions())
+    types = column_types(part(as_csv(TABLE)).drop_columns("labels"))
     assert types == {"size": "numeric", "hue": "categorical", "note": "text", "day": "date"}
 
 

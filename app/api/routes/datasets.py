@@ -37,10 +37,14 @@ _FILE = {"schema": {"type": "string", "format": "binary"}}
 async def add_rows(
     request: Request, service: TheService, name: DatasetName, idempotency_key: IdempotencyKey = None
 ) -> Addition:
-    """Add labelled rows, making the dataset if need be. A row with a known id replaces the old."""
+    """Add labelled rows, making the dataset if need be. A row with a known id replaces the old.
+
+    With only ids and labels, it corrects those rows' labels and keeps their features.
+    """
     payload = await receive(request, service)
     try:
-        return await service.read(translation.add_to_dataset, payload, name, idempotency_key)
+        async with service.changing_dataset(name):
+            return await service.read(translation.add_to_dataset, payload, name, idempotency_key)
     finally:
         await payload.discard()
 
@@ -62,7 +66,8 @@ def get_dataset(service: TheService, name: Revision) -> DatasetDescription:
 @router.delete("/datasets/{name}", status_code=204)
 async def delete_dataset(service: TheService, name: DatasetName) -> None:
     """Remove every revision's rows from the store. Models that were trained on them stay."""
-    await service.change_store(dataset_store(service.workspace).delete, name)
+    async with service.changing_dataset(name):
+        await service.change_store(dataset_store(service.workspace).delete, name)
 
 
 @router.get(

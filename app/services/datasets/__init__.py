@@ -1,4 +1,4 @@
-"""Stored datasets as users see them. `rows` loads Arrow, and so is imported late."""
+"""Stored datasets as users see them. The other modules load Arrow, and so are imported late."""
 
 from contextlib import suppress
 from datetime import datetime
@@ -14,7 +14,7 @@ from labelset.validation import Documented
 class ColumnDescription(Documented):
     name: str
     type: FeatureType | None
-    """In the first rows: null if blank there, or not a feature. Training looks at all rows."""
+    """By its first values, unless declared. null if it has none yet, or is not a feature."""
 
 
 class DatasetDescription(Documented):
@@ -34,14 +34,14 @@ class DatasetDescription(Documented):
 
     @classmethod
     def of(cls, dataset: DatasetRevision, manifest: Manifest) -> "DatasetDescription":
-        parts = manifest.parts[: dataset.revision]
+        parts, types = manifest.parts[: dataset.revision], manifest.types(dataset.revision)
         return cls(
             name=dataset.name,
             revision=dataset.revision,
             rows=parts[-1].total_rows,
-            columns=[ColumnDescription(name=n, type=kind) for n, kind in manifest.columns.items()],
-            labels=[label for part in parts for label in part.new_labels],
-            id_column=manifest.roles.get("id_column"),
+            columns=[ColumnDescription(name=n, type=kind) for n, kind in types.items()],
+            labels=manifest.labels(dataset.revision),
+            id_column=manifest.id_column,
             bytes=sum(part.bytes for part in parts),
             created_at=parts[0].added_at,
             updated_at=parts[-1].added_at,
@@ -53,7 +53,7 @@ class Addition(DatasetDescription):
 
 
 def dataset_store(workspace: Workspace) -> DatasetStore:
-    return DatasetStore(workspace.store.blobs, workspace.store.locks)
+    return DatasetStore(workspace.store.blobs)
 
 
 def describe_dataset(workspace: Workspace, reference: str) -> DatasetDescription:

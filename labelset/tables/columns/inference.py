@@ -57,9 +57,13 @@ def infer_feature(reader: ColumnReader, position: int) -> Feature | LeftOut:
         return Feature(name, reading=reading) if reading else LeftOut(name, NESTED)
 
     column, texts = reader.text(position), list(map(str, sample))
+    # A dataset's column of words stays one, however many numbers are added to it.
+    may_be_numbers = context.dataset.columns.get(name) in (None, "numeric")
     if declared in (None, "numeric") and _are_durations(texts):
         return Feature(name, reading=Reading("duration"))
-    if declared == "numeric" or (declared is None and _are_numbers(column, texts)):
+    if declared == "numeric" or (
+        declared is None and may_be_numbers and _are_numbers(column, texts)
+    ):
         return _numeric(reader, position)
     if declared == "date" or (declared is None and _share(texts, dates.readings) >= MOSTLY):
         try:

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 
 from labelset.errors import InvalidDataError
 from labelset.messages import listing, show, suggestion
-from labelset.tables.context import NAME_THE_LABELS, Context
+from labelset.tables.context import NAME_THE_LABELS, Context, KnownDataset
 from labelset.tables.schema import FeatureType
-from labelset.tables.table import ROW_WEIGHT, SPARSE_FEATURES, UNKNOWN_LABELS, Table
+from labelset.tables.table import LABELS, ROW_WEIGHT, SPARSE_FEATURES, UNKNOWN_LABELS, Table
 
 _IDENTIFIER_NAME = re.compile(r"(?i:(.*[ _.-])?(id|uuid|guid)|unnamed: \d+)|.*[a-z]I[dD]")
 UNNAMED = "Unnamed: "
@@ -22,13 +22,15 @@ Treatment = Literal["skip", "text", "label", "precise", "infer"]
 value such as NA, and a precise one is never narrowed to single precision."""
 
 EVERY_COLUMN = "*"
+_VERBATIM = ("categorical", "text")
 _NO_HEADER = " If the file has no header row, set `header=false`."
 
 
 def declared_type(name: str, context: Context) -> FeatureType | None:
-    """The type that the model, or else the user, prescribes for a column."""
+    """The type that the model, or else the user or their dataset, prescribes for a column."""
     if context.schema is None:
-        return context.options.feature_types.get(name)
+        own = context.dataset.columns.get(name)
+        return context.options.feature_types.get(name, own if own in _VERBATIM else None)
     feature = context.schema.feature(name)
     return feature.type if feature else None
 
@@ -73,6 +75,8 @@ def settle_columns(names: Sequence[str], context: Context, *, has_header: bool =
     if schema is None and not options.label_columns and (ours := predicted_labels(names)):
         context.settle(label_columns=(ours,))
         context.warn(f"The file holds predictions, so its labels are read from {show(ours)}.")
+    elif not options.label_columns and context.dataset.labels:
+        context.settle(label_columns=_known_label_columns(names, context.dataset))
     context.adopt_trained_roles(names)
 
     hint = _NO_HEADER if has_header and options.header else ""
@@ -81,6 +85,14 @@ def settle_columns(names: Sequence[str], context: Context, *, has_header: bool =
     check_named(names, context, "the file", hint)
     if context.purpose != "predict":
         _check_labels(names, context, hint)
+
+
+def _known_label_columns(names: Sequence[str], dataset: KnownDataset) -> tuple[str, ...]:
+    """Those of the dataset's first rows or of its export, or else any named as its labels."""
+    spare = [name for name in names if name not in dataset.columns]
+    if tags := dataset.tag_columns.intersection(spare):
+        tags = tags - {LABELS} or tags
+    return tuple(name for name in spare if name in (tags or dataset.labels))
 
 
 def check_named(names: Sequence[str], context: Context, source: str, hint: str = "") -> None:
@@ -169,13 +181,26 @@ def predicted_labels(names: Sequence[str]) -> str | None:
     return next((name for name in ("labels", f"{_RENAMED}labels") if name in ours), None)
 
 
+def is_export(names: Sequence[str]) -> bool:
+    """Whether the columns end as those of a dataset's export do."""
+    return LABELS in names and set(names[names.index(LABELS) :]) <= {LABELS, UNKNOWN_LABELS}
+
+
 def unguarded_names(names: list[str]) -> list[str]:
-    return [re.sub(_GUARD, r"\1\2", name) for name in names] if output_columns(names) else names
+    is_ours = output_columns(names) or is_export(names)
+    return [re.sub(_GUARD, r"\1\2", name) for name in names] if is_ours else names
+
+
+def in_our_case(names: list[str]) -> list[str]:
+    """The names, with those of our own output in lower case again."""
+    ours = output_columns([name.lower() for name in names])
+    return [name.lower() if name.lower() in ours else name for name in names]
 
 
 def without_guards(table: Table) -> Table:
     arrow = table.arrow
-    if not output_columns(arrow.column_names):
+    is_exported = table.format in ("csv", "tsv") and is_export(table.names) and _lists_tags(table)
+    if not is_exported and not output_columns(arrow.column_names):
         return table
     columns = [
         pc.replace_substring_regex(column, _GUARD, r"\1\2")
@@ -184,3 +209,7 @@ def without_guards(table: Table) -> Table:
         for column in arrow.columns
     ]
     return replace(table, arrow=pa.table(columns, arrow.schema))
+
+
+def _lists_tags(table: Table) -> bool:
+    return any(word.startswith("[") for word in table.text(table.positions[LABELS]).words)

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from labelset.errors import InvalidDataError
 from labelset.messages import count, listing, show
-from labelset.tables.columns.plan import UNNAMED, unguarded_names
+from labelset.tables.columns.plan import UNNAMED, in_our_case, unguarded_names
 from labelset.tables.context import Context, check_width
 from labelset.tables.spelling import parse_number
+from labelset.tables.table import LABELS, UNKNOWN_LABELS
 
 DEEPEST_HEADER = 50
 
@@ -75,6 +76,9 @@ def column_names(cells: Sequence[str], context: Context) -> list[str]:
     check_width(context.limits, len(cells))
     names = [cell.strip() or f"{UNNAMED}{position}" for position, cell in enumerate(cells)]
     names = _as_expected(unguarded_names(names), context)
+    if context.dataset.labels:
+        lowered = zip(names, in_our_case(names), strict=True)
+        names = [name if name in context.dataset.columns else ours for name, ours in lowered]
     taken = set(names)
     if len(taken) == len(names):
         return names
@@ -118,6 +122,8 @@ def _expected_names(context: Context) -> list[str]:
     options, schema = context.options, context.schema
     features = schema.positions if schema else options.feature_types
     others = [*options.ignore_columns, *options.keep_columns, *options.role_columns.values()]
+    if (dataset := context.dataset).labels:
+        others += [*dataset.columns, *dataset.label_columns, LABELS, UNKNOWN_LABELS]
     return [*features, *options.label_columns, *others]
 
 
@@ -127,7 +133,7 @@ def _folded(name: str) -> str:
 
 def _as_expected(names: list[str], context: Context) -> list[str]:
     """Respell a name that differs from an absent, expected one only in case or Unicode form."""
-    expected = {*_expected_names(context), *(context.schema.labels if context.schema else ())}
+    expected = {*_expected_names(context), *context.known_labels}
     absent = expected.difference(names)
     if not absent:
         return names

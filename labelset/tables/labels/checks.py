@@ -28,7 +28,7 @@ def check_separators(
     """A tag that is made of other tags betrays a second separator in the column's plain cells."""
     if context.options.tag_separator:
         return
-    labels = LabelIndex(context.schema.labels if context.schema else ())
+    labels = LabelIndex(context.known_labels)
     cells = {tag: word for word, row in tags.items() for tag in row or ()}
     for mark in SEPARATORS:
         for tag in (tag for tag in cells if mark in tag and tag not in labels):
@@ -39,7 +39,7 @@ def check_separators(
 
 def check_names(labels: LabelMatrix, context: Context, *, are_stated: bool) -> None:
     """`are_stated` if the names were given one by one, as in JSON, and not cut out of text."""
-    familiar = LabelIndex(context.schema.labels if context.schema else ())
+    familiar = LabelIndex(context.known_labels)
     new = [name for name in labels.names if name not in familiar]
     is_settled = are_stated or bool(context.options.tag_separator)
     if fragments := _fragments(new):
@@ -56,7 +56,7 @@ def check_names(labels: LabelMatrix, context: Context, *, are_stated: bool) -> N
             'write objects such as {"beach": 1}, or name a column for each in `label_columns`.'
         )
 
-    everything = {*labels.names, *(context.schema.labels if context.schema else ())}
+    everything = {*labels.names, *context.known_labels}
     is_single = labels.on.nnz <= labels.is_labelled.sum()
     if joined := _joined(new, everything, is_single):
         name, mark = joined
@@ -69,7 +69,7 @@ def check_names(labels: LabelMatrix, context: Context, *, are_stated: bool) -> N
             f"Labels such as {listing(marked)} differ from others only by a leading mark. "
             "If it is part of the text between tags, set `tag_separator` to all of that text."
         )
-    _check_case([*(context.schema.labels if context.schema else ()), *new], set(new), context)
+    _check_case([*context.known_labels, *new], set(new), context)
 
 
 def training_warnings(labels: LabelMatrix) -> Iterator[str]:

@@ -77,13 +77,25 @@ def _as_text(table: Table, name: str) -> TextColumn:
 def _is_tag_column(source: TagColumn, marks: Marks, context: Context) -> bool:
     if context.schema is not None:
         return source.column.name not in LabelIndex(context.schema.labels)
-    if context.options.tag_separator:
+    if context.options.tag_separator or _are_known_tags([source], context):
         return True
     # A lone x is a tag, unless it ticks some rows and leaves the others empty.
     column = source.column
     if all(marks(word) is Mark.CROSS for word in column.counts if word):
         return any(column.counts) and "" not in column.counts and bool((column.codes >= 0).all())
     return _holds_tags(source, marks)
+
+
+def _are_known_tags(sources: Sequence[TagColumn], context: Context) -> bool:
+    """A dataset tells tags from 0/1 columns where a few rows cannot, as with the lone tag y."""
+    names, labels = {source.column.name for source in sources}, set(context.dataset.labels)
+    if not labels:
+        return False
+    words = {word for source in sources for word in source.column.counts}
+    are_named_as_labels = not names.isdisjoint(labels)
+    return names <= context.dataset.tag_columns or (
+        not are_named_as_labels and bool(words & labels)
+    )
 
 
 def _holds_tags(source: TagColumn, marks: Marks) -> bool:
@@ -109,6 +121,8 @@ def _are_slots(table: Table, names: Sequence[str], marks: Marks, context: Contex
         # Unless each column holds its own name where its label applies.
         columns = (TagColumn.of(table, name).column for name in names)
         return all(column.counts.keys() <= {"", column.name} for column in columns)
+    if context.dataset.labels and _are_known_tags([TagColumn.of(table, n) for n in names], context):
+        return True
     sources = []
     for name in names:
         source = TagColumn.of(table, name)

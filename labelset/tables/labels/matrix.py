@@ -76,6 +76,7 @@ class LabelIndex:
     """
 
     def __init__(self, names: tuple[str, ...]) -> None:
+        self._names = names
         self._exact = {name: place for place, name in enumerate(names)}
         self._normal = {normal_form(name): self._exact[name] for name in reversed(names)}
 
@@ -86,6 +87,10 @@ class LabelIndex:
         place = self._exact.get(name)
         return self._normal.get(normal_form(name)) if place is None else place
 
+    def respell(self, names: Iterable[str]) -> tuple[str, ...]:
+        """Each name as it is spelled here, if it is here."""
+        return tuple(n if (place := self.find(n)) is None else self._names[place] for n in names)
+
     def places(self, names: Iterable[str]) -> list[int]:
         """Of names that are all here."""
         return [place for place in map(self.find, names) if place is not None]
@@ -93,7 +98,7 @@ class LabelIndex:
 
 def merge_spellings(labels: LabelMatrix, context: Context) -> LabelMatrix:
     """Names that look the same become one. A name with a single spelling keeps it."""
-    own = set(context.schema.labels if context.schema else ())
+    own = set(context.known_labels)
     spellings: dict[tuple[str, bool], list[str]] = {}
     for name in labels.names:
         spellings.setdefault(

@@ -17,10 +17,16 @@ from labelset.tables.context import Context, check_labels
 from labelset.tables.labels.checks import check_names, training_warnings
 from labelset.tables.labels.indicators import Marks
 from labelset.tables.labels.layouts import label_columns_of, read_body, read_columns
-from labelset.tables.labels.matrix import LabelMatrix, align, indicator_matrix, merge_spellings
-from labelset.tables.labels.tag_columns import TagColumn
+from labelset.tables.labels.matrix import (
+    LabelIndex,
+    LabelMatrix,
+    align,
+    indicator_matrix,
+    merge_spellings,
+)
+from labelset.tables.labels.tag_columns import TagColumn, read_tags
 from labelset.tables.spelling import MISSING
-from labelset.tables.table import Table
+from labelset.tables.table import LABELS, UNKNOWN_LABELS, Table
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,8 @@ class Labels:
     left_out: int
     columns: tuple[str, ...] = ()
     """The columns of the table that held the labels."""
+    from_tags: bool = True
+    """Tags rule out every label that they omit; 0/1 columns speak only for themselves."""
 
 
 _MOST_DENSE = 2_000
@@ -49,6 +57,10 @@ def from_table(table: Table, context: Context) -> Labels:
         chosen = label_columns_of(context.schema, table, marks, context)
     columns = tuple(name for name in table.names if name in chosen)
     labels = without_summary_rows(read_columns(table, columns, marks, context), table, context)
+    if columns == (LABELS,) and UNKNOWN_LABELS in table.positions:  # a dataset's export
+        quiet = replace(context, warnings=[])
+        unknown = read_tags(TagColumn.of(table, UNKNOWN_LABELS), marks, quiet)
+        labels, columns = _with_unknown(labels, unknown), (LABELS, UNKNOWN_LABELS)
     if labels.from_tags:
         labels = merge_spellings(labels, context)
         check_names(labels, context, are_stated=False)
@@ -73,11 +85,17 @@ def from_lists(
     """Tags that are parsed already. `unknown` names the labels that each row leaves open."""
     labels = LabelMatrix.of_tags(tags, context.limits, order)
     if any(unknown):
-        doubts = LabelMatrix.of_tags(unknown, context.limits, labels.names)
-        labels = labels.renamed(doubts.names, range(len(labels.names)))
-        is_labelled = labels.is_labelled & (np.diff(doubts.on.indptr) < len(doubts.names))
-        labels = replace(labels, unknown=doubts.on, is_labelled=is_labelled)
+        labels = _with_unknown(labels, LabelMatrix.of_tags(unknown, context.limits))
     return _finish(merge_spellings(labels, context), np.arange(len(tags)), context)
+
+
+def _with_unknown(labels: LabelMatrix, unknown: LabelMatrix) -> LabelMatrix:
+    """`unknown` is on where a label is unknown, unless `labels` has it on."""
+    names = tuple(dict.fromkeys([*labels.names, *unknown.names]))
+    labels = labels.renamed(names, range(len(labels.names)))
+    cells = unknown.renamed(names, LabelIndex(names).places(unknown.names)).on > labels.on
+    is_labelled = labels.is_labelled & (np.diff(cells.indptr) < max(1, len(names)))
+    return replace(labels, unknown=cells, is_labelled=is_labelled)
 
 
 def _finish(labels: LabelMatrix, rows: Ints, context: Context) -> Labels:
@@ -86,7 +104,7 @@ def _finish(labels: LabelMatrix, rows: Ints, context: Context) -> Labels:
             "No row has all of its labels known, or even some. Such data can be predicted; "
             f"to {context.purpose}, fill in the labels."
         )
-    if not labels.names and context.schema is None:
+    if not labels.names and not context.known_labels:
         raise InvalidDataError("No row has any label, so there is nothing to learn. Add labels.")
     if left_out := (rows[~labels.is_labelled] + 1).tolist():
         context.warn(
@@ -101,7 +119,7 @@ def _finish(labels: LabelMatrix, rows: Ints, context: Context) -> Labels:
             f"Unknown label cells: {unknown:,} of {len(rows) * len(labels.names):,}. "
             "Their rows are kept, and only the known cells count."
         )
-    if context.purpose == "train":
+    if context.purpose == "train" and not context.is_part:
         for warning in training_warnings(labels):
             context.warn(warning)
 
@@ -110,7 +128,7 @@ def _finish(labels: LabelMatrix, rows: Ints, context: Context) -> Labels:
         check_labels(context.limits, *labels.on.shape)
     on = labels.on.toarray() if is_dense else labels.on.sorted_indices()
     known = ~labels.unknown.toarray() if unknown else None
-    return Labels(labels.names, on, known, rows, len(left_out))
+    return Labels(labels.names, on, known, rows, len(left_out), from_tags=labels.from_tags)
 
 
 # The long format: a row for each item and tag, tied together by `id_column`

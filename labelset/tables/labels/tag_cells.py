@@ -35,7 +35,7 @@ def are_bits(words: list[str]) -> bool:
 
 def split_cells(column: TextColumn, typed: Mapping[str, Any], context: Context) -> dict[str, Cell]:
     """`typed` holds the lists and objects that some words stand for."""
-    labels = LabelIndex(context.schema.labels if context.schema else ())
+    labels = LabelIndex(context.known_labels)
     given = context.options.tag_separator
     cells: dict[str, Cell] = {}
     plain, brackets = [], set()
@@ -65,7 +65,8 @@ def split_cells(column: TextColumn, typed: Mapping[str, Any], context: Context) 
         elif "(" in brackets and word[:1] + word[-1:] == "()":
             cells[word] = [word[1:-1].strip()]
         else:
-            cells[word] = _split(word, separator, labels)
+            tags = _split(word, separator, labels)
+            cells[word] = tags if given else [t for tag in tags for t in _as_known(tag, labels)]
     return cells
 
 
@@ -110,6 +111,18 @@ def _split(word: str, separator: str, labels: LabelIndex) -> list[str | None]:
     mark = re.escape(separator)
     tags = re.findall(rf"\s*+(?:({QUOTED})\s*?(?:{mark}|\Z)|(.*?)(?:{mark}|\Z))", word, re.DOTALL)
     return _clean(unquote(quoted) if quoted else bare for quoted, bare in tags)
+
+
+def _as_known(tag: str | None, labels: LabelIndex) -> list[str | None]:
+    """Known labels that were typed with another separator than the column's are still those."""
+    for mark in SEPARATORS if tag and tag not in labels else ():
+        if (
+            tag
+            and mark in tag
+            and all(part in labels for part in map(str, _clean(tag.split(mark))))
+        ):
+            return _clean(tag.split(mark))
+    return [tag]
 
 
 def _clean(tags: Iterable[str]) -> list[str | None]:

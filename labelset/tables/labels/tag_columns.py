@@ -52,13 +52,19 @@ def read_tags(source: TagColumn, marks: Marks, context: Context) -> LabelMatrix:
     if any(isinstance(cell, dict) and cell for cell in distinct):
         if not lists_only_what_is_on(distinct, marks):
             return read_named_values(column, distinct, marks, context)
-    elif width := vector_width(column, cells, marks):
+    elif (width := vector_width(column, cells, marks)) and not _are_known(cells, width, context):
         return read_vectors(column, distinct, width, marks, context)
 
     tags = _tags_of(column, cells, marks, context)
     labels = _spread([*map(tags.get, column.words), missing], column.codes, context)
     is_empty = np.array([*(not word for word in column.words), column.is_loose])[column.codes]
     return _with_empty_rows(labels, is_empty, f"Column {show(column.name)} is", marks, context)
+
+
+def _are_known(cells: Mapping[str, Cell], width: int, context: Context) -> bool:
+    """Whether cells such as 0|1 list a dataset's labels, as they are too short for its vectors."""
+    labels = set(context.dataset.labels)
+    return width != len(labels) and all(labels.issuperset(cell or ()) for cell in cells.values())
 
 
 def read_slots(sources: Sequence[TagColumn], marks: Marks, context: Context) -> LabelMatrix:
@@ -124,7 +130,7 @@ def _spread(distinct: list[list[str] | None], codes: Ints, context: Context) -> 
 def _with_empty_rows(
     labels: LabelMatrix, is_empty: Bools, subject: str, marks: Marks, context: Context
 ) -> LabelMatrix:
-    if is_empty.all() or marks.stated("") is Mark.UNKNOWN:
+    if (is_empty.all() and not context.dataset.labels) or marks.stated("") is Mark.UNKNOWN:
         return replace(labels, is_labelled=labels.is_labelled & ~is_empty)
     if is_empty.any() and marks.stated("") is None:
         context.warn(
