@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow.parquet as pq
 import pytest
+from filelock import FileLock
 
 from tests.service.support import problem
 
@@ -97,7 +98,7 @@ def test_corrected_predictions_go_straight_back_in(service, http, name):
         ("id,size,tags", "t1,1,big", {}, "lack 'zone'"),
         ("id,size,zone,age,tags", "t1,1,a,2,big", {}, "has no 'age'"),
         (HEADER, "t1,tall,a,,big", {}, "'tall'"),
-        (HEADER, "t1,1,a,,big", {"id_column": "note"}, "id_column is 'id'"),
+        (HEADER, "t1,1,a,,big", {"id_column": "note"}, "`id_column` is 'id'"),
         (
             f"{HEADER},labels,probability,exact",
             "t1,1,a,,big,small,1,true",
@@ -123,6 +124,21 @@ def test_concurrent_additions_and_their_retries_all_count_once(http, name):
     assert sorted(revisions[:8]) == list(range(2, 10))
     assert http.get(f"/datasets/{name}").json()["rows"] == len(exported(http, name)) == 68
     problem(add(http, name, *lines([7]), key="key 0"), 422, "idempotency_key_reused")
+
+
+def test_additions_that_wait_for_one_dataset_hold_up_no_other(service, http, name):
+    with ThreadPoolExecutor(4) as threads:
+        with FileLock(service.store / "locks" / f"dataset-{name}.lock"):  # as another API would
+            waiting = [threads.submit(add, http, name, *lines([100 + n])) for n in range(4)]
+            for number in range(3):
+                assert add(http, f"{name}-other", *lines([number])).status_code == 201
+            assert not any(addition.done() for addition in waiting)
+        assert sorted(addition.result().json()["revision"] for addition in waiting) == [2, 3, 4, 5]
+
+
+def test_a_parameter_does_not_narrow_a_deletion(http, name):
+    problem(http.delete(f"/datasets/{name}", params={"id": "t1"}), 422, "invalid_request")
+    assert len(exported(http, name)) == 60
 
 
 def test_an_export_can_be_added_to_a_new_dataset(http, name):

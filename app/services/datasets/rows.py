@@ -147,7 +147,7 @@ def _corrected(
     places = np.flatnonzero(pc.is_in(ids, pa.array(list(corrections), ids.type)))
     present = [name for name in (LABELS, UNKNOWN_LABELS) if name in table.column_names]
     rows = table.select(present).take(places).to_pylist()
-    for place, id, row in zip(places, ids.take(places).to_pylist(), rows, strict=True):
+    for place, id, row in zip(places.tolist(), ids.take(places).to_pylist(), rows, strict=True):
         for revision, on, unknown, stated in corrections[id]:
             if revision > added_in[place]:
                 for column, labels in ((LABELS, on), (UNKNOWN_LABELS, unknown)):
