@@ -9,6 +9,10 @@ class CorruptModelError(CoreError):
     """Stored state that does not describe a valid model."""
 
 
+class MissingExtraError(CoreError):
+    """A valid model with a part that only an optional extra defines."""
+
+
 class ImpossibleQueryError(CoreError):
     """Known labels that leave no possible set."""
 

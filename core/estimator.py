@@ -112,7 +112,7 @@ class Estimator(ABC):
         sample_weight: for each row, the number of rows that it counts as.
         """
         examples = Examples.checked(X, Y, categorical, sample_weight)
-        model = self.fit_examples(examples, monitor=monitor)
+        model = self.fit_examples(replace(examples, label_names=column_names(Y)), monitor=monitor)
         self.model_ = replace(model, feature_names=column_names(X))
         self.n_features_in_ = model.n_features
         self.classes_ = np.tile([False, True], (model.n_labels, 1))

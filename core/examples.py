@@ -34,6 +34,8 @@ class Size(NamedTuple):
     """Values held: all of a dense matrix's, the non-zeros of a sparse one's."""
     terms: int = 0
     """The columns that are terms: of texts, of lists, and of features with many categories."""
+    letters: int = 0
+    """Of all texts."""
 
 
 class Block(NamedTuple):
@@ -59,6 +61,14 @@ class Examples:
     times: Annotated[Floats, "rows"] | None = None
     blocks: tuple[Block, ...] = ()
     """They follow the numbers and categories: vectors first, then terms."""
+
+    source: Frame | None = None
+    """After encoding, the typed rows that were encoded."""
+    label_names: tuple[str, ...] = ()
+    label_descriptions: tuple[str, ...] = ()
+    """Like the names, empty or one for each label. Neither is part of the state."""
+    unlabelled: Frame | None = None
+    """Further rows, never encoded or split, for an expert that can learn from them."""
 
     @classmethod
     def checked(
@@ -127,11 +137,14 @@ class Examples:
         terms += int(levels[levels >= MOST_CATEGORIES].sum())
         terms += sum(block.stop - block.start for block in self.blocks if block.kind == "terms")
         stored = int(self.values.size) + cells
-        return Size(len(self), self.n_features, columns, self.n_labels, stored, terms)
+        typed = self.typed if self.source is None else self.source.typed
+        letters = sum(sum(map(len, c.strings)) for c in typed.values() if isinstance(c, Texts))
+        return Size(len(self), self.n_features, columns, self.n_labels, stored, terms, letters)
 
     def take(self, rows: Ints) -> "Examples":
         frame, arrays = self.frame[rows], self._optional_arrays()
         chosen: dict[str, Any] = {name: array[rows] for name, array in arrays.items()}
+        chosen["source"] = None if self.source is None else self.source[rows]
         return replace(
             self, values=frame.values, targets=self.targets[rows], typed=frame.typed, **chosen
         )

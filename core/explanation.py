@@ -20,7 +20,8 @@ from core.features.encoding import (
     NumberEncoder,
     TextEncoder,
 )
-from core.frame import Frame
+from core.features.text import without_word
+from core.frame import Frame, Texts
 from core.model import Model
 from core.posterior.base import Posterior
 from core.predictor import Predictor, Weighing
@@ -153,13 +154,13 @@ _WHOLE = 1 - 1e-6
 
 
 def weigh_by_withholding(
-    predictor: Predictor, row: Matrix, shares: Annotated[csr_array, "inputs columns"], answer: Bools
+    predictor: Predictor, given: Frame, row: Matrix, inputs: Inputs, answer: Bools
 ) -> Weighing:
     """An input is withheld by making it missing, and a label by leaving it out of the answer."""
     predicted = np.flatnonzero(answer)
     if not len(predicted):
         return Weighing(np.empty(0), predicted, np.empty((0, 0)), np.empty((0, len(answer))))
-    ((_, posterior),) = predictor.posteriors(row)
+    ((_, posterior),) = predictor.posteriors_with(row, given)
     log_odds = _log_odds(posterior, answer, predicted)[0]
 
     of_labels = np.zeros((len(predicted), len(answer)))
@@ -167,11 +168,13 @@ def weigh_by_withholding(
         rest, fewer = predicted != other, answer & (np.arange(len(answer)) != other)
         of_labels[rest, other] = log_odds[rest] - _log_odds(posterior, fewer, predicted[rest])[0]
 
-    features = _worth_trying(predictor, row, shares)
+    features = _worth_trying(predictor, row, inputs.shares)
     of_features = np.empty((len(features), len(predicted)))
     width = max(row.size, predictor.row_width, len(answer) * len(predicted))
     for block in blocks(len(features), width):
-        for rows, blinded in predictor.posteriors(_each_withheld(row, shares[features[block]])):
+        values = _each_withheld(row, inputs.shares[features[block]])
+        frame = _without_words(given, inputs, features[block])
+        for rows, blinded in predictor.posteriors_with(values, frame):
             of_features[block][rows] = log_odds - _log_odds(blinded, answer, predicted)
     return Weighing(log_odds, features, of_features.T, of_labels)
 
@@ -207,6 +210,18 @@ def _each_withheld(row: Matrix, shares: csr_array) -> Matrix:
     return csr_array(vstack([row] * shares.shape[0], format="csr") + withheld)
 
 
+def _without_words(row: Frame, inputs: Inputs, withheld: Ints) -> Frame:
+    """A copy of the typed row for each input, whose text lacks that word, or else its vector."""
+    copies = row[np.zeros(len(withheld), np.int64)]
+    for place, number in enumerate(withheld.tolist()):
+        if isinstance(column := copies.typed.get(int(inputs.features[number])), Texts):
+            if (word := inputs.terms[number]) is not None:
+                column.strings[place] = without_word(column.strings[place], word)
+            elif column.embeddings is not None:
+                column.embeddings[place] = np.nan
+    return copies
+
+
 # Explanations of answers, by the most exact method that a model and a row allow.
 
 MOST_TERMS = 5
@@ -225,7 +240,7 @@ def explain(
         row = given.values if encoding is None else encoding.transform(given)
         inputs = inputs_of(encoding, given)
         if (additive := predictor.weigh(row, answer)) is None:
-            weighing = weigh_by_withholding(predictor, row, inputs.shares, answer)
+            weighing = weigh_by_withholding(predictor, given, row, inputs, answer)
         else:
             weighing = _by_input(additive, inputs)
         steps = predictor.path(row, answer) if isinstance(predictor, Branching) else []

@@ -92,7 +92,7 @@ class Model(Stored, kind="model"):
             check_known(query.known, (len(frame), self.n_labels), conditions)
 
         parts = []
-        for part in self._parts(self._encoded(frame), self._sets_per_row(asked)):
+        for part in self._parts(frame, self._sets_per_row(asked)):
             for (places, posterior), known in by_knowledge(part, query.known):
                 conditional = conditions.apply(posterior, known, query.top_k)
                 parts.append((places, answer(conditional, asked, self.predictor.generative)))
@@ -122,7 +122,7 @@ class Model(Stored, kind="model"):
 
     def posteriors(self, rows: Any) -> Iterator[Part]:
         """For a few rows at a time, with room for any query."""
-        return self._parts(self._encoded(self._checked(rows)), table_size(self.n_labels))
+        return self._parts(self._checked(rows), table_size(self.n_labels))
 
     def log_probability(
         self, rows: Any, sets: Annotated[Bools, "rows labels"], known: Bools | None = None
@@ -192,13 +192,13 @@ class Model(Stored, kind="model"):
         is_search = is_plain and query.objective == "exact_match"
         return 4 * query.top_k + (_SETS_PER_SEARCH if is_search else table_size(self.n_labels))
 
-    def _parts(self, matrix: Matrix, sets_per_row: int) -> Iterator[Part]:
+    def _parts(self, frame: Frame, sets_per_row: int) -> Iterator[Part]:
         """Posteriors for a few rows at a time, so that memory does not grow with the batch."""
-        n_rows = matrix.shape[0]
+        matrix, n_rows = self._encoded(frame), len(frame)
         width = max(self.n_labels * sets_per_row, self.predictor.row_width)
         if n_rows * width <= _BATCH_ELEMENTS:
-            yield from self.predictor.posteriors(matrix)
+            yield from self.predictor.posteriors_with(matrix, frame)
             return
         for block in blocks(n_rows, width, _BATCH_ELEMENTS):
-            for rows, posterior in self.predictor.posteriors(matrix[block]):
+            for rows, posterior in self.predictor.posteriors_with(matrix[block], frame[block]):
                 yield Part(rows + block.start, posterior)

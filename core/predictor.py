@@ -8,6 +8,7 @@ from scipy.sparse import csr_array
 
 from core.arrays import Bools, Floats, Ints, Matrix
 from core.features.base import FeatureMap
+from core.frame import Frame
 from core.posterior.base import Posterior
 from core.state import Stored
 
@@ -40,6 +41,10 @@ class Predictor(Stored, ABC):
     @abstractmethod
     def posteriors(self, values: Matrix) -> list[Part]:
         """Parts that hold each row of `values` (rows by features) once."""
+
+    def posteriors_with(self, values: Matrix, frame: Frame | None) -> list[Part]:
+        """Given also the typed rows that `values` encodes, which an expert may read."""
+        return self.posteriors(values)
 
     @abstractmethod
     def log_odds(self, values: Matrix) -> Annotated[Floats, "rows labels"]:

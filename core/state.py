@@ -2,10 +2,12 @@
 
 A stored part is a frozen dataclass. Its `kind` and field names are the storage format, so classes
 may move or be renamed freely, while a new field needs a default. Restoring builds nothing but
-registered parts, and checks each value against its annotation.
+registered parts, and checks each value against its annotation. A part that an optional extra
+defines has the kind "extra/name", so that an installation without it can say what it lacks.
 """
 
 import math
+import re
 from dataclasses import MISSING, fields
 from functools import cache
 from types import NoneType, UnionType
@@ -25,7 +27,7 @@ from typing import get_type_hints as resolve_annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from core.errors import CorruptModelError
+from core.errors import CorruptModelError, MissingExtraError
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -33,6 +35,7 @@ Arrays = dict[str, NDArray[Any]]
 _SHARED_AXES = ("features", "labels")
 # No fit comes near this, and products of such numbers still cannot overflow.
 _LARGEST_VALUE = 1e39
+_OF_EXTRA = re.compile(r"([a-z_]{1,40})/[a-z_]{1,40}")
 _KINDS: dict[str, type["Stored"]] = {}
 
 
@@ -118,6 +121,11 @@ def restore(expected: type[Part], state: State, features: int, labels: int) -> P
     def decode_part(allowed: tuple[type, ...], value: Any, name: str) -> Any:
         kind = value.get("kind") if isinstance(value, dict) else None
         part_type = _KINDS.get(kind) if isinstance(kind, str) else None
+        if part_type is None and (extra := _OF_EXTRA.fullmatch(str(kind))):
+            raise MissingExtraError(
+                f"The model holds a part that is not installed ({kind}): "
+                f"pip install 'labelset[{extra[1]}]'."
+            )
         if part_type is None or not issubclass(part_type, allowed):
             raise CorruptModelError(f"expected a known kind of {name}")
         axes = dict(zip(_SHARED_AXES, (features, labels), strict=True))

@@ -275,6 +275,7 @@ class Encoding(Stored, kind="encoding"):
             values=self.transform(examples.frame),
             categorical=(*kept, *made),
             typed={},
+            source=examples.frame,
             blocks=tuple(
                 Block(kind, slot.start, slot.start + slot.piece.width)
                 for slot in self._slots

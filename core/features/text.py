@@ -248,3 +248,11 @@ def _within_budget(gram_rows: dict[str, int], n_rows: int) -> dict[str, int]:
     kept = counts[counts.cumsum() <= _FREE_GRAMS + _GRAMS_PER_ROW * n_rows]
     highest = kept.max(initial=0)
     return {gram: rows for gram, rows in gram_rows.items() if rows <= highest}
+
+
+def without_word(text: str, word: str) -> str:
+    """`word` is as `columns_by_word` names it."""
+    text = _normalise(text, keeps_case=True)
+    return _WORD.sub(
+        lambda found: "" if word in (found[0], found[0].casefold()) else found[0], text
+    )

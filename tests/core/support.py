@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from core import ALGORITHMS
-from core.algorithms.auto.effort import plan_for
+from core.algorithms.auto.plan import plan_for
 from core.algorithms.auto.problem import build_problem
 from core.examples import Examples
 
@@ -80,7 +80,7 @@ def habits(rows):
 def problem_of(values, labels, categorical=(), weights=None):
     """As `auto` gives it to its experts."""
     examples = Examples.checked(values, labels, categorical, weights)
-    return build_problem(examples, plan_for("balanced", examples.size), seed=0)[1]
+    return build_problem(examples, plan_for("balanced", examples.size), seed=0)
 
 
 def all_sets(count):

@@ -9,7 +9,7 @@ from sklearn.linear_model import Ridge
 from benchmarks.data import DataFolder
 from core import ALGORITHMS, Query
 from core.algorithms.auto.experts import kernel
-from core.algorithms.auto.experts.base import Correlations
+from core.algorithms.auto.experts.base import Batch, Correlations
 from core.algorithms.auto.experts.neural import train_neural
 from core.algorithms.auto.experts.random_trees import train_trees
 from core.algorithms.auto.experts.svm import Machines, Rows, fit_machines
@@ -64,7 +64,7 @@ def test_random_trees_judge_rows_that_they_did_not_see():
     whole = problem_of(values, labels)
     problem = replace(problem_of(values[:600], labels[:600]), matrix=whole.matrix[:600])
     expert, held_out, _ = train_trees(problem, np.arange(3), samples=50_000)
-    errors = np.abs(expert.predict(values, whole.matrix).shares - labels)
+    errors = np.abs(expert.predict(Batch(values, whole.matrix)).shares - labels)
     held_out_error = np.abs(held_out.shares - labels[:600]).mean()
     assert held_out_error == pytest.approx(errors[600:].mean(), rel=0.2)
     assert errors[:600].mean() < 0.8 * held_out_error < 0.2

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from core.algorithms.auto.experts import boosting
+from core.algorithms.auto.experts.base import Batch
 from core.algorithms.auto.experts.boosting import Sample, Trees, grow, train_boosted
 from core.examples import Examples
 from core.features.binning import BINS, Binning
@@ -17,7 +18,7 @@ def boosted(values, labels, categorical=()):
 
 
 def logits(expert, values):
-    return expert.predict(np.asarray(values, np.float32), None).logits
+    return expert.predict(Batch(np.asarray(values, np.float32), None)).logits
 
 
 def binning_of(column, categorical=()):

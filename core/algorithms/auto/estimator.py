@@ -1,16 +1,24 @@
 """The `auto` algorithm."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import InitVar, dataclass, replace
 from functools import partial
 from typing import ClassVar
 
 import numpy as np
 
-from core.algorithms.auto.effort import Effort, plan_for
-from core.algorithms.auto.heads import commonest_sets, frequent_members
+from core.algorithms.auto.experts.base import Family
+from core.algorithms.auto.experts.boosting import BoostedTrees
+from core.algorithms.auto.experts.kernel import Kernels
+from core.algorithms.auto.experts.linear import LogisticRegressions
+from core.algorithms.auto.experts.neural import NeuralNetworks
+from core.algorithms.auto.experts.random_trees import RandomTrees
+from core.algorithms.auto.experts.svm import LinearSvms
+from core.algorithms.auto.heads import commonest_sets
 from core.algorithms.auto.mixing import Mixer
+from core.algorithms.auto.plan import Effort, plan_for
 from core.algorithms.auto.problem import build_problem
-from core.algorithms.auto.race import entrants, race
+from core.algorithms.auto.race import race
 from core.algorithms.auto.stack import Candidate, Selected, Stack
 from core.algorithms.chains.estimators import ProbabilisticChain
 from core.algorithms.shortlist.predictor import fit_shortlist, shortlist_memory, suits_shortlist
@@ -19,6 +27,16 @@ from core.estimator import Estimator, Fitted, parameter
 from core.examples import Examples, Size
 from core.monitor import SILENT, Monitor
 from core.predictor import Predictor
+
+FAMILIES: tuple[Family, ...] = (
+    LinearSvms(),
+    LogisticRegressions(),
+    BoostedTrees(),
+    Kernels(),
+    NeuralNetworks(),
+    RandomTrees(),
+)
+"""The longest tasks come first, so that threads end together."""
 
 # With fewer rows, held-out scores are too noisy to build further layers on.
 _FEWEST_ROWS_TO_STACK = 40
@@ -35,6 +53,11 @@ class Auto(Estimator):
 
     calibrate: bool = parameter(True, "Has no effect: `auto` always has held-out scores.")
     effort: Effort = parameter("balanced", "How much is tried.")
+    families: InitVar[Sequence[Family]] = FAMILIES
+    """Not a parameter of requests: `Auto(families=(*FAMILIES, mine))` adds an expert."""
+
+    def __post_init__(self, families: Sequence[Family]) -> None:
+        self._families = vars(self)["families"] = families  # `replace` reads the second
 
     def _fit(self, examples: Examples, monitor: Monitor) -> Fitted:
         if suits_shortlist(examples.size):
@@ -51,20 +74,21 @@ class Auto(Estimator):
         if examples.weights is not None:
             # Held-out rows choose every penalty, so only the ratios of the weights matter.
             examples = replace(examples, weights=examples.weights / examples.weights.mean())
-        features, problem = build_problem(examples, plan, self.seed)
+        problem, size = build_problem(examples, plan, self.seed, monitor), examples.size
+        trials = [t for f in self._families if f.suits(size, plan) for t in f.trials(problem)]
+        trained, choice = race(problem, trials)
         sets = commonest_sets(examples.labels, plan.sets if examples.known is None else 0)
-        members = frequent_members(examples.labels, sets if plan.kernels else sets[:0])
-
-        names, trained, tested, choice = race(
-            problem, entrants(problem, features, members, plan), plan, monitor
-        )
-        pooled = choice.pooling([trained[index].held_out.take(tested) for index in choice.experts])
-        mixed = Mixer(examples.take(tested), pooled, sets, plan, self.seed).mix()
+        tested = choice.tested
+        mixed = Mixer(examples.take(tested), choice.pooled, sets, plan, self.seed).mix()
 
         experts = tuple(trained[index].expert for index in choice.experts)
-        stack = Stack(features, experts, members.shape[1], choice.pooling, mixed.heads)
+        stack = Stack(
+            problem.features, experts, problem.members.shape[1], choice.pooling, mixed.heads
+        )
         candidates = [
-            Candidate(names[index], "expert", result.in_words(), loss, index in choice.experts)
+            Candidate(
+                trials[index].name, "expert", result.in_words(), loss, index in choice.experts
+            )
             for index, (result, loss) in enumerate(zip(trained, choice.losses_alone, strict=True))
         ]
         unseen = [own._replace(rows=used[tested[own.rows]]) for own in mixed.unseen]
@@ -77,10 +101,9 @@ class Auto(Estimator):
         if suits_shortlist(size):
             return shortlist_memory(size)
         plan = plan_for(self.effort, size)
-        per_row = (16 * plan.centres + 40 * plan.sets) * bool(plan.kernels) + 200 * size.labels
-        weights = 40 * size.columns * size.labels
-        of_heads = 0 if plan.kernels else _HEAD_BYTES
-        return plan.rows * (per_row + 40 * size.stored // size.rows) + weights + of_heads
+        size = size._replace(rows=plan.rows, stored=size.stored * plan.rows // size.rows)
+        of_experts = sum(f.memory(size, plan) for f in self._families if f.suits(size, plan))
+        return of_experts + 200 * size.rows * size.labels + (0 if plan.kernels else _HEAD_BYTES)
 
     def _plain_chain(self, examples: Examples) -> Fitted:
         chain = partial(ProbabilisticChain, seed=self.seed, calibrate=True)

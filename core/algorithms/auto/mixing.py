@@ -8,7 +8,6 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from core.algorithms.auto.effort import Plan
 from core.algorithms.auto.heads import (
     ChainHead,
     ChainHeadLearner,
@@ -17,6 +16,7 @@ from core.algorithms.auto.heads import (
     commonest_sets,
     fit_set_head,
 )
+from core.algorithms.auto.plan import Plan
 from core.algorithms.auto.pooling import Pooled
 from core.algorithms.auto.stack import Candidate
 from core.algorithms.chains.imputation import draw_unknown

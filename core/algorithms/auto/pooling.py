@@ -48,37 +48,59 @@ class Pooling(Stored, kind="pooling"):
 class Choice(NamedTuple):
     experts: list[int]
     pooling: Pooling
+    tested: Ints
+    pooled: Pooled
+    """For each tested row, from the kept experts that held it out."""
     losses_alone: list[float]
     """Each expert's log-loss per row when it is pooled alone."""
     gains: list[float]
     """The share by which each expert lowered the loss of the better ones."""
 
 
-def choose_experts(scores: Sequence[Scores], problem: Problem, tested: Ints) -> Choice:
-    """Add the experts from best to worst, keeping each that lowers the loss on the tested rows."""
-    rates, rows = problem.rates(), evenly_spaced(scores[0].logits, _MOST_CELLS)
-    priors = np.log(rates / (1 - rates), dtype=np.float64)
-    outcomes, cases = problem.labels[tested[rows]], problem.weights[tested[rows]].ravel()
-    terms = [_terms([own.take(rows)]) for own in scores]
-    common = np.stack([np.broadcast_to(priors, outcomes.shape), np.ones(outcomes.shape)])
+def choose_experts(scores: Sequence[Scores], problem: Problem) -> Choice:
+    """Add the experts from best to worst, keeping each that lowers the held-out loss.
 
-    def fit(experts: list[int]) -> tuple[Pooling, float]:
-        design = np.concatenate([*(terms[expert] for expert in experts), common])
+    One that held out only some of the tested rows comes last, and is judged on those alone.
+    """
+    rates, tested = problem.rates(), problem.tested
+    priors = np.log(rates / (1 - rates), dtype=np.float64)
+    has_scored = np.array([np.isfinite(own.logits[tested, 0]) for own in scores])
+
+    def shared_rows(experts: Sequence[int]) -> Bools:
+        return np.logical_and.reduce(has_scored[list(experts)], dtype=bool)
+
+    def fit(experts: list[int], is_used: Bools) -> tuple[Pooling, float]:
+        rows = tested[is_used][evenly_spaced(problem.labels[tested[is_used]], _MOST_CELLS)]
+        outcomes = problem.labels[rows]
+        common = np.stack([np.broadcast_to(priors, outcomes.shape), np.ones(outcomes.shape)])
+        design = np.concatenate([_terms([scores[n].take(rows) for n in experts]), common])
         guess = np.append(np.tile([1 / len(experts), 0, 0], len(experts)), [0, 0])
+        cases = problem.weights[rows].ravel()
         weights, loss = fit_binary(design.reshape(len(design), -1), outcomes.ravel(), guess, cases)
         bias = weights[-2] * priors + weights[-1]
-        return Pooling(weights[:-2].reshape(len(experts), -1), bias), loss / len(outcomes)
+        return Pooling(weights[:-2].reshape(len(experts), -1), bias), loss / len(rows)
 
-    alone = list(in_parallel(fit, ([expert] for expert in range(len(scores)))))
-    first, *others = sorted(range(len(scores)), key=lambda expert: alone[expert][1])
+    alone = list(in_parallel(lambda n: fit([n], has_scored[n]), range(len(scores))))
+    first, *others = sorted(range(len(scores)), key=lambda n: (-has_scored[n].sum(), alone[n][1]))
     kept, (pooling, lowest), gains = [first], alone[first], [1.0] * len(scores)
+    poolings = {int(has_scored[first].sum()): pooling}  # the widest for each number of rows
     for expert in others:
-        wider, loss = fit([*kept, expert])
+        is_used = shared_rows([*kept, expert])
+        before = lowest if (is_used == shared_rows(kept)).all() else fit(kept, is_used)[1]
+        wider, loss = fit([*kept, expert], is_used)
         # Each new weight gains about a nat by chance alone.
-        gains[expert] = 1 - (loss + _TERMS_PER_EXPERT / len(outcomes)) / max(lowest, 1e-9)
+        n_used = min(int(is_used.sum()), _MOST_CELLS // len(rates))
+        gains[expert] = 1 - (loss + _TERMS_PER_EXPERT / n_used) / max(before, 1e-9)
         if gains[expert] > _LEAST_GAIN:
             kept, pooling, lowest = [*kept, expert], wider, loss
-    return Choice(kept, pooling, [loss for _, loss in alone], gains)
+            poolings[int(is_used.sum())] = pooling
+
+    widest, *narrower = poolings.values()
+    pooled = widest([scores[n].take(tested) for n in kept[: len(widest.weights)]])
+    for own in narrower:
+        is_used = shared_rows(experts := kept[: len(own.weights)])
+        pooled.logits[is_used] = own([scores[n].take(tested[is_used]) for n in experts]).logits
+    return Choice(kept, pooling, tested, pooled, [loss for _, loss in alone], gains)
 
 
 def evenly_spaced(table: Bools | Floats, most_cells: int) -> slice:

@@ -2,14 +2,16 @@
 
 import numpy as np
 
-from core.algorithms.auto.effort import FEWEST_FOLDS, Plan
 from core.algorithms.auto.experts.base import Problem
 from core.algorithms.auto.experts.linear import first_split_loss
+from core.algorithms.auto.heads import commonest_sets, frequent_members
+from core.algorithms.auto.plan import FEWEST_FOLDS, Plan
 from core.arrays import Matrix, row_blocks, stack_rows, to_dense, to_sparse
 from core.examples import Examples
 from core.features.base import FeatureMap
 from core.features.scaling import BlockScaler, Standardiser, TermWeighter, fit_scaling
 from core.folds import Split, splits
+from core.monitor import SILENT, Monitor
 
 _MANY_FOLDS = 10
 _FEWEST_PARTS, _MOST_HELD_OUT = 8, 25_000
@@ -18,18 +20,20 @@ _PILOT_ROWS, _PILOT_COLUMNS = 1_000, 2_000
 _UPSET = 0.05
 
 
-def build_problem(examples: Examples, plan: Plan, seed: int) -> tuple[FeatureMap, Problem]:
-    features = _best_scaling(examples, seed)
+def build_problem(examples: Examples, plan: Plan, seed: int, monitor: Monitor = SILENT) -> Problem:
+    features = _best_scaling(examples, plan, seed)
     matrix = _scaled(features, examples.values)
+    n_sets = plan.sets if examples.known is None and plan.kernels else 0
+    members = frequent_members(examples.labels, commonest_sets(examples.labels, n_sets))
     if len(examples) < plan.one_split_from[features.is_sparse]:
         counts = FEWEST_FOLDS, plan.linear_folds, _MANY_FOLDS
         few, usual, many = (splits(examples, count, seed) for count in counts)
         few, usual = (_first(own, plan.enough_held_out) for own in (few, usual))
-        return features, Problem(examples, matrix, few, usual, many, seed)
+        return Problem(examples, plan, features, matrix, members, few, usual, many, seed, monitor)
     parts = max(_FEWEST_PARTS, len(examples) // _MOST_HELD_OUT)
     # Splits by time test only the later half of the rows.
     one = splits(examples, parts if examples.times is None else parts // 2, seed)[:1]
-    return features, Problem(examples, matrix, one, one, one, seed)
+    return Problem(examples, plan, features, matrix, members, one, one, one, seed, monitor)
 
 
 def _first(folds: list[Split], rows: int) -> list[Split]:
@@ -38,7 +42,7 @@ def _first(folds: list[Split], rows: int) -> list[Split]:
     return folds[: int(held_out.searchsorted(rows)) + 1]
 
 
-def _best_scaling(examples: Examples, seed: int) -> FeatureMap:
+def _best_scaling(examples: Examples, plan: Plan, seed: int) -> FeatureMap:
     """Plain columns that are mostly zero may be counts of terms, or amounts and flags."""
     likeliest = fit_scaling(examples)
     if isinstance(likeliest, Standardiser):
@@ -52,7 +56,17 @@ def _best_scaling(examples: Examples, seed: int) -> FeatureMap:
 
     def loss(features: FeatureMap) -> float:
         return first_split_loss(
-            Problem(sample, _scaled(features, sample.values), own, own, own, seed)
+            Problem(
+                sample,
+                plan,
+                features,
+                _scaled(features, sample.values),
+                sample.labels,
+                own,
+                own,
+                own,
+                seed,
+            )
         )
 
     other = BlockScaler.fit(examples)

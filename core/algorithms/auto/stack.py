@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from core.algorithms.auto.experts.base import Expert
+from core.algorithms.auto.experts.base import Batch, Expert
 from core.algorithms.auto.heads import Heads
 from core.algorithms.auto.pooling import Pooled, Pooling
 from core.arrays import Bools, Floats, Matrix
 from core.features.base import FeatureMap
+from core.frame import Frame
 from core.predictor import Part, Predictor, Weighing
 from core.state import Stored, require
 
@@ -41,10 +42,13 @@ class Stack(Predictor, kind="stack"):
     heads: Heads
 
     def posteriors(self, values: Matrix) -> list[Part]:
-        return self.heads.posteriors(self._pooled(values), values)
+        return self.posteriors_with(values, None)
+
+    def posteriors_with(self, values: Matrix, frame: Frame | None) -> list[Part]:
+        return self.heads.posteriors(self._pooled(values, frame), values)
 
     def log_odds(self, values: Matrix) -> Floats:
-        return self._pooled(values).logits
+        return self._pooled(values, None).logits
 
     @property
     def feature_map(self) -> FeatureMap:
@@ -72,9 +76,9 @@ class Stack(Predictor, kind="stack"):
         )
         require(sets is None or len(sets.sets) >= self.n_affinities, "a set for each affinity")
 
-    def _pooled(self, values: Matrix) -> Pooled:
-        mapped = self.features.transform(values)
-        return self.pooling([expert.predict(values, mapped) for expert in self.experts])
+    def _pooled(self, values: Matrix, frame: Frame | None) -> Pooled:
+        batch = Batch(values, self.features.transform(values), frame)
+        return self.pooling([expert.predict(batch) for expert in self.experts])
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,9 @@ class Selected(Predictor, kind="selected"):
 
     def posteriors(self, values: Matrix) -> list[Part]:
         return self.winner.posteriors(values)
+
+    def posteriors_with(self, values: Matrix, frame: Frame | None) -> list[Part]:
+        return self.winner.posteriors_with(values, frame)
 
     @property
     def feature_map(self) -> FeatureMap:

@@ -1,18 +1,21 @@
-"""What every expert is given, and what it gives back."""
+"""What a family of experts is given, and what it gives back. docs/auto.md has an example."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
+from core.algorithms.auto.plan import Plan
 from core.arrays import Bools, Floats, Floats32, Ints, Matrix
-from core.examples import Examples
-from core.features.base import Mapped
+from core.examples import Examples, Size
+from core.features.base import FeatureMap, Mapped
 from core.folds import Split
+from core.frame import Frame
+from core.monitor import SILENT, Monitor
 from core.state import Stored
 
 _SOFTENING = 0.02
@@ -21,18 +24,35 @@ _SOFTENING = 0.02
 @dataclass(frozen=True)
 class Problem:
     examples: Examples
+    """Encoded, with the typed rows as their `source`, the labels' names and any unlabelled rows."""
+    plan: Plan
+    features: FeatureMap
     matrix: Annotated[Matrix, "rows width"]
     """The scaled features."""
+    members: Annotated[Bools, "rows sets"]
+    """Which rows have each of the commonest sets, for an expert that scores those too."""
     few_splits: Sequence[Split]
     """For experts that keep a model from each split."""
     splits: Sequence[Split]
     many_splits: Sequence[Split]
     """For experts to which a further split costs little."""
     seed: int
+    monitor: Monitor = SILENT
+    """For a costly trial's progress and checkpoints. Others run on threads, and must not use it."""
+
+    @property
+    def scaling(self) -> str:
+        return "weighted terms" if self.features.is_sparse else "standard scores"
 
     @property
     def labels(self) -> Annotated[Bools, "rows labels"]:
         return self.examples.labels
+
+    @cached_property
+    def tested(self) -> Ints:
+        """The rows that all three kinds of split hold out. An expert may score only some."""
+        kinds = self.few_splits, self.splits, self.many_splits
+        return reduce(np.intersect1d, (np.concatenate([s.test for s in own]) for own in kinds))
 
     @cached_property
     def weights(self) -> Annotated[Floats32, "rows labels"]:
@@ -54,6 +74,9 @@ class Problem:
         centred: Floats32 = (self.labels[rows] - self.rates(rows)) * (self.weights[rows] > 0)
         return centred
 
+    def relevant_columns(self, count: int) -> Ints:
+        return most_relevant(Correlations(self.matrix).overall(self.centred()), count)
+
     def untested(self, width: int | None = None) -> Floats:
         """Room for held-out scores, in which a row that no split tests stays NaN."""
         return np.full((len(self.labels), width or self.labels.shape[1]), np.nan)
@@ -71,14 +94,24 @@ class Scores(NamedTuple):
         return Scores(self.logits[rows], self.shares[rows], affinities)
 
 
+class Batch(NamedTuple):
+    """The rows to score, in three forms."""
+
+    values: Matrix
+    """Encoded."""
+    mapped: Mapped
+    """Encoded and scaled, like `Problem.matrix`."""
+    frame: Frame | None = None
+    """Typed, with their texts. None in a probe of single columns, where any constant will do."""
+
+
 class Expert(Stored, ABC):
     @abstractmethod
-    def predict(self, values: Matrix, mapped: Mapped) -> Scores:
-        """The rows come both as they were given and scaled."""
+    def predict(self, batch: Batch) -> Scores: ...
 
-    @abstractmethod
     def fits(self, width: int, n_sets: int) -> bool:
         """Whether it reads that many mapped features and, if it scores sets, scores that many."""
+        return True
 
 
 class Trained(NamedTuple):
@@ -92,6 +125,33 @@ class Trained(NamedTuple):
             value if isinstance(value, str) else f"{name} {value:.4g}"
             for name, value in self.settings.items()
         )
+
+
+class Trial(NamedTuple):
+    """One expert to be trained."""
+
+    name: str
+    train: Callable[[float], Trained]
+    """With this share of its budget."""
+    within: float | None = None
+    """In a race, it gets its whole budget if its loss comes this close to the best. If None, it
+    has no budget, and is trained once."""
+    is_costly: bool = False
+    """It runs alone, on the thread that may use `Problem.monitor`."""
+
+
+class Family(ABC):
+    """A kind of expert that `auto` may try."""
+
+    def suits(self, size: Size, plan: Plan) -> bool:
+        return True
+
+    @abstractmethod
+    def memory(self, size: Size, plan: Plan) -> int:
+        """At least the peak bytes of its trials. `size` is of the rows that the plan uses."""
+
+    @abstractmethod
+    def trials(self, problem: Problem) -> list[Trial]: ...
 
 
 def scores_from_logits(logits: Floats) -> Scores:

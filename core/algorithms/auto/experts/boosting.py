@@ -12,9 +12,19 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.special import expit
 
-from core.algorithms.auto.experts.base import Expert, Problem, Scores, Trained, scores_from_logits
-from core.arrays import Bools, Floats, Floats32, Ints, Matrix, blocks, log_sigmoid, to_signs
-from core.features.base import Mapped
+from core.algorithms.auto.experts.base import (
+    Batch,
+    Expert,
+    Family,
+    Problem,
+    Scores,
+    Trained,
+    Trial,
+    scores_from_logits,
+)
+from core.algorithms.auto.plan import Plan
+from core.arrays import Bools, Floats, Floats32, Ints, blocks, log_sigmoid, to_signs
+from core.examples import Size
 from core.features.binning import BINS, Binning, Bins
 from core.folds import Split
 from core.state import Stored, require, within
@@ -245,7 +255,8 @@ _MOST_SEEN, _MOST_VALIDATED = 150_000, 10_000
 _SHARE, _MOST_COLUMNS, _MOST_ROWS = 0.7, 24, 5_000
 _HIGHEST_CHANCE = 0.8
 _LEARNING_RATE = 0.2
-_PATIENCE = 10
+_PATIENCE, _FEWEST_ROUNDS = 10, 20
+_BINNED_COLUMNS = 512
 _CACHED_CELLS = 1 << 15
 
 
@@ -272,8 +283,8 @@ class BoostedExpert(Expert, kind="boosted_expert"):
         bias = np.mean([booster.bias for booster in boosters], axis=0)
         return cls(binning, trees.times(1 / len(boosters)), first_trees, bias)
 
-    def predict(self, values: Matrix, mapped: Mapped) -> Scores:
-        return scores_from_logits(self.logits(self.binning.bins(values)))
+    def predict(self, batch: Batch) -> Scores:
+        return scores_from_logits(self.logits(self.binning.bins(batch.values)))
 
     def logits(self, bins: Bins) -> Annotated[Floats, "rows labels"]:
         sums = [
@@ -283,13 +294,26 @@ class BoostedExpert(Expert, kind="boosted_expert"):
         logits: Floats = np.concatenate(sums) + self.bias
         return logits
 
-    def fits(self, width: int, n_sets: int) -> bool:
-        return True
-
     def check(self, n_features: int, n_labels: int) -> None:
         require(within(self.trees.columns, len(self.binning.features)), "cuts of known columns")
         counts = np.diff(self.first_trees, append=len(self.trees))
         require(within(self.first_trees, len(self.trees)) and (counts > 0).all(), "trees in order")
+
+
+class BoostedTrees(Family):
+    def suits(self, size: Size, plan: Plan) -> bool:
+        return plan.boosted_trees >= _FEWEST_ROUNDS * size.labels
+
+    def memory(self, size: Size, plan: Plan) -> int:
+        return 4 * size.rows * min(size.columns, _BINNED_COLUMNS)
+
+    def trials(self, problem: Problem) -> list[Trial]:
+        features = np.unique(problem.features.sources[problem.relevant_columns(_BINNED_COLUMNS)])
+
+        def train(share: float) -> Trained:
+            return train_boosted(problem, features, int(share * problem.plan.boosted_trees))
+
+        return [Trial("boosted trees", train, within=0.03)]
 
 
 def train_boosted(problem: Problem, features: Ints, n_trees: int) -> Trained:

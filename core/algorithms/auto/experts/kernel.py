@@ -1,7 +1,7 @@
 """An expert that scores labels and sets by a row's similarity to some training rows."""
 
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
@@ -9,15 +9,20 @@ from numpy.typing import NDArray
 from scipy.linalg import cho_solve, cholesky, eigh, solve_triangular
 
 from core.algorithms.auto.experts.base import (
+    Batch,
     Correlations,
     Expert,
+    Family,
     Problem,
     Scores,
     Trained,
+    Trial,
     most_relevant,
     scores_from_shares,
 )
+from core.algorithms.auto.plan import Plan
 from core.arrays import Bools, Floats, Floats32, Ints, Matrix, blocks, to_dense, to_sparse
+from core.examples import Size
 from core.features.base import Mapped
 from core.features.cells import Cells, side_by_side
 from core.state import require, within
@@ -48,14 +53,16 @@ class KernelExpert(Expert, kind="kernel_expert"):
     label_bias: Annotated[Floats, "labels"]
     set_bias: Annotated[Floats, "sets"]
 
-    def predict(self, values: Matrix, mapped: Mapped) -> Scores:
+    def predict(self, batch: Batch) -> Scores:
         metric, weights, bias = self._precise
-        n_rows = mapped.shape[0]
+        n_rows = batch.mapped.shape[0]
         if n_rows <= _ROWS_IN_CACHE:
-            outputs = metric.similarities(mapped) @ weights
+            outputs = metric.similarities(batch.mapped) @ weights
         else:
             parts = blocks(n_rows, 1, _ROWS_IN_CACHE)
-            outputs = np.vstack([metric.similarities(mapped[rows]) @ weights for rows in parts])
+            outputs = np.vstack(
+                [metric.similarities(batch.mapped[rows]) @ weights for rows in parts]
+            )
         outputs += bias
         n_labels = len(self.label_bias)
         return scores_from_shares(outputs[:, :n_labels], outputs[:, n_labels:])
@@ -142,10 +149,37 @@ _SOLVED_AT_ONCE = 192
 _FILLING_ROUNDS = 12
 
 
-def train_kernel(problem: Problem, members: Bools, recipe: KernelRecipe, n_centres: int) -> Trained:
-    """`members` marks, for each of the commonest sets, the rows that have it."""
+_RECIPES = (
+    KernelRecipe("exponential", sharpness=1, focus=0.4),
+    KernelRecipe("gaussian", sharpness=2.5, focus=0),
+    KernelRecipe("exponential", sharpness=1, focus=0),
+    KernelRecipe("gaussian", sharpness=1, focus=0.6),
+    KernelRecipe("gaussian", sharpness=6, focus=0.25),
+)
+
+
+class Kernels(Family):
+    def suits(self, size: Size, plan: Plan) -> bool:
+        return plan.kernels > 0
+
+    def memory(self, size: Size, plan: Plan) -> int:
+        return size.rows * (16 * plan.centres + 40 * plan.sets)
+
+    def trials(self, problem: Problem) -> list[Trial]:
+        plan = problem.plan
+
+        def train(recipe: KernelRecipe, share: float) -> Trained:
+            return train_kernel(problem, recipe, int(share * plan.centres))
+
+        # A fifth of the centres understates a kernel more than a short run does other experts.
+        within = 0.08 if plan.kernels_race else None
+        name = f"kernel on {problem.scaling}"
+        return [Trial(name, partial(train, own), within) for own in _RECIPES[: plan.kernels]]
+
+
+def train_kernel(problem: Problem, recipe: KernelRecipe, n_centres: int) -> Trained:
     matrix, examples, splits = problem.matrix, problem.examples, problem.many_splits
-    (n_rows, n_labels), targets = problem.labels.shape, np.hstack([problem.labels, members])
+    (n_rows, n_labels), targets = problem.labels.shape, np.hstack([problem.labels, problem.members])
     shuffle = np.random.default_rng(problem.seed).permutation(n_rows)
     centres = _distinct(matrix, shuffle[: 2 * n_centres])[:n_centres]
 

@@ -2,24 +2,28 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Annotated, NamedTuple, TypeVar
 
 import numpy as np
 from scipy.sparse import csr_array, hstack
 
 from core.algorithms.auto.experts.base import (
+    Batch,
     Correlations,
     Expert,
+    Family,
     Problem,
     Scores,
     Trained,
+    Trial,
     prior_variances,
     scores_from_logits,
 )
+from core.algorithms.auto.plan import Plan
 from core.algorithms.chains.logistic import Design, Weights, fit_logistic
 from core.arrays import Bools, Floats, Floats32, Ints, Matrix, log_sigmoid, to_signs, to_sparse
-from core.features.base import Mapped
+from core.examples import Size
 
 Fit = TypeVar("Fit")
 
@@ -36,8 +40,8 @@ _VALIDATION_ROWS = 1_500
 class LinearExpert(Expert, kind="linear_expert"):
     weights: Annotated[Floats32, "inputs labels"]
 
-    def predict(self, values: Matrix, mapped: Mapped) -> Scores:
-        return scores_from_logits(mapped @ self._precise[:-1] + self._precise[-1])
+    def predict(self, batch: Batch) -> Scores:
+        return scores_from_logits(batch.mapped @ self._precise[:-1] + self._precise[-1])
 
     def fits(self, width: int, n_sets: int) -> bool:
         return len(self.weights) == width + 1
@@ -90,7 +94,23 @@ class _Attempt(NamedTuple):
     weights: list[Weights]
 
 
-def train_linear(problem: Problem, focus: float) -> Trained:
+class LogisticRegressions(Family):
+    def memory(self, size: Size, plan: Plan) -> int:
+        return 20 * size.columns * size.labels + 16 * size.stored
+
+    def trials(self, problem: Problem) -> list[Trial]:
+        focuses = problem.plan.linear_focus if logistic_fits_budget(problem) else ()
+        name = f"linear on {problem.scaling}"
+        return [Trial(name, partial(train_linear, problem, focus)) for focus in focuses]
+
+
+def logistic_fits_budget(problem: Problem) -> bool:
+    """Logistic regression is the better, but on wide sparse rows an SVM is far cheaper."""
+    work = (problem.matrix.size + 100 * problem.matrix.shape[1]) * problem.labels.shape[1]
+    return not problem.features.is_sparse or work <= problem.plan.logistic_work
+
+
+def train_linear(problem: Problem, focus: float, share: float = 1) -> Trained:
     splits, logits = problem.splits, problem.untested()
     folds = [_Regression.on(problem, s.train, focus) for s in splits[: n_tuning_splits(problem)]]
     penalty, plain = _walk(problem, folds, _FIRST_PENALTY, None)

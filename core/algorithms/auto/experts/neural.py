@@ -13,15 +13,20 @@ import numpy as np
 from scipy.special import expit
 
 from core.algorithms.auto.experts.base import (
+    Batch,
     Correlations,
     Expert,
+    Family,
     Problem,
     Scores,
     Trained,
+    Trial,
     most_relevant,
     scores_from_logits,
 )
-from core.arrays import Bools, Floats, Floats32, Ints, Matrix, blocks, log_sigmoid, to_signs
+from core.algorithms.auto.plan import Plan
+from core.arrays import Bools, Floats, Floats32, Ints, blocks, log_sigmoid, to_signs
+from core.examples import Size
 from core.features.base import Mapped
 from core.features.cells import dense_columns
 from core.folds import Split
@@ -87,12 +92,26 @@ class Perceptron(Stored, kind="perceptron"):
 class NeuralExpert(Expert, kind="neural_expert"):
     networks: tuple[Perceptron, ...]
 
-    def predict(self, values: Matrix, mapped: Mapped) -> Scores:
-        first, *others = (network.logits(mapped) for network in self.networks)
+    def predict(self, batch: Batch) -> Scores:
+        first, *others = (network.logits(batch.mapped) for network in self.networks)
         return scores_from_logits(sum(others, first) / len(self.networks))
 
     def fits(self, width: int, n_sets: int) -> bool:
         return bool(self.networks) and all(within(n.columns, width) for n in self.networks)
+
+
+class NeuralNetworks(Family):
+    def suits(self, size: Size, plan: Plan) -> bool:
+        return plan.neural_samples > 0
+
+    def memory(self, size: Size, plan: Plan) -> int:
+        return 8 * size.rows * min(size.columns, _MOST_COLUMNS)
+
+    def trials(self, problem: Problem) -> list[Trial]:
+        def train(share: float) -> Trained:
+            return train_neural(problem, int(share * problem.plan.neural_samples))
+
+        return [Trial("neural network", train, within=0.03)]
 
 
 def train_neural(problem: Problem, samples: int) -> Trained:

@@ -10,9 +10,19 @@ from typing import Annotated
 import numpy as np
 from scipy.sparse import csr_array
 
-from core.algorithms.auto.experts.base import Expert, Problem, Scores, Trained, scores_from_shares
-from core.arrays import Floats, Floats32, Ints, Matrix, blocks, to_dense
-from core.features.base import Mapped
+from core.algorithms.auto.experts.base import (
+    Batch,
+    Expert,
+    Family,
+    Problem,
+    Scores,
+    Trained,
+    Trial,
+    scores_from_shares,
+)
+from core.algorithms.auto.plan import Plan
+from core.arrays import Floats, Floats32, Ints, blocks, to_dense
+from core.examples import Size
 from core.features.cells import dense_columns
 from core.state import require, within
 
@@ -39,8 +49,12 @@ class TreesExpert(Expert, kind="trees_expert"):
     inputs: Annotated[Ints, "inputs"] | None = None
     """The mapped features that `columns` counts among; None for all."""
 
-    def predict(self, values: Matrix, mapped: Mapped) -> Scores:
-        inputs = to_dense(mapped) if self.inputs is None else dense_columns(mapped, self.inputs)
+    def predict(self, batch: Batch) -> Scores:
+        inputs = (
+            to_dense(batch.mapped)
+            if self.inputs is None
+            else dense_columns(batch.mapped, self.inputs)
+        )
         leaves = self.leaves(inputs.astype(np.float32))
         parts = blocks(len(leaves), self.n_trees * self.shares.shape[1])
         sums = [self._votes @ self.shares.take(leaves[rows], axis=0) for rows in parts]
@@ -69,6 +83,21 @@ class TreesExpert(Expert, kind="trees_expert"):
         highest_child = self.lower_child + (self.cuts < np.float32(_NEVER))
         require(within(self.lower_child, size) and within(highest_child, size), "known children")
         require(within(self.leaf_of, len(self.shares)), "known leaves")
+
+
+class RandomTrees(Family):
+    def suits(self, size: Size, plan: Plan) -> bool:
+        return plan.tree_samples > 0
+
+    def memory(self, size: Size, plan: Plan) -> int:
+        return 4 * size.rows * min(size.columns, 512)
+
+    def trials(self, problem: Problem) -> list[Trial]:
+        def train(share: float) -> Trained:
+            samples = int(share * problem.plan.tree_samples)
+            return train_trees(problem, problem.relevant_columns(512), samples)
+
+        return [Trial("random trees", train, within=0.03)]
 
 
 def train_trees(problem: Problem, columns: Ints, samples: int) -> Trained:

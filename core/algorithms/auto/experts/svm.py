@@ -16,19 +16,23 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from core.algorithms.auto.experts.base import (
+    Batch,
     Correlations,
     Expert,
+    Family,
     Problem,
     Scores,
     Trained,
+    Trial,
     most_relevant,
     prior_variances,
     scores_from_logits,
 )
-from core.algorithms.auto.experts.linear import n_tuning_splits, walk_penalty
+from core.algorithms.auto.experts.linear import logistic_fits_budget, n_tuning_splits, walk_penalty
 from core.algorithms.auto.newton import fit_binary
-from core.arrays import Bools, Floats, Floats32, Ints, Matrix, blocks, to_sparse
-from core.features.base import Mapped
+from core.algorithms.auto.plan import Plan
+from core.arrays import Bools, Floats, Floats32, Ints, blocks, to_sparse
+from core.examples import Size
 from core.parallel import in_parallel
 
 _MOST_ROUNDS, _MOST_STEPS = 7, 12
@@ -207,9 +211,9 @@ _LOG_ODDS = 3.0
 class SvmExpert(Expert, kind="margin_expert"):
     weights: Annotated[Floats32, "inputs labels"]
 
-    def predict(self, values: Matrix, mapped: Mapped) -> Scores:
+    def predict(self, batch: Batch) -> Scores:
         # A sparse product sums each row alone, so single precision is the same in any batch.
-        rows = to_sparse(mapped).astype(np.float32, copy=False)
+        rows = to_sparse(batch.mapped).astype(np.float32, copy=False)
         return _from_margins(rows @ self.weights[:-1] + self.weights[-1] - 1)
 
     def fits(self, width: int, n_sets: int) -> bool:
@@ -239,7 +243,20 @@ class _Fitter:
         return fit_machines(self._rows, targets, weights, variances, penalty, start)
 
 
-def train_svm(problem: Problem, focus: float) -> Trained:
+class LinearSvms(Family):
+    def memory(self, size: Size, plan: Plan) -> int:
+        return 20 * size.columns * size.labels + 16 * size.stored
+
+    def trials(self, problem: Problem) -> list[Trial]:
+        has_terms = problem.features.is_sparse and bool(problem.examples.blocks)
+        focuses = (
+            () if logistic_fits_budget(problem) and not has_terms else problem.plan.linear_focus
+        )
+        name = f"linear SVM on {problem.scaling}"
+        return [Trial(name, partial(train_svm, problem, focus)) for focus in focuses]
+
+
+def train_svm(problem: Problem, focus: float, share: float = 1) -> Trained:
     """The penalty is chosen on a few labels. The last fit starts from those of the splits."""
     rows, splits, n_labels = (
         Rows(to_sparse(problem.matrix)),

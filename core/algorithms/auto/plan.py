@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from core.algorithms.auto.experts.kernel import KernelRecipe
 from core.examples import Size
 
 Effort = Literal["fast", "balanced", "best"]
@@ -34,7 +33,7 @@ class Plan:
     linear_folds: int
     logistic_work: int
     """Sparse rows get a logistic fit, if that takes no more than this."""
-    kernels: tuple[KernelRecipe, ...]
+    kernels: int
     centres: int
     kernel_rows: int
     """Beyond this many rows, centres are given up to keep the work level."""
@@ -50,10 +49,9 @@ class Plan:
     validation_rows: int
     """Heads are tried on as many folds as it takes to hold out this many rows."""
     races: bool = False
+    kernels_race: bool = False
 
 
-_SMOOTH = KernelRecipe("exponential", sharpness=1, focus=0.4)
-_LOCAL = KernelRecipe("gaussian", sharpness=2.5, focus=0)
 _PLANS: dict[Effort, Plan] = {
     "fast": Plan(
         rows=50_000,
@@ -63,7 +61,7 @@ _PLANS: dict[Effort, Plan] = {
         linear_focus=(1,),
         linear_folds=3,
         logistic_work=0,
-        kernels=(_SMOOTH,),
+        kernels=1,
         centres=300,
         kernel_rows=5_000,
         tree_samples=0,
@@ -82,7 +80,7 @@ _PLANS: dict[Effort, Plan] = {
         linear_focus=(1,),
         linear_folds=5,
         logistic_work=20_000_000,
-        kernels=(_SMOOTH, _LOCAL),
+        kernels=2,
         centres=2_000,
         kernel_rows=10_000,
         tree_samples=120_000,
@@ -101,13 +99,7 @@ _PLANS: dict[Effort, Plan] = {
         linear_focus=(0, 1, 2),
         linear_folds=10,
         logistic_work=200_000_000,
-        kernels=(
-            _SMOOTH,
-            _LOCAL,
-            KernelRecipe("exponential", sharpness=1, focus=0),
-            KernelRecipe("gaussian", sharpness=1, focus=0.6),
-            KernelRecipe("gaussian", sharpness=6, focus=0.25),
-        ),
+        kernels=5,
         centres=4_000,
         kernel_rows=15_000,
         tree_samples=500_000,
@@ -131,11 +123,12 @@ def plan_for(effort: Effort, size: Size) -> Plan:
         plan,
         rows=rows,
         races=max(rows, size.columns) >= plan.races_from,
+        kernels_race=rows > 2_500,
         centres=max(int(centres), _FEWEST_CENTRES),
         neural_samples=int(plan.neural_samples * max(1, rows / 10_000) ** 0.6),
     )
     if plan.neural_samples and rows > _KERNEL_REACH * plan.kernel_rows:
-        plan = replace(plan, kernels=())
+        plan = replace(plan, kernels=0)
     if rows >= _MANY_ROWS:
         plan = replace(plan, linear_folds=max(plan.linear_folds // 2, FEWEST_FOLDS))
     if rows * size.labels**2 > _MOST_HEAD_WORK:
