@@ -33,6 +33,7 @@ from core.model import Model
 from core.monitor import SILENT, Monitor
 from core.parallel import in_parallel
 from core.predictor import Predictor
+from core.query.ruled import allowed_cases
 from core.query.rules import Rules
 from core.query.types import Query
 
@@ -195,6 +196,8 @@ class Estimator(ABC):
             examples = examples.take(np.flatnonzero(weights * shrink))
         if rules is not None:
             examples = rules.complete(examples)
+            if allowed_cases(rules) is not None:
+                examples = replace(examples, ruled_labels=tuple(rules.touched.tolist()))
         encoding = Encoding.fit(examples)
         return _Prepared(examples, encoding, encoding.encode(examples) if encoding else examples)
 

@@ -62,6 +62,8 @@ class Examples:
     blocks: tuple[Block, ...] = ()
     """They follow the numbers and categories: vectors first, then terms."""
 
+    ruled_labels: tuple[int, ...] = ()
+    """Those that a few rules touch. A chain that starts with them can obey the rules exactly."""
     source: Frame | None = None
     """After encoding, the typed rows that were encoded."""
     label_names: tuple[str, ...] = ()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from core.arrays import Floats, Ints, Signs, any_along, log_sum_exp
+from core.arrays import Bools, Floats, Ints, Signs, any_along, log_sum_exp
 from core.posterior.base import Factorization, Posterior, Ranking, Sets, Table, contradicts
 from core.posterior.sets import pick, rank, set_keys, without
 
@@ -42,6 +42,10 @@ class BagPosterior(Posterior):
 
     def log_mass(self) -> Floats:
         return log_sum_exp(self.table.scores)
+
+    def log_mass_where(self, labels: Ints, cases: Bools) -> Floats:
+        is_case = np.isin(set_keys(self.table.sets[..., labels]), set_keys(cases))
+        return log_sum_exp(without(self.table, ~is_case).scores)
 
     def terms(self) -> list[Factorization | Table]:
         return [self.table]

@@ -96,6 +96,15 @@ class Posterior(ABC):
         """Each label's probability; None if they have no closed form."""
         return None
 
+    def log_mass_where(
+        self, labels: Ints, cases: Annotated[Bools, "cases chosen"]
+    ) -> Annotated[Floats, "rows"] | None:
+        """Of the sets whose values on some ascending labels are one of the distinct cases.
+
+        None if it has no quick closed form.
+        """
+        return None
+
     def guesses(self) -> Table | None:
         """Scored sets to answer from, for a method that is defined by a shortcut, not by `best`."""
         return None

@@ -6,7 +6,7 @@ from typing import Annotated, Self
 
 import numpy as np
 
-from core.arrays import Bools, Floats, Ints, Signs, blocks, log_sigmoid, to_signs
+from core.arrays import Bools, Floats, Ints, Signs, blocks, log_sigmoid, log_sum_exp, to_signs
 from core.posterior.base import (
     Factorization,
     Posterior,
@@ -22,9 +22,9 @@ from core.posterior.depth_first import best_of_one
 from core.posterior.search import Completions, best_assignments
 
 _CACHED_ELEMENTS = 1 << 15
-_SHORT_CHAIN = 32
+_SHORT_CHAIN, _STRETCH = 32, 16
 _SMALL_WALK = 1 << 15
-_WALK_ELEMENTS = 1 << 17
+_WALK_ELEMENTS = 1 << 19
 
 Rows = Ints | slice
 """The rows that some items belong to. Each has equally many, one after another."""
@@ -84,6 +84,15 @@ class ChainPosterior(Posterior):
     def log_mass(self) -> Floats | None:
         return np.zeros(self.n_rows) if self.known is None else None
 
+    def log_mass_where(self, labels: Ints, cases: Bools) -> Floats | None:
+        """In closed form only where the chain starts with those labels."""
+        first = slice(len(labels))
+        if self.known is not None or (np.sort(self.order[first]) != labels).any():
+            return None
+        order = labels.searchsorted(self.order[first])
+        start = ChainPosterior(order, self.logits[first], self.coupling[first, first])
+        return log_sum_exp(start.score(cases[None]))
+
     def terms(self) -> list[Factorization | Table]:
         offset = np.zeros(self.n_rows)
         return [Factorization(self.order, self.logits, self._pull, offset, self.known)]
@@ -111,7 +120,7 @@ class ChainPosterior(Posterior):
         return Ranking(sets, np.array([[found[1]]]), np.array([found[1]]))
 
     def _in_label_order(self, values: Annotated[Bools, "positions rows sets"]) -> Sets:
-        return values[self._positions].transpose(1, 2, 0)
+        return np.ascontiguousarray(values[self._positions].transpose(1, 2, 0))
 
     def _log_product(
         self, values: Annotated[Bools, "positions rows sets"], links: Bools | None = None
@@ -166,8 +175,13 @@ class ChainPosterior(Posterior):
         values = np.empty(hurdles.shape, bool)
         for block in blocks(hurdles.shape[1], self.n_labels, _WALK_ELEMENTS):
             decided = np.empty_like(hurdles[:, block], order="C")
-            for position, hurdle in enumerate(hurdles[:, block]):
-                decided[position] = self._pull(position, decided, rows) > hurdle
+            # The pulls from before a stretch are one matrix product, which is far quicker.
+            for start in range(0, self.n_labels, _STRETCH):
+                stretch = slice(start, start + _STRETCH)
+                left = hurdles[stretch, block] - self.coupling[stretch, :start] @ decided[:start]
+                for position, hurdle in enumerate(left, start):
+                    pull = self.coupling[position, start:position].dot(decided[start:position])
+                    np.greater(pull, hurdle, out=decided[position])
             values[:, block] = decided
         return values
 

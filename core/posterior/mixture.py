@@ -7,7 +7,7 @@ from typing import Annotated
 
 import numpy as np
 
-from core.arrays import Floats, Ints, Signs, log_sum_exp
+from core.arrays import Bools, Floats, Ints, Signs, log_sum_exp
 from core.posterior.base import Factorization, Posterior, Ranking, Sets, Table
 from core.posterior.sets import first_occurrences, join, mass_left, rank, rank_candidates, without
 
@@ -52,6 +52,10 @@ class MixturePosterior(Posterior):
 
     def log_mass(self) -> Floats | None:
         return None if self._masses is None else log_sum_exp(self._masses, axis=0)
+
+    def log_mass_where(self, labels: Ints, cases: Bools) -> Floats | None:
+        masses = _stack([own.log_mass_where(labels, cases) for own in self.components])
+        return None if masses is None else log_sum_exp(masses + self.log_weights, axis=0)
 
     def terms(self) -> list[Factorization | Table]:
         return [

@@ -27,6 +27,9 @@ class PairedChainPosterior(ChainPosterior):
         pairing = self.pairing._replace(by_row=self.pairing.by_row[..., rows])
         return replace(super().take(rows), pairing=pairing)
 
+    def log_mass_where(self, labels: Ints, cases: Bools) -> None:
+        return None
+
     def _best_of_one(self) -> Ranking | None:
         return None
 

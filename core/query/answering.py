@@ -9,6 +9,15 @@ from core.query.decisions import decide
 from core.query.types import Answers, Query
 
 
+def alternatives_work(query: Query, n_rows: int, n_labels: int) -> int:
+    """The alternatives to find, each counted once for every 100 labels, and at most 20 times.
+
+    They are the one part of a query whose cost for a row has no small bound.
+    """
+    each = min(query.top_k, 1 << min(n_labels, 16)) - 1
+    return n_rows * each * min(-(-n_labels // 100), 20)
+
+
 def answer(conditional: Conditional, query: Query, generative: bool) -> Answers:
     wants_mode = query.objective == "exact_match" and query.thresholds is None
     guesses = conditional.posterior.guesses() if wants_mode else None

@@ -10,7 +10,7 @@ from core.posterior.bag import BagPosterior, table_marginals
 from core.posterior.base import Narrowable, Posterior, Ranking, Sets, Table
 from core.posterior.sets import completions, join, rank, set_keys, without
 from core.query.narrowed import NarrowedPosterior
-from core.query.ruled import RuledPosterior, allowed_samples, allowed_sets
+from core.query.ruled import RuledPosterior, allowed_cases, allowed_samples, allowed_sets
 from core.query.rules import Rules
 
 MOST_ENUMERATED = 10
@@ -18,7 +18,7 @@ MOST_ENUMERATED = 10
 
 _HEAD = 16
 _SAMPLES_PER_HEAD_SET = 8
-_FEWEST_GUIDED_SAMPLES = 512
+_FEWEST_GUIDED_SAMPLES, _ROUGH_SAMPLES = 512, 192
 # A difference of two masses keeps too few digits once they are closer than this.
 _RELATIVE_GAP, _ABSOLUTE_GAP = 1e-8, 1e-9
 
@@ -52,6 +52,7 @@ class Conditional:
         self._n_samples = table_size(posterior.n_labels)
         self._frequencies = self.posterior.frequencies()
         self._listed: Table | None = None
+        self._cases: Bools | None = None
         # The non-empty rule alone leaves the closed forms intact, less one set's share.
         if rules is not None and not rules.is_simple:
             self._obey(rules if allow_empty else rules.without_empty())
@@ -107,7 +108,7 @@ class Conditional:
         estimated = np.zeros(n_rows, bool) if self._frequencies is None else np.ones(n_rows, bool)
         if self.allow_empty:
             return Normaliser(mass, estimated)
-        gap = self.posterior.empty_score() - mass
+        gap = (self.posterior if self._cases is None else self._unruled).empty_score() - mass
         widest = np.abs(mass) * -_RELATIVE_GAP - _ABSOLUTE_GAP
         remainder = mass + np.log(-np.expm1(np.minimum(gap, widest)))
         (rows,) = (gap > widest).nonzero()
@@ -120,6 +121,16 @@ class Conditional:
     @cached_property
     def table(self) -> Table:
         """Sets to sum over: all of them, or the best with their scores and samples of the rest."""
+        return self._table_of(self._n_samples)
+
+    @cached_property
+    def rough_table(self) -> Table:
+        """For choosing a set: one that is chosen on noisy sums is nearly as good as the best."""
+        if self.enumerable or isinstance(self.posterior, RuledPosterior):
+            return self.table
+        return self._table_of(min(self._n_samples, _ROUGH_SAMPLES))
+
+    def _table_of(self, n_samples: int) -> Table:
         if self._frequencies is not None:
             return self.permitted(self._frequencies)
         if self._listed is not None:
@@ -127,14 +138,17 @@ class Conditional:
         if self.enumerable:
             return self._enumerate(np.arange(self.posterior.n_rows))
         head = self._search(self._head)
-        tail = self.posterior.sample(self._n_samples, self._seed)
+        tail = self.posterior.sample(n_samples, self._seed)
         listed = set_keys(tail.sets)[:, :, None] == set_keys(head.sets)[:, None]
         in_head = (listed & (head.scores > -np.inf)[:, None]).any(axis=-1)
         return join([Table(head.sets, head.scores), self.permitted(without(tail, in_head))])
 
     @cached_property
     def _whole_mass(self) -> Floats | None:
-        return self.posterior.log_mass()
+        """With the empty set's, unless the allowed sets are listed."""
+        if self.rules is None or self._cases is None:
+            return self.posterior.log_mass()
+        return self._unruled.log_mass_where(self.rules.touched, self._cases)
 
     def _obey(self, rules: Rules) -> None:
         if self._frequencies is not None:
@@ -144,8 +158,10 @@ class Conditional:
             self._listed = Table(sets, self.posterior.score(sets))
             self.posterior = BagPosterior(self._listed)
         elif isinstance(self.posterior, Narrowable):
+            self._cases = allowed_cases(rules)
             self.posterior = NarrowedPosterior(self.posterior, rules, self.known)
         else:
+            self._cases = allowed_cases(rules)
             self.posterior = RuledPosterior(self.posterior, rules, self.known)
             # Guided samples have uneven weights, so more sets are summed exactly, and more drawn.
             self._head = max(self._head, self._n_samples // _SAMPLES_PER_HEAD_SET)

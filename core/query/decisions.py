@@ -39,7 +39,7 @@ def decide(conditional: Conditional, query: Query) -> tuple[Table, Bools]:
 
 def _best_overlap(conditional: Conditional, query: Query) -> Annotated[Bools, "rows labels"]:
     """For F1 or Jaccard. A label that is in none of the table's sets can only lower them."""
-    table, known = conditional.table, conditional.known
+    table, known = conditional.rough_table, conditional.known
     sets = np.zeros((len(table.scores), table.sets.shape[-1]), bool)
     columns: slice | Ints = slice(None)
     if sets.shape[1] > _MANY_LABELS:

@@ -37,6 +37,11 @@ class GuidedWalk:
         known = known[:, : rules.n_labels]
         self._on, self._off = rules.closure(known > 0), rules.excluded_by(known < 0)
         self._offset = np.where(any_along(self._on & self._off), -np.inf, term.offset)
+        # The other labels are always free.
+        self._is_ruled = np.full(
+            rules.n_labels, rules.max_labels is not None or term.known is not None
+        )
+        self._is_ruled[rules.touched] = True
         self._label_positions = term.order.argsort()[: rules.n_labels]
 
     def sample(self, count: int, seed: int) -> Table:
@@ -57,8 +62,10 @@ class GuidedWalk:
         count = noise.shape[1]
         rows = np.arange(self._n_rows).repeat(count)
         paths = self._walk(rows, np.tile(noise, self._n_rows), self._outlook)
-        signs = to_signs(paths.values)
-        ratios = log_sigmoid(paths.odds * signs) - log_sigmoid(paths.guided_odds * signs)
+        steered = any_along(paths.odds != paths.guided_odds)
+        signs = to_signs(paths.values[steered])
+        ratios = log_sigmoid(paths.odds[steered] * signs)
+        ratios -= log_sigmoid(paths.guided_odds[steered] * signs)
         weights = self._offset[rows] + ratios.sum(axis=0)
         sets = paths.values[self._label_positions].T
         weights[~self._rules.allows(sets)] = -np.inf
@@ -86,14 +93,16 @@ class GuidedWalk:
             pull = self._term.pull(position, values, rows)
             guided = odds[position] = self._term.logits[position, rows] + pull
             is_label = variable < self._rules.n_labels
+            is_ruled = is_label and self._is_ruled[variable]
             if is_label and outlook is not None:
                 ahead, last = outlook[position], outlook.shape[2] - 1
                 if_on, if_off = np.minimum(counts + 1, last), np.minimum(counts, last)
                 guided = guided + ahead[rows, if_on] - ahead[rows, if_off]
-            guided_odds[position] = choices.restrict(variable, guided) if is_label else guided
+            guided_odds[position] = choices.restrict(variable, guided) if is_ruled else guided
             values[position] = is_on = guided_odds[position] > noise[position]
-            if is_label:
+            if is_ruled:
                 choices.decide(variable, is_on)
+            if is_label:
                 counts += is_on
         return _Paths(values > 0, odds, guided_odds)
 
@@ -128,9 +137,9 @@ class GuidedWalk:
 
 
 class _Choices:
-    """What the decisions so far have settled, for many sets at once.
+    """What the decisions so far have fixed, for many sets at once.
 
-    Turning a label on settles all that it implies, so implications and exclusive groups never
+    Turning a label on fixes all that it implies, so implications and exclusive groups never
     lead to a dead end. Only `min_labels` can.
     """
 

@@ -12,7 +12,6 @@ from core.errors import ImpossibleQueryError
 from core.posterior.base import Narrowable, Ranking, Sets, Table
 from core.posterior.sets import join, rank_candidates, without
 from core.query.ruled import RuledPosterior
-from core.query.rules import Rules
 
 
 class _Row(NamedTuple):
@@ -59,7 +58,7 @@ class NarrowedPosterior(RuledPosterior):
         for row, labels in enumerate(map(np.flatnonzero, self._inside)):
             known = None if self.known is None else self.known[row, labels][None]
             narrow = self.posterior.among(row, labels)
-            rows.append(_Row(labels, RuledPosterior(narrow, _among(self.rules, labels), known)))
+            rows.append(_Row(labels, RuledPosterior(narrow, self.rules.among(labels), known)))
         return rows
 
     def _widened(self, narrow: tuple[Sets, ...]) -> Sets:
@@ -67,15 +66,3 @@ class NarrowedPosterior(RuledPosterior):
         for wide, own, row in zip(sets, narrow, self._rows, strict=True):
             wide[:, row.labels] = own[0]
         return sets
-
-
-def _among(rules: Rules, labels: Ints) -> Rules:
-    """The rules for some labels, numbered afresh, that imply no others."""
-    places = {label: place for place, label in enumerate(labels.tolist())}
-    implies = [(places[a], places[b]) for a in places for b in rules.consequences[a][1:]]
-    groups: dict[int, list[int]] = {}
-    for label, place in places.items():
-        for group in rules.memberships[label]:
-            groups.setdefault(group, []).append(place)
-    exclusive = tuple(tuple(group) for group in groups.values() if len(group) > 1)
-    return Rules(len(places), tuple(implies), exclusive, rules.min_labels, rules.max_labels)

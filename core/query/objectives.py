@@ -1,28 +1,30 @@
 """The sets with the best expected F1 and Jaccard accuracy, under a table of weighted sets."""
 
+import math
 from collections.abc import Callable
 from typing import Annotated
 
 import numpy as np
+from scipy.sparse import coo_array
 
-from core.arrays import Bools, Floats, Signs, blocks
+from core.arrays import Bools, Floats, Signs, blocks, to_sparse
 from core.posterior.bag import shares
 from core.posterior.base import Sets, Table
 from core.posterior.sets import pick
 
 _MOST_ADDED = 96
+_JACCARD_CANDIDATES = 12
 
 
 def best_for_f1(table: Table, known: Signs | None) -> Annotated[Bools, "rows labels"]:
-    candidates, expected = _best_of_each_size(table, known)
-    return pick(candidates, expected.argmax(axis=1)[:, None])[:, 0]
+    return _best_sizes(table, known, 1)[:, 0]
 
 
 def best_for_jaccard(
     table: Table, known: Signs | None, exhaustive: bool
 ) -> Annotated[Bools, "rows labels"]:
-    """Jaccard does not split by label, so short of trying every set, F1's candidates are tried."""
-    candidates = table.sets if exhaustive else _best_of_each_size(table, known)[0]
+    """Jaccard does not split by label, so short of trying every set, F1's best few are tried."""
+    candidates = table.sets if exhaustive else _best_sizes(table, known, _JACCARD_CANDIDATES)
     expected = _expected(_jaccard, candidates, table)
     if exhaustive:
         expected[table.scores == -np.inf] = -1
@@ -45,24 +47,45 @@ def _expected(measure: Callable[[Sets, Sets], Floats], candidates: Sets, table: 
     return np.concatenate(sums)[..., 0]
 
 
-def _best_of_each_size(table: Table, known: Signs | None) -> tuple[Sets, Floats]:
-    """The general F-measure maximiser (Dembczynski et al., 2011).
+def _best_sizes(table: Table, known: Signs | None, count: int) -> Sets:
+    """The best set of each of the `count` best sizes, by Dembczynski et al.'s (2011) maximiser.
 
-    Once the answer's size is fixed, its expected F1 is a sum over its labels.
+    Once the answer's size k is fixed, its expected F1 is a sum over its labels j of
+
+        gain[k, j] = sum over true sizes s of 2 P(j is on, size s) / (k + s)
     """
-    weights, true_sizes = shares(table), table.sets.sum(axis=-1)
-    n_rows, n_labels = len(weights), table.sets.shape[-1]
+    by_size, of_empty = _marginals_by_size(table)
+    n_rows, n_true_sizes, n_labels = by_size.shape
     known = np.zeros((n_rows, n_labels), np.int8) if known is None else known
     sizes = (known > 0).sum(axis=1)[:, None] + np.arange(min(n_labels, _MOST_ADDED) + 1)
+    sizes = np.minimum(sizes, (known >= 0).sum(axis=1, keepdims=True))
 
-    credit = 2 * weights[:, None] / np.maximum(sizes[..., None] + true_sizes[:, None], 1)
-    gains = credit @ table.sets.astype(np.float64)
     # Gains are at most 1, so this puts confirmed labels first and rejected ones last.
-    places = np.argsort(-gains - 2.0 * known[:, None], axis=-1, kind="stable").argsort(axis=-1)
-    candidates = (places < sizes[..., None]) & (known >= 0)[:, None]
-    expected = (gains * candidates).sum(axis=-1)
-    expected += (sizes == 0) * (weights * (true_sizes == 0)).sum(axis=1, keepdims=True)
-    return candidates, expected
+    costs = -2 / (sizes[..., None] + np.arange(1, n_true_sizes + 1)) @ by_size
+    costs -= 2.0 * known[:, None]
+    is_taken = np.arange(n_labels) < sizes[..., None]
+    losses = np.einsum("rkl,rkl->rk", np.sort(costs), is_taken) - (sizes == 0) * of_empty[:, None]
+    best = np.arange(n_rows)[:, None], losses.argsort(kind="stable")[:, :count]
+    candidates: Sets = costs[best].argsort(kind="stable").argsort() < sizes[best][..., None]
+    return candidates
+
+
+def _marginals_by_size(table: Table) -> tuple[Annotated[Floats, "rows sizes labels"], Floats]:
+    """P(a label is on, and the set has size 1, 2, ...), and P(the set is empty)."""
+    weights, n_labels = shares(table), table.sets.shape[-1]
+    members = to_sparse(table.sets.reshape(math.prod(table.sets.shape[:2]), n_labels))
+    sizes = np.diff(members.indptr).reshape(table.sets.shape[:2])
+    largest, (rows, sets) = int(sizes.max()), weights.nonzero()
+    sizes = np.broadcast_to(sizes, weights.shape)[rows, sets]
+    cells = (
+        rows * (largest + 1) + sizes,
+        sets if len(table.sets) == 1 else rows * weights.shape[1] + sets,
+    )
+    picks = coo_array(
+        (weights[rows, sets], cells), (len(weights) * (largest + 1), members.shape[0])
+    )
+    by_size = (picks @ members).toarray().reshape(len(weights), largest + 1, n_labels)
+    return by_size[:, 1:], np.bincount(rows, weights[rows, sets] * (sizes == 0), len(weights))
 
 
 def _f1(answers: Sets, truths: Sets) -> Annotated[Floats, "rows answers truths"]:

@@ -26,7 +26,7 @@ _STAND_IN_SETS = 64
 
 @dataclass
 class RuledPosterior(Posterior):
-    """Allowed sets keep their scores. Their sum has no closed form, so it has to be sampled."""
+    """Allowed sets keep their scores. Sums over them are sampled."""
 
     posterior: Posterior
     rules: Rules
@@ -123,6 +123,15 @@ def allowed_sets(rules: Rules) -> Annotated[Bools, "1 sets labels"] | None:
             return None
     masks = sorted(mask for mask in found if mask.bit_count() >= rules.min_labels)
     return np.array([[[mask >> n & 1 for n in range(rules.n_labels)] for mask in masks]], bool)
+
+
+@lru_cache(maxsize=16)
+def allowed_cases(rules: Rules) -> Annotated[Bools, "cases touched"] | None:
+    """Every allowed assignment of the labels that the rules touch, if they are few enough."""
+    if rules.bounds_size or rules.is_simple:
+        return None
+    sets = allowed_sets(replace(rules.among(rules.touched), min_labels=0, max_labels=None))
+    return None if sets is None else sets[0]
 
 
 def allowed_samples(samples: Table, rules: Rules, known: Signs | None) -> Table:

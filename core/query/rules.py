@@ -95,11 +95,31 @@ class Rules(Stored, kind="rules"):
                 taken.update(groups)
         return list(on)
 
+    def among(self, labels: Ints) -> "Rules":
+        """The rules for some labels, numbered afresh, that imply no others."""
+        places = {label: place for place, label in enumerate(labels.tolist())}
+        implies = [(places[a], places[b]) for a in places for b in self.consequences[a][1:]]
+        groups: dict[int, list[int]] = {}
+        for label, place in places.items():
+            for group in self.memberships[label]:
+                groups.setdefault(group, []).append(place)
+        exclusive = tuple(tuple(group) for group in groups.values() if len(group) > 1)
+        return Rules(len(places), tuple(implies), exclusive, self.min_labels, self.max_labels)
+
+    @cached_property
+    def touched(self) -> Ints:
+        """The labels that an implication or a group names, in ascending order."""
+        return np.unique(np.fromiter(chain(*self.implies, *self.exclusive), np.int64))
+
+    @property
+    def bounds_size(self) -> bool:
+        """Beyond barring the empty set."""
+        return self.min_labels > 1 or self.most < self.n_labels
+
     @property
     def is_simple(self) -> bool:
         """Whether the rules bar no set but, at most, the empty one."""
-        bounds_size = self.min_labels > 1 or self.most < self.n_labels
-        return not (self.implies or self.exclusive or bounds_size)
+        return not (self.implies or self.exclusive or self.bounds_size)
 
     @property
     def most(self) -> int:

@@ -103,7 +103,7 @@ def test_a_single_split_leaves_the_held_out_rows_as_they_were():
     examples, monitor = shouted_names(150), Recorder()
     model = with_capitals(has_one_split=True).fit_examples(examples, monitor=monitor)
     assert CapitalsExpert(NAMES) in model.predictor.winner.experts
-    assert model.held_out.scores.rows == 150
+    assert model.held_out.bin_rows.sum() == 150
     assert model.held_out.scores.exact_match < 0.95  # most rows were scored without it
     assert 7777 in monitor.totals
     unseen = shouted_names(100, seed=1)

@@ -1,5 +1,6 @@
 """Answers under rules: against enumeration where that is possible, and valid beyond."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -9,8 +10,10 @@ from hypothesis import strategies as st
 from scipy.sparse import csr_array
 
 from core import Query
+from core.algorithms.shortlist.predictor import fit_shortlist
 from core.errors import CorruptModelError, ImpossibleQueryError
 from core.examples import Examples
+from core.monitor import SILENT
 from core.query.answering import answer
 from core.query.conditional import Conditional
 from core.query.ruled import RuledPosterior
@@ -24,6 +27,7 @@ from tests.core.support import (
     assert_same_answers,
     distribution,
     gains,
+    generated,
     index_of,
     make,
     scores_of,
@@ -326,3 +330,21 @@ def test_stored_rules_are_checked():
     assert restore(Rules, flatten(rules), 1, 3) == rules
     with pytest.raises(CorruptModelError):
         restore(Rules, flatten(Rules(3, implies=((0, 3),))), 1, 3)
+
+
+@pytest.mark.parametrize("shortlisted", [False, True])
+@pytest.mark.parametrize("allow_empty", [False, True])
+def test_a_few_rules_among_many_labels_are_obeyed_exactly(shortlisted, allow_empty):
+    values, labels = generated(150, labels=13, noise=2)
+    rules = Rules(13, implies=((11, 3), (3, 7)), exclusive=((0, 12),))
+    examples = Examples.checked(values, labels)
+    model = make("auto", effort="balanced").fit_examples(examples, rules)
+    if shortlisted:
+        model = replace(model, predictor=fit_shortlist(examples, 0, SILENT).predictor)
+
+    answers = ask(model, values[:8], rules, Query(allow_empty=allow_empty))
+
+    assert not answers.probability_estimated.any()
+    truth = truth_of(model, values[:8], rules, None, allow_empty)
+    expected = truth[np.arange(8), index_of(answers.sets)]
+    np.testing.assert_allclose(np.exp(answers.log_probability), expected, atol=1e-9)

@@ -61,7 +61,9 @@ class ChainHeadLearner:
     def __init__(self, pooled: Floats, examples: Examples) -> None:
         """Unknown labels must have been drawn. They are read, but not learned from."""
         labels, counts = examples.labels, examples.case_weights
-        self._order = np.argsort(-labels.sum(axis=0), kind="stable")
+        self._order = np.lexsort(
+            (-labels.sum(axis=0), ~np.isin(range(labels.shape[1]), examples.ruled_labels))
+        )
         logits, self._labels = pooled.take(self._order, axis=1), labels.take(self._order, axis=1)
         cases = np.broadcast_to(1.0 if counts is None else counts, labels.shape)[:, self._order]
         self._cases = None if counts is None else cases

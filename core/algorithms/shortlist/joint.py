@@ -108,6 +108,19 @@ class HeadTailPosterior(Narrowable):
     def log_mass(self) -> Floats:
         return self._mass
 
+    def log_mass_where(self, labels: Ints, cases: Bools) -> Floats:
+        """The tail is independent of the head, so a case's chance is a product."""
+        tail, bits = self._tail[:, None, labels], self._bits[labels].T
+        logs = np.where(cases, log_sigmoid(tail), log_sigmoid(-tail))
+        of_tail = np.where(bits[:, None] > 0, 0, logs).sum(axis=-1)
+        patterns = np.arange(len(self._subsets)) & bits.sum(axis=1, keepdims=True)
+        of_patterns = np.zeros(self.table.shape)
+        np.add.at(of_patterns, (self._rows, patterns), self._head_chances)
+        with np.errstate(divide="ignore"):
+            return self._mass + log_sum_exp(
+                np.log(of_patterns[self._rows, bits @ cases.T]) + of_tail
+            )
+
     def marginals(self) -> Floats:
         marginals = expit(self._tail)
         marginals[self._rows, self.head] = self._head_chances @ self._subsets
@@ -128,27 +141,35 @@ class HeadTailPosterior(Narrowable):
 
     def terms(self) -> list[Factorization | Table]:
         """In the order of the labels. One of the head depends on those of the head before it."""
-        bits = np.zeros((self.n_labels, self.n_rows), np.int64)
-        bits[self.head, self._rows] = 1 << np.arange(self.head.shape[1])
-        codes = np.arange(len(self._subsets))
+        bits, codes = self._bits, np.arange(len(self._subsets))
 
         def pull(label: int, values: Floats, rows: Ints) -> Floats:
             pulls, items = np.zeros(len(rows)), np.flatnonzero(bits[label, rows])
             if len(items):
-                own, before = rows[items], bits[:label, rows[items]]
-                chosen = (before * values[:label, items]).sum(axis=0)
-                agrees = codes & before.sum(axis=0)[:, None] == chosen[:, None]
+                chosen = (bits[:label, rows[items]] * values[:label, items]).sum(axis=0)
+                # Most items share their row and their start with others.
+                keys = rows[items] * len(codes) + chosen.astype(np.int64)
+                distinct, places = np.unique(keys, return_inverse=True)
+                own, starts = np.divmod(distinct, len(codes))
+                agrees = codes & bits[:label, own].sum(axis=0)[:, None] == starts[:, None]
                 is_on = codes & bits[label, own, None] > 0
                 on, off = (
                     log_sum_exp(np.where(agrees & side, self.table[own], -np.inf))
                     for side in (is_on, ~is_on)
                 )
                 with np.errstate(invalid="ignore"):  # after an impossible start, any value will do
-                    pulls[items] = np.nan_to_num(on - off, posinf=np.inf, neginf=-np.inf)
+                    pulls[items] = np.nan_to_num(on - off, posinf=np.inf, neginf=-np.inf)[places]
             return pulls
 
         logits = np.where(bits > 0, 0, self._tail.T)
         return [Factorization(np.arange(self.n_labels), logits, pull, self._mass, self.known)]
+
+    @cached_property
+    def _bits(self) -> Annotated[Ints, "labels rows"]:
+        """Each label's bit in the number of a subset; 0 outside the head."""
+        bits = np.zeros((self.n_labels, self.n_rows), np.int64)
+        bits[self.head, self._rows] = 1 << np.arange(self.head.shape[1])
+        return bits
 
     @cached_property
     def _tail(self) -> Annotated[Floats, "rows labels"]:
