@@ -52,6 +52,12 @@ def log_difference(larger: Floats, smaller: Floats) -> Floats:
     return result
 
 
+def dots(left: Floats32, right: Floats32) -> Floats32:
+    """The dot product of each column with its counterpart."""
+    products: Floats32 = np.einsum("ij,ij->j", left, right)
+    return products
+
+
 def any_along(values: Bools) -> Bools:
     """Whether any value along the last axis is true."""
     result: Bools = np.logical_or.reduce(values, axis=-1)

@@ -50,6 +50,7 @@ class Plan:
     """Heads are tried on as many folds as it takes to hold out this many rows."""
     races: bool = False
     kernels_race: bool = False
+    solves_in_rows: bool = False
 
 
 _PLANS: dict[Effort, Plan] = {
@@ -123,6 +124,7 @@ def plan_for(effort: Effort, size: Size) -> Plan:
         plan,
         rows=rows,
         races=max(rows, size.columns) >= plan.races_from,
+        solves_in_rows=rows <= 3_000,
         kernels_race=rows > 2_500,
         centres=max(int(centres), _FEWEST_CENTRES),
         neural_samples=int(plan.neural_samples * max(1, rows / 10_000) ** 0.6),

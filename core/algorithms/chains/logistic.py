@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from core.arrays import Bools, Floats, Floats32, Ints, Matrix, blocks, row_blocks
+from core.arrays import Bools, Floats, Floats32, Ints, Matrix, blocks, dots, row_blocks
 from core.parallel import in_parallel
 
 Weights = Annotated[Floats32, "inputs links"]
@@ -99,7 +99,7 @@ class _Batch:
         return terms
 
     def loss(self) -> Floats:
-        total = _dots(self.penalties * self.weights, self.weights).astype(np.float64) / 2
+        total = dots(self.penalties * self.weights, self.weights).astype(np.float64) / 2
         for rows in row_blocks(self.margins, 1 << 16):
             terms = np.abs(self.margins[rows])
             np.log1p(np.exp(np.negative(terms, out=terms), out=terms), out=terms)
@@ -199,7 +199,7 @@ def _newton_step(
     gradient *= batch.mask
     errors *= 1 - errors
     step = _solve(design, gradient, batch.weighted(errors), batch.penalties, batch.mask, negligible)
-    return step, -_dots(gradient, step) / np.float32(2)
+    return step, -dots(gradient, step) / np.float32(2)
 
 
 def _solve(
@@ -220,12 +220,12 @@ def _solve(
 
     def precondition(residual: Weights) -> Weights:
         scaled: Weights = (residual - means * residual[-1]) * scales
-        scaled[-1] -= _dots(means, scaled)
+        scaled[-1] -= dots(means, scaled)
         return scaled
 
     step, residual = np.zeros_like(gradient), -gradient
     direction = precondition(residual)
-    size = _dots(residual, direction)
+    size = dots(residual, direction)
     enough = np.maximum(size * _INNER_REDUCTION, negligible)
     for _ in range(_MOST_INNER_STEPS):
         going = size > enough
@@ -233,11 +233,11 @@ def _solve(
             break
         bent = design.curved(direction, curvature)
         bent += penalties * direction
-        length = going * size / np.maximum(_dots(direction, bent), 1e-20)
+        length = going * size / np.maximum(dots(direction, bent), 1e-20)
         step += length * direction
         residual -= length * bent
         scaled = precondition(residual)
-        size, previous = _dots(residual, scaled), size
+        size, previous = dots(residual, scaled), size
         direction *= going * size / np.maximum(previous, 1e-20)
         direction += scaled
     return step
@@ -267,8 +267,3 @@ def _sigmoid(margins: Margins) -> Margins:
     result += 1
     np.reciprocal(result, out=result)
     return result
-
-
-def _dots(left: Weights, right: Weights) -> Annotated[Floats32, "links"]:
-    dots: Floats32 = np.einsum("ij,ij->j", left, right)
-    return dots

@@ -1,11 +1,11 @@
-"""Linear support vector machines over wide sparse rows, by Newton steps on a working set.
+"""A linear support vector machine for each label: the linear expert for text.
 
 For each label, with signs s, case weights c and prior variances v, this minimises
 
     sum_i c_i max(0, 1 - s_i f_i)^2 + penalty * sum_j w_j^2 / v_j,    f_i = x_i . w - 1
 
-where x ends in a constant 1 (Keerthi and DeCoste, 2005). A row beyond the margin has no loss, so a
-step reads only the rows that are near it: for a rare label, a few in a hundred.
+where x ends in a constant 1. Few rows are solved in the rows' space, for many labels at once. Many
+rows take Newton steps on a working set, one label at a time.
 """
 
 from dataclasses import dataclass
@@ -31,12 +31,13 @@ from core.algorithms.auto.experts.base import (
 from core.algorithms.auto.experts.linear import logistic_fits_budget, n_tuning_splits, walk_penalty
 from core.algorithms.auto.newton import fit_binary
 from core.algorithms.auto.plan import Plan
-from core.arrays import Bools, Floats, Floats32, Ints, blocks, to_sparse
+from core.arrays import Bools, Floats, Floats32, Ints, blocks, dots, to_sparse
 from core.examples import Size
 from core.parallel import in_parallel
 
 _MOST_ROUNDS, _MOST_STEPS = 7, 12
 _STEP_TOLERANCE, _ROUND_TOLERANCE = 0.03, 0.03
+_MOST_ROW_STEPS, _ROW_TOLERANCE = 60, 2e-3
 _HEAVY_COLUMNS, _DENSE_SHARE = 32, 0.3
 _FEWEST_NEGATIVES = 100
 # Pure scaling by the Hessian's diagonal suits text badly.
@@ -45,14 +46,17 @@ _STEP_LENGTHS = (1, 0.6, 0.3, 0.1, 0.03)
 
 
 class Rows:
-    """The matrix in two parts. The few heavy columns are dense, and precondition the solver."""
+    """The matrix in two parts. The heavy and the well-filled columns are dense."""
 
     def __init__(self, matrix: csr_array) -> None:
         n_rows, width = matrix.shape
         energy = np.bincount(matrix.indices, matrix.data**2, width).astype(np.float32)
         is_heavy = np.bincount(matrix.indices, minlength=width) > _DENSE_SHARE * n_rows
-        is_heavy[most_relevant(energy, _HEAVY_COLUMNS)] = True
+        heaviest = most_relevant(energy, _HEAVY_COLUMNS)
+        is_heavy[heaviest] = True
         self.heavy = np.append(np.flatnonzero(is_heavy), width)
+        self.heaviest = self.heavy.searchsorted(np.append(heaviest, width))
+        """Places among the dense columns."""
         self.dense = np.hstack(
             [matrix[:, self.heavy[:-1]].toarray(), np.ones((n_rows, 1), np.float32)]
         )
@@ -79,6 +83,54 @@ class Machines:
 
     def take(self, labels: Ints | int) -> "Machines":
         return Machines(self.weights[labels], self.scores[labels])
+
+
+def fit_in_row_space(
+    rows: Rows,
+    targets: Annotated[Bools, "labels rows"],
+    case_weights: Annotated[Floats32, "labels rows"],
+    variances: Annotated[Floats32, "labels inputs"],
+    penalty: float,
+) -> Machines:
+    """Nonlinear conjugate gradients on a, where w = V X' a and f = K a - 1 (Chapelle, 2007).
+
+    K = X V X' is never formed. In the metric of K, the gradient is penalty * a - c s slack.
+    """
+    signs = np.where(targets.T, np.float32(1), np.float32(-1)).copy()
+    cases, by_input, columns = case_weights.T.copy(), variances.T.copy(), rows.sparse.T
+
+    def weights_of(duals: Floats32) -> Floats32:
+        weights: Floats32 = columns @ duals
+        weights[rows.heavy] = rows.dense.T @ duals
+        weights *= by_input
+        return weights
+
+    # The image of a vector is K times it.
+    duals, direction, image, last_image = np.zeros((4, *signs.shape), np.float32)
+    errors, last_size = signs + 1, np.float32(np.inf)  # errors = s - f
+    for _ in range(_MOST_ROW_STEPS):
+        pulls = cases * errors * (signs * errors > 0)
+        gradient = penalty * duals - pulls
+        weights = weights_of(gradient)
+        new_image = rows.sparse @ weights + rows.dense @ weights[rows.heavy]
+        size = dots(gradient, new_image)
+        momentum = np.maximum(size - dots(gradient, last_image), 0) / (last_size + 1e-12)
+        direction, image = momentum * direction - gradient, momentum * image - new_image
+        last_size, last_image = size, new_image
+
+        slope, bend = penalty * dots(duals, image), penalty * dots(direction, image)
+        loss, length = dots(pulls, errors) + penalty * dots(duals, signs + 1 - errors), 0 * slope
+        for _ in range(3):  # Newton's method along the direction
+            left = errors - length * image
+            active = cases * image * (signs * left > 0)
+            length += (dots(active, left) - slope - length * bend) / (
+                dots(active, image) + bend + 1e-12
+            )
+        duals += length * direction
+        errors -= length * image
+        if -length @ dots(gradient, image) <= _ROW_TOLERANCE * loss.sum():
+            break
+    return Machines(weights_of(duals).T, (signs - errors).T)
 
 
 class _Machine:
@@ -135,7 +187,11 @@ def fit_machines(
     penalty: float,
     start: Machines,
 ) -> Machines:
-    """From zero weights, `start.scores` may be any guess at which rows look positive."""
+    """Keerthi and DeCoste's (2005) method. A row beyond the margin has no loss, so a step reads
+    only the rows that are near it: for a rare label, a few in a hundred.
+
+    From zero weights, `start.scores` may be any guess at which rows look positive.
+    """
     going = machines = [
         _Machine(targets[n], case_weights[n], penalty / variances[n], start.take(n))
         for n in range(len(targets))
@@ -159,13 +215,16 @@ def _ridge(
 ) -> Annotated[Floats32, "inputs"]:
     """Solves (X' C X + diag(penalties)) step = X' C errors - penalties * start, for start + step.
 
-    By conjugate gradients, preconditioned exactly in the heavy columns and by scale in the others.
+    By conjugate gradients, preconditioned exactly in the heaviest columns and by scale elsewhere.
     """
     sparse, dense, heavy = rows.sparse[working], rows.dense[working], rows.heavy
     columns = sparse.T
-    scales = 1 / (penalties + _JACOBI_SHARE * (columns.power(2) @ counts))
+    squares = columns.power(2) @ counts
+    squares[heavy] = counts @ dense**2
+    scales = 1 / (penalties + _JACOBI_SHARE * squares)
+    block, exact = dense[:, rows.heaviest], heavy[rows.heaviest]
     inverse = np.linalg.inv(
-        (dense.T * counts) @ dense + np.diag(penalties[heavy]).astype(np.float64)
+        (block.T * counts) @ block + np.diag(penalties[exact]).astype(np.float64)
     ).astype(np.float32)
 
     def gathered(per_row: Floats32) -> Floats32:
@@ -175,7 +234,7 @@ def _ridge(
 
     def precondition(residual: Floats32) -> Floats32:
         solved: Floats32 = residual * scales
-        solved[heavy] = inverse @ residual[heavy]
+        solved[exact] = inverse @ residual[exact]
         return solved
 
     weights, residual = start.copy(), gathered(errors * counts) - penalties * start
@@ -197,8 +256,6 @@ def _ridge(
         direction = solved + size / previous * direction
     return weights
 
-
-# A linear support vector machine for each label: the linear expert for text.
 
 _FIRST_PENALTY, _PENALTY_STEP = 6.0, 3.0
 _PILOT_LABELS = 12
@@ -236,10 +293,12 @@ class _Fitter:
         correlations, problem = self._correlations(self._centred[:, labels]), self._problem
         variances = np.ones((len(labels), problem.matrix.shape[1] + 1), np.float32)
         variances[:, :-1] = prior_variances(correlations, len(self._centred), self._focus).T
+        targets, weights = problem.labels.T[labels], problem.weights.T[labels] * self._is_seen
+        if problem.plan.solves_in_rows:
+            return fit_in_row_space(self._rows, targets, weights, variances, penalty)
         if start is None:
             guess = variances * np.pad(correlations.T, ((0, 0), (0, 1)))
             start = Machines(np.zeros_like(variances), self._rows.scores(guess))
-        targets, weights = problem.labels.T[labels], problem.weights.T[labels] * self._is_seen
         return fit_machines(self._rows, targets, weights, variances, penalty, start)
 
 
