@@ -76,6 +76,7 @@ def _marginals_by_size(table: Table) -> tuple[Annotated[Floats, "rows sizes labe
     members = to_sparse(table.sets.reshape(math.prod(table.sets.shape[:2]), n_labels))
     sizes = np.diff(members.indptr).reshape(table.sets.shape[:2])
     largest, (rows, sets) = int(sizes.max()), weights.nonzero()
+    of_empty = (weights * (sizes == 0)).sum(axis=1)
     sizes = np.broadcast_to(sizes, weights.shape)[rows, sets]
     cells = (
         rows * (largest + 1) + sizes,
@@ -85,7 +86,7 @@ def _marginals_by_size(table: Table) -> tuple[Annotated[Floats, "rows sizes labe
         (weights[rows, sets], cells), (len(weights) * (largest + 1), members.shape[0])
     )
     by_size = (picks @ members).toarray().reshape(len(weights), largest + 1, n_labels)
-    return by_size[:, 1:], np.bincount(rows, weights[rows, sets] * (sizes == 0), len(weights))
+    return by_size[:, 1:], of_empty
 
 
 def _f1(answers: Sets, truths: Sets) -> Annotated[Floats, "rows answers truths"]:

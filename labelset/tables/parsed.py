@@ -62,6 +62,7 @@ class ParsedRows:
             self.weights,
             self.groups,
             self.times,
+            label_names=self.schema.labels,
         )
 
 

@@ -45,7 +45,8 @@ def test_every_kind_of_stored_part_is_recorded():
     files = MODELS.glob("*.safetensors")
     documents = json.dumps([ModelFile.read(file).model.to_state().document for file in files])
     # The half-finished job holds the remaining one.
-    assert {kind for kind in _KINDS if f'"kind": "{kind}"' not in documents} == {"order_search"}
+    own = (kind for kind in _KINDS if not kind.startswith("testing/"))
+    assert {kind for kind in own if f'"kind": "{kind}"' not in documents} == {"order_search"}
 
 
 def unpack(path, store):

@@ -11,7 +11,7 @@ import numpy as np
 
 from core.algorithms.auto.experts.base import Problem, Scores
 from core.algorithms.auto.newton import fit_binary
-from core.arrays import Bools, Floats, Ints
+from core.arrays import Bools, Floats, Ints, any_along
 from core.parallel import in_parallel
 from core.state import Stored, require
 
@@ -67,7 +67,7 @@ def choose_experts(scores: Sequence[Scores], problem: Problem) -> Choice:
     has_scored = np.array([np.isfinite(own.logits[tested, 0]) for own in scores])
 
     def shared_rows(experts: Sequence[int]) -> Bools:
-        return np.logical_and.reduce(has_scored[list(experts)], dtype=bool)
+        return ~any_along(~has_scored[list(experts)].T)
 
     def fit(experts: list[int], is_used: Bools) -> tuple[Pooling, float]:
         rows = tested[is_used][evenly_spaced(problem.labels[tested[is_used]], _MOST_CELLS)]

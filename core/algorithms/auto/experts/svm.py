@@ -107,7 +107,7 @@ def fit_in_row_space(
 
     # The image of a vector is K times it.
     duals, direction, image, last_image = np.zeros((4, *signs.shape), np.float32)
-    errors, last_size = signs + 1, np.float32(np.inf)  # errors = s - f
+    errors, last_size = signs + 1, np.full(len(targets), np.inf, np.float32)  # errors = s - f
     for _ in range(_MOST_ROW_STEPS):
         pulls = cases * errors * (signs * errors > 0)
         gradient = penalty * duals - pulls
