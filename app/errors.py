@@ -50,7 +50,7 @@ class UnknownNameError(ModelNotFoundError):
         self.name = name
 
     def __str__(self) -> str:
-        return f"There is no model named {self.name!r}. Train it, or see GET /models."
+        return f"There is no model named {self.name!r}. Train it, or see `GET /models`."
 
 
 class VersionAliasedError(ConflictError):
@@ -75,7 +75,7 @@ class StillTrainingError(JobConflictError):
     def __init__(self, name: str, job: str) -> None:
         super().__init__(
             f"The first version of {name!r} is still training, in job {job}. "
-            f"Wait for it with GET /jobs/{job}?wait=60."
+            f"Wait for it with `GET /jobs/{job}?wait=60`."
         )
         self.job = job
 

@@ -18,7 +18,10 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode
 
+from labelset.errors import EncoderUnavailableError, RequestError
 from labelset.limits import GIB, MIB, Limits
+from labelset.messages import listing, show
+from labelset.names import EncoderId
 
 PREFIX = "LABELSET_"
 
@@ -122,3 +125,23 @@ class Settings(BaseSettings, Limits, frozen=True, env_prefix=PREFIX, env_ignore_
     @property
     def has_keys(self) -> bool:
         return bool(self.api_keys or self.predict_keys)
+
+    def check_offered(self, encoder: str | None) -> None:
+        """For an encoder that a request names."""
+        if encoder and encoder not in self.encoders:
+            offered = (
+                f"Choose from {listing(self.encoders)}"
+                if self.encoders
+                else "This server offers none"
+            )
+            raise RequestError(
+                f"There is no encoder {show(encoder)}. {offered}; LABELSET_ENCODERS lists them."
+            )
+
+    def check_encoder(self, encoder: EncoderId | None) -> None:
+        """For the encoder of a model."""
+        if encoder and encoder.name not in self.encoders:
+            raise EncoderUnavailableError(
+                f"The model needs the encoder {show(encoder.name)}. Add it to LABELSET_ENCODERS, "
+                "for the API and the workers."
+            )

@@ -10,7 +10,8 @@ import numpy as np
 from core.arrays import Ints
 from core.examples import Examples
 from labelset.limits import Limits
-from labelset.tables import FileOptions, read_file
+from labelset.options import FileOptions
+from labelset.tables import read_file
 
 
 @dataclass(frozen=True)

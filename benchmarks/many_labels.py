@@ -21,7 +21,8 @@ from benchmarks.service import peak_megabytes
 from benchmarks.svm_peer import tags_of
 from core import ALGORITHMS, Query
 from labelset.limits import Limits
-from labelset.tables import FileOptions, read_file
+from labelset.options import FileOptions
+from labelset.tables import read_file
 
 # The peer's author would add character n-grams for the columns that are short.
 SHORT_COLUMNS = {"makupalat": {"text"}, "tib": {"title"}}

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from threadpoolctl import threadpool_limits
 
-import app.services.tasks.learning  # noqa: F401  (a worker holds these libraries too)
+import app.services.tasks  # noqa: F401  (a worker holds these libraries too)
 from benchmarks.output import print_platform, print_table
 from benchmarks.service import peak_megabytes
 from core import ALGORITHMS

@@ -7,7 +7,8 @@ import numpy as np
 from benchmarks.data import DataFolder
 from core.examples import Examples
 from labelset.limits import Limits
-from labelset.tables import FileOptions, read_file
+from labelset.options import FileOptions
+from labelset.tables import read_file
 from labelset.tables.parsed import ParsedRows
 from labelset.tables.schema import Schema
 

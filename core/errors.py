@@ -23,5 +23,5 @@ class ImpossibleQueryError(CoreError):
     def __str__(self) -> str:
         return (
             f"The known labels of row {self.row + 1} leave no possible set. "
-            "Reject fewer labels, set allow_empty to true, or check them against the model's rules."
+            "Reject fewer labels, set `allow_empty=true`, or check them against the model's rules."
         )

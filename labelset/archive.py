@@ -29,9 +29,7 @@ _DOCUMENT = "document.json"
 
 def write_archive(path: Path, kind: Kind, state: State) -> str:
     """Returns the checksum."""
-    document = orjson.dumps(state.document, option=orjson.OPT_SERIALIZE_NUMPY)
-    arrays = {name: np.ascontiguousarray(array) for name, array in state.arrays.items()}
-    arrays[_DOCUMENT] = np.frombuffer(document, np.uint8)
+    arrays = _stored_arrays(state)
     checksum = _checksum(arrays)
     header = {"kind": kind, "format": FORMAT_VERSION, "sha256": checksum}
     with replacing(path) as draft:
@@ -61,6 +59,17 @@ def read_archive(path: Path, kind: Kind) -> State:
     except (SafetensorError, ValueError, TypeError, KeyError, AttributeError):
         raise DamagedFileError(f"it is cut short, or is not a labelset {kind} file") from None
     return State(document, arrays)
+
+
+def checksum_of(state: State) -> str:
+    """What `write_archive` would return."""
+    return _checksum(_stored_arrays(state))
+
+
+def _stored_arrays(state: State) -> Arrays:
+    document = orjson.dumps(state.document, option=orjson.OPT_SERIALIZE_NUMPY)
+    arrays = {name: np.ascontiguousarray(array) for name, array in state.arrays.items()}
+    return arrays | {_DOCUMENT: np.frombuffer(document, np.uint8)}
 
 
 def _checksum(arrays: Arrays) -> str:

@@ -10,11 +10,10 @@ from typing import Any, BinaryIO, Literal, Self, Unpack, cast, overload
 from urllib.parse import quote
 from uuid import uuid4
 
-from labelset import frames, predictions
-from labelset.bodies import records, request_body
-from labelset.connection import Connection
+from labelset.connection import Connection, request_body
 from labelset.errors import JobError, LabelsetError, RequestError
 from labelset.fields import (
+    DEFAULT_URL,
     AuditFields,
     Data,
     EvaluateFields,
@@ -25,17 +24,18 @@ from labelset.fields import (
     TrainFields,
 )
 from labelset.files import is_path, open_file, save
+from labelset.predictions import columns_of, prediction_frame, prediction_rows, to_review
 from labelset.progress import is_watched
 from labelset.replies import Document, JobReply, ModelRef, PredictionsReply, reference
+from labelset.rows import records, to_frame
 
-DEFAULT_URL = "http://127.0.0.1:8000"
 _POLL_SECONDS = 1
 
 
 class Client:
     """A labelset service, at `url` (or LABELSET_URL) with `key` (or LABELSET_KEY).
 
-    `data` is a file's path, a list of rows, a numpy array, or a pandas or Polars frame. The other
+    `data` is a file's path, a list of rows, a numpy array, a frame or an Arrow table. The other
     keywords are the service's request fields. A method that starts a job returns the job once it
     has succeeded, or at once with `wait=False`.
     """
@@ -139,9 +139,7 @@ class Client:
         if as_frame is None:
             return reply
         _warn(reply["warnings"])
-        rows = predictions.prediction_rows(reply["predictions"])
-        frame = frames.to_frame(rows, predictions.columns_of(rows), as_frame)
-        return frame.set_axis(data.index) if all(map(frames.is_pandas, (data, frame))) else frame
+        return prediction_frame(reply["predictions"], fields.get("top_k"), as_frame, data)
 
     def predict_into(
         self,
@@ -180,11 +178,11 @@ class Client:
         reply = self.predict(data, model=model, **fields)
         _warn(reply["warnings"])
         own = None if is_path(data) else records(data, fields.get("feature_names"))
-        rows = predictions.prediction_rows(reply["predictions"], own)
-        doubtful = [rows[place] for place in predictions.review_order(reply["predictions"])]
+        rows = prediction_rows(reply["predictions"], fields.get("top_k"), own)
+        doubtful = [rows[place] for place in to_review(reply["predictions"])]
         if as_frame is None:
             return doubtful
-        return frames.to_frame(doubtful, predictions.columns_of(rows), as_frame)
+        return to_frame(doubtful, columns_of(rows), as_frame)
 
     # Jobs
 

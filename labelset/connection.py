@@ -1,9 +1,12 @@
-"""Requests to the service, repeated when that is safe."""
+"""Requests to the service: their bodies, repeating them when that is safe, and their errors."""
 
+import json
 import time
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from importlib.util import find_spec
+from io import BytesIO
 from typing import Any
 
 import httpx
@@ -18,7 +21,11 @@ from labelset.errors import (
     ServiceError,
     UnreachableError,
 )
+from labelset.fields import Data
+from labelset.files import is_path, open_file
 from labelset.progress import ProgressBar
+from labelset.replies import Document, reference
+from labelset.rows import COLUMN_FIELDS, Call, library_of, sort_arguments, to_arrow, to_json_lines
 
 _LOCAL_HOSTS = ("127.0.0.1", "localhost", "::1")
 _CONNECT_SECONDS = 10
@@ -113,6 +120,46 @@ class Connection:
                     pause = int(advised)
             time.sleep(min(pause, _LONGEST_PAUSE_SECONDS))
         return self._http.send(request, stream=True)
+
+
+@contextmanager
+def request_body(data: Data, fields: Mapping[str, Any], *, labelled: bool) -> Iterator[Document]:
+    """Arguments for httpx: JSON, or a form with a file."""
+    named = {name: reference(fields[name]) for name in ("model", "baseline") if fields.get(name)}
+    call = sort_arguments(data, {**fields, **named}, labelled=labelled)
+    if call.table is None:
+        yield {"json": call.fields}
+        return
+    with ExitStack() as stack:
+        file = stack.enter_context(open_file(call.table)) if is_path(call.table) else _as_file(call)
+        files = {"file": ("data", file)}
+        if xml := call.fields.pop("labels_xml", None):
+            files["labels_xml"] = ("labels.xml", stack.enter_context(open_file(xml)))
+        yield {
+            "data": {name: _form_value(name, v) for name, v in call.fields.items()},
+            "files": files,
+        }
+
+
+def _as_file(call: Call) -> BytesIO:
+    file = BytesIO()
+    if library_of(call.table) == "polars":  # which needs no pyarrow for it
+        call.table.write_parquet(file)
+    elif find_spec("pyarrow") and (table := to_arrow(call.table)) is not None:
+        from pyarrow import parquet
+
+        parquet.write_table(table, file)
+    else:
+        file.write(to_json_lines(call.table, call.names))
+    return file
+
+
+def _form_value(name: str, value: object) -> str | list[str]:
+    def text(item: object) -> str:
+        return item if isinstance(item, str) else json.dumps(item)
+
+    is_repeated = name in (*COLUMN_FIELDS, "algorithms")
+    return list(map(text, value)) if is_repeated and isinstance(value, list) else text(value)
 
 
 class _Counted(httpx.SyncByteStream):

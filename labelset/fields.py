@@ -1,4 +1,7 @@
-"""The service's request fields, as keyword arguments. One that is None counts as not given."""
+"""The options as keyword arguments, for type checkers. One that is None counts as not given.
+
+`options.py` declares them. A test keeps the two alike, as the client cannot import pydantic.
+"""
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
@@ -6,11 +9,13 @@ from typing import Any, Literal, TypeAlias, TypedDict
 
 from labelset.replies import ModelRef
 
+DEFAULT_URL = "http://127.0.0.1:8000"
+
 FilePath: TypeAlias = str | PathLike[str]
 Columns: TypeAlias = str | Sequence[str] | None
-FrameLibrary: TypeAlias = Literal["pandas", "polars"]
+FrameLibrary: TypeAlias = Literal["pandas", "polars", "pyarrow"]
 Data: TypeAlias = Any
-"""A file's path, a list of rows, a numpy array, or a pandas or Polars frame."""
+"""A file's path, a list of rows or of texts, a numpy array, a frame, or an Arrow table."""
 
 
 class RowFields(TypedDict, total=False):

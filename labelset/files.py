@@ -14,6 +14,14 @@ def is_path(data: object) -> TypeGuard[FilePath]:
     return isinstance(data, str | os.PathLike)
 
 
+def readable(path: FilePath) -> Path:
+    """The path, with ~ expanded. It is not opened, as a pipe can be read only once."""
+    found = Path(path).expanduser()
+    if found.is_dir() or not os.access(found, os.R_OK):
+        open_file(path)  # for the system's own reason
+    return found
+
+
 def open_file(path: FilePath) -> BinaryIO:
     try:
         return Path(path).expanduser().open("rb")
@@ -21,15 +29,21 @@ def open_file(path: FilePath) -> BinaryIO:
         raise RequestError(f"Cannot read {path}: {error.strerror}.") from error
 
 
+@contextmanager
+def writing(path: FilePath) -> Iterator[Path]:
+    """Yield the path, with ~ expanded, and word any failure to write it."""
+    try:
+        yield Path(path).expanduser()
+    except OSError as error:
+        raise RequestError(f"Cannot write {path}: {error.strerror}.") from error
+
+
 def save(chunks: Iterable[bytes], destination: FilePath | BinaryIO) -> None:
     if not isinstance(destination, str | os.PathLike):
         destination.writelines(chunks)
         return
-    try:
-        with Path(destination).expanduser().open("wb") as file:
-            file.writelines(chunks)
-    except OSError as error:
-        raise RequestError(f"Cannot write {destination}: {error.strerror}.") from error
+    with writing(destination) as path, path.open("wb") as file:
+        file.writelines(chunks)
 
 
 @contextmanager

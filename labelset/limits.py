@@ -1,8 +1,12 @@
-"""Bounds on what one request may ask of the service."""
+"""Bounds on what one request or call may ask."""
+
+import os
+from typing import Self
 
 from pydantic import BaseModel, PositiveInt
 
 from labelset.errors import LimitExceededError
+from labelset.validation import validate
 
 MIB = 1 << 20
 GIB = 1 << 30
@@ -18,11 +22,17 @@ class Limits(BaseModel, frozen=True):
     max_nesting: PositiveInt = 32
     max_memory_bytes: PositiveInt = 8 * GIB
 
+    @classmethod
+    def from_environment(cls) -> Self:
+        """For the library. A service's settings read the same variables."""
+        given = {name: os.environ.get(f"LABELSET_{name.upper()}") for name in cls.model_fields}
+        return validate(cls, {name: value for name, value in given.items() if value}, is_text=True)
+
     def check(self, limit: str, amount: int, what: str) -> None:
         """Refuse `amount` of `what`, such as "rows", if it is past the field named `limit`."""
         allowed: int = getattr(self, limit)
         if amount > allowed:
             raise LimitExceededError(
                 f"{amount:,} {what} is past the limit of {allowed:,}. "
-                f"Send less, or raise LABELSET_{limit.upper()} on the server."
+                f"Send less, or raise LABELSET_{limit.upper()} where labelset runs."
             )

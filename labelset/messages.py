@@ -1,8 +1,9 @@
 """Users' values inside messages: short, and safe to serialise."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from difflib import get_close_matches
 from itertools import islice
+from typing import Any
 
 from labelset.errors import InvalidDataError
 
@@ -40,9 +41,9 @@ def cause(error: BaseException) -> str:
     return ascii(clip(str(error).partition("\n")[0], 120))[1:-1]
 
 
-def listing(values: Collection[object]) -> str:
+def listing(values: Collection[object], spell: Callable[[Any], str] = show) -> str:
     """Name the first few and count the rest."""
-    named = ", ".join(map(show, islice(values, MOST_NAMED)))
+    named = ", ".join(map(spell, islice(values, MOST_NAMED)))
     return named + and_more(len(values))
 
 

@@ -1,6 +1,7 @@
 """A model as one self-contained file, which knows neither its name nor its version."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -52,26 +53,34 @@ class ModelCard(BaseModel):
         return schema
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ModelFile:
     card: ModelCard
     model: Model
+    name: str = "this model"
+    """What messages call it. It is not stored."""
 
-    @property
+    @cached_property
     def size(self) -> int:
         """Roughly the bytes that it takes in memory."""
         arrays = self.model.to_state().arrays.values()
         return sum(array.nbytes for array in arrays) + 300 * self.model.n_features
 
     def write(self, path: Path) -> None:
-        document, arrays = self.model.to_state()
-        content = {"card": self.card.model_dump(mode="json"), "model": document}
-        write_archive(path, "model", State(content, arrays))
+        write_archive(path, "model", self.to_state())
 
     @classmethod
     def read(cls, path: Path) -> "ModelFile":
+        return cls.from_state(read_archive(path, "model"))
+
+    def to_state(self) -> State:
+        document, arrays = self.model.to_state()
+        return State({"card": self.card.model_dump(mode="json"), "model": document}, arrays)
+
+    @classmethod
+    def from_state(cls, state: State) -> "ModelFile":
         """Validate all of a file that may have been damaged or forged."""
-        content, arrays = read_archive(path, "model")
+        content, arrays = state
         if not isinstance(content, dict) or not {"card", "model"} <= content.keys():
             raise DamagedFileError("it holds no model")
         try:

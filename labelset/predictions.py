@@ -1,24 +1,42 @@
-"""Predictions as the rows of a table, with the columns of the service's CSV."""
+"""Predictions as the rows of a table: the one layout of frames, CSV replies and output files."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from labelset.replies import Document, PredictionReply
+from labelset.fields import Data, FrameLibrary
+from labelset.replies import Document
+from labelset.rows import to_frame
+
+Predictions = Sequence[Mapping[str, Any]]
 
 
 def prediction_rows(
-    predictions: Sequence[PredictionReply], own: Sequence[Document] | None = None
+    predictions: Predictions, top_k: int | None = None, own: Sequence[Document] | None = None
 ) -> list[Document]:
-    """Each row's `own` columns (by default the kept ones), then its prediction."""
+    """Each row's `own` columns (by default the kept ones), then its prediction.
+
+    Every row has the same columns, however few of the `top_k` sets it has.
+    """
     own = own or [prediction.get("identifiers", {}) for prediction in predictions]
     taken = set(columns_of(own))
+    flat = (_flat(prediction, top_k or 1) for prediction in predictions)
     return [
-        row | {f"predicted_{k}" if k in taken else k: v for k, v in _flat(prediction).items()}
-        for row, prediction in zip(own, predictions, strict=True)
+        row | {f"predicted_{name}" if name in taken else name: v for name, v in ours.items()}
+        for row, ours in zip(own, flat, strict=True)
     ]
 
 
-def review_order(predictions: Sequence[PredictionReply]) -> list[int]:
+def prediction_frame(
+    predictions: Predictions, top_k: int | None, library: FrameLibrary, data: Data
+) -> Any:
+    """With the index of `data`, if both are pandas frames."""
+    rows = prediction_rows(predictions, top_k)
+    frame = to_frame(rows, columns_of(rows), library)
+    has_index = library == "pandas" and hasattr(data, "iloc")
+    return frame.set_axis(data.index) if has_index else frame
+
+
+def to_review(predictions: Predictions) -> list[int]:
     """The places of the rows that were not accepted, least sure first."""
     doubtful = [place for place, each in enumerate(predictions) if not each["accepted"]]
     return sorted(doubtful, key=lambda place: predictions[place].get("confidence") or 0)
@@ -28,14 +46,16 @@ def columns_of(rows: Iterable[Document]) -> list[str]:
     return list(dict.fromkeys(name for row in rows for name in row))
 
 
-def _flat(prediction: Mapping[str, Any]) -> Document:
+def _flat(prediction: Mapping[str, Any], top_k: int) -> Document:
     def present(*names: str) -> Document:
         return {name: prediction[name] for name in names if name in prediction}
 
     flat = present("labels", "probability", "confidence", "exact")
-    for place, other in enumerate(prediction.get("alternatives", ()), start=1):
-        flat[f"alternative_{place}"] = other["labels"]
-        flat[f"alternative_{place}_probability"] = other["probability"]
+    alternatives = iter(prediction.get("alternatives", ()))
+    for place in range(1, top_k):
+        other: Document = next(alternatives, {})
+        flat[f"alternative_{place}"] = other.get("labels")
+        flat[f"alternative_{place}_probability"] = other.get("probability")
     flat |= {f"marginal_{label}": p for label, p in prediction.get("marginals", {}).items()}
     flat |= present("accepted", "unfamiliar", "sure", "possible")
     for place, ranked in enumerate(prediction.get("ranked", ()), start=1):

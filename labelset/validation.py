@@ -16,7 +16,9 @@ Fields = TypeVar("Fields", bound=BaseModel)
 
 
 class Documented(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True, serialize_by_alias=True)
+    model_config = ConfigDict(
+        use_attribute_docstrings=True, serialize_by_alias=True, defer_build=True
+    )
 
 
 class Strict(BaseModel):

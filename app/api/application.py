@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 from http import HTTPStatus
-from importlib.metadata import version
 from types import SimpleNamespace
 
 from fastapi import FastAPI, Request, Response
@@ -16,8 +15,8 @@ from starlette.types import ASGIApp
 
 from app.api import openapi, problems
 from app.api.access import Access
+from app.api.bodies import BodyBudget
 from app.api.dispatcher import Dispatcher
-from app.api.intake.bodies import BodyBudget
 from app.api.metrics import ServiceMetrics
 from app.api.middleware import RequestMiddleware
 from app.api.request_log import RequestLog
@@ -27,6 +26,7 @@ from app.api.routing import PlainRoute, allowed_methods, route_path
 from app.api.runtime import Service
 from app.api.siblings import Siblings
 from app.api.waiting import JobWatcher
+from labelset import __version__
 from labelset.errors import RequestError
 from labelset.validation import describe
 
@@ -51,7 +51,7 @@ def create_application(service: Service) -> ASGIApp:
 
     app = FastAPIOffline(
         title="labelset",
-        version=version("labelset"),
+        version=__version__,
         docs_url=None,
         redoc_url=None,
         lifespan=lifespan,

@@ -2,21 +2,24 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
-from app.api.intake.payload import MOST_IN_MEMORY, Content, Payload, append
-from app.api.wire.native import Codec
-from app.services.prediction import Question
+from app.api.codecs import Codec
+from app.api.parsing import MOST_IN_MEMORY, Content, Payload, append
+from app.serving.cache import LoadedModel
 from app.serving.workspace import Workspace
 from app.settings import Settings
 from labelset.errors import LimitExceededError
 from labelset.limits import MIB, Limits
+from labelset.predicting import Findings, Question
 
 # Work counts as quick if, going by its first rows, it takes no longer than this.
 _QUICK_SECONDS = 0.25
 _SAMPLE_ROWS = 4
 _QUICK_FILE_BYTES = 4 * MIB
+_LEAST_BYTES_PER_SET, _LEAST_BYTES_PER_MARGINAL, _LEAST_BYTES_PER_RANK = 40, 8, 4
 
 
 class Reply(NamedTuple):
@@ -43,24 +46,41 @@ def predict_if_quick(workspace: Workspace, payload: Payload, codec: Codec) -> Re
         return None
     rows, sample = len(question.rows), slice(0, _SAMPLE_ROWS)
     if rows > _SAMPLE_ROWS:
-        question.answer(slice(0, 1), settings)  # a model's first answer is slow
+        question.answer(slice(0, 1))  # a model's first answer is slow
         start = time.thread_time()
-        list(codec.encode(question, [question.answer(sample, settings)]))
+        list(codec.encode(replace(question, findings=Findings()), [question.answer(sample)]))
         if (time.thread_time() - start) * rows / _SAMPLE_ROWS > _QUICK_SECONDS:
             return None
     return _reply(question, payload, codec, settings)
 
 
-def _read(workspace: Workspace, payload: Payload, codec: Codec, limits: Limits) -> Question:
+def _read(
+    workspace: Workspace, payload: Payload, codec: Codec, limits: Limits
+) -> Question[LoadedModel]:
     request = codec.decode(payload, limits)
-    return request.question(workspace.cache.current(request.model), limits)
+    loaded = workspace.cache.current(request.model)
+    workspace.settings.check_encoder(loaded.card.encoder)
+    return request.question(loaded, limits)
 
 
-def _reply(question: Question, payload: Payload, codec: Codec, settings: Settings) -> Reply:
+def _reply(
+    question: Question[LoadedModel], payload: Payload, codec: Codec, settings: Settings
+) -> Reply:
+    settings.check("max_answer_bytes", _least_bytes(question), "or more bytes of predictions")
     start = time.thread_time()
-    chunks = codec.encode(question, question.answer_in_blocks(settings))
+    chunks = codec.encode(question, question.answer_in_blocks())
     content = _collect(chunks, payload, settings)
     return Reply(content, codec.headers(question), len(question.rows), time.thread_time() - start)
+
+
+def _least_bytes(question: Question[LoadedModel]) -> int:
+    """So that a reply which is sure to be past its limit is refused at once."""
+    query, n_labels = question.query, len(question.labels)
+    return len(question.rows) * (
+        min(query.top_k, 2 ** min(n_labels, 16)) * _LEAST_BYTES_PER_SET
+        + query.marginals * n_labels * _LEAST_BYTES_PER_MARGINAL
+        + (query.top_labels or 0) * _LEAST_BYTES_PER_RANK
+    )
 
 
 def _collect(chunks: Iterable[bytes], payload: Payload, settings: Settings) -> Content:

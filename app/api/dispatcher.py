@@ -10,19 +10,19 @@ from fastapi.responses import StreamingResponse
 from joblib import cpu_count
 
 from app.api import bulk
-from app.api.intake.bodies import receive
-from app.api.intake.payload import Payload, stream
+from app.api.bodies import receive
+from app.api.codecs import Codec
+from app.api.parsing import Payload, stream
 from app.api.protocol import IN_FLIGHT
 from app.api.request_log import PREDICTED_ROWS
 from app.api.waiting import while_connected
-from app.api.wire.native import Codec
-from app.services.prediction import AnswerBlock
 from app.serving.batcher import Batcher, batch_key, workload
 from app.serving.cache import LoadedModel
 from app.serving.pool import ProcessPool
 from app.serving.workspace import Workspace
 from core.query.types import Query
 from labelset.names import ModelVersion
+from labelset.predicting import AnswerBlock
 
 _MOST_INLINE_ROWS = 256
 _MOST_BATCHERS = 64

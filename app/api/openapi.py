@@ -8,11 +8,11 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from app.api.examples import NAME, add_examples
-from app.api.intake.parsing import JSON_FIELDS, REPEATABLE_FIELDS
+from app.api.parsing import field_shape
 from app.api.problems import InferenceProblem, Problem
-from app.api.schemas.rows import Upload
-from app.services.recipes import params_model
 from core.registry import ALGORITHMS
+from labelset.options import Shape, params_model
+from labelset.sources import RowsForm
 
 Document = dict[str, Any]
 
@@ -34,11 +34,11 @@ Predicts the most probable set of labels for each row, with its joint probabilit
 """
 
 
-def request_body(body: type[BaseModel], form: type[Upload] | None = None) -> Document:
+def request_body(body: type[BaseModel], form: type[RowsForm] | None = None) -> Document:
     """An `openapi_extra`, which `complete` finishes."""
     content: Document = {"application/json": {"schema": _reference(body)}}
     if form is not None:
-        repeated = sorted(REPEATABLE_FIELDS & form.model_fields.keys())
+        repeated = sorted(name for name in form.model_fields if field_shape(form, name) == "names")
         encoding = {name: {"style": "form", "explode": True} for name in repeated}
         content["multipart/form-data"] = {"schema": _reference(form), "encoding": encoding}
     _documented.extend(filter(None, (body, form)))
@@ -58,8 +58,8 @@ def complete(app: FastAPI) -> Document:
     for name in ("TrainBody", "Recipe"):
         schemas[name]["properties"]["params"] |= {"anyOf": [_reference(p) for p in params]}
     for form in _documented:
-        if issubclass(form, Upload):
-            _as_form(schemas[form.__name__])
+        if issubclass(form, RowsForm):
+            _as_form(form, schemas[form.__name__])
     document["components"]["schemas"] |= schemas
     document["info"]["description"] = _INTRODUCTION
     document["paths"]["/train"]["post"]["description"] += _algorithm_table()
@@ -76,19 +76,21 @@ def _algorithm_table() -> str:
     return "\n".join(lines)
 
 
-def _as_form(schema: Document) -> None:
+def _as_form(form: type[RowsForm], schema: Document) -> None:
     """With the fields that most requests need at the top."""
     fields, first = schema["properties"], {*schema.get("required", ()), *_USUAL_FIELDS}
     names = sorted(fields, key=lambda name: name not in first)
-    schema["properties"] = {name: _form_field(name, fields[name]) for name in names}
+    schema["properties"] = {
+        name: _form_field(field_shape(form, name), fields[name]) for name in names
+    }
 
 
-def _form_field(name: str, field: Document) -> Document:
+def _form_field(shape: Shape, field: Document) -> Document:
     """A form holds only text and files."""
     description = field.get("description", "")
-    if name in JSON_FIELDS:
+    if shape in ("mapping", "document"):
         field = {"type": "string", "description": f"JSON text. {description}"}
-    elif name in REPEATABLE_FIELDS:
+    elif shape == "names":
         field = {"type": "array", "items": {"type": "string"}, "default": []}
         field["description"] = description
     elif "anyOf" in field:

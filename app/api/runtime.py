@@ -7,8 +7,8 @@ from contextvars import copy_context
 from typing import TypeVar, TypeVarTuple
 from weakref import WeakValueDictionary
 
-from app.api import translation
-from app.api.intake.payload import Payload
+from app.api import handlers
+from app.api.parsing import Payload
 from app.errors import (
     DatabaseUnavailableError,
     StillTrainingError,
@@ -46,7 +46,7 @@ class Service:
         self.scratch = Scratch(self.workspace.store.scratch)
         self.is_draining = False
         # Apart from the dispatcher's, so that reading a large file holds up no prediction.
-        self._readers = ProcessPool(settings, _READERS, (translation.__name__,))
+        self._readers = ProcessPool(settings, _READERS, (handlers.__name__,))
         self._database_slots = asyncio.Semaphore(_DATABASE_THREADS)
         self._dataset_queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -73,7 +73,7 @@ class Service:
         payload: Payload,
         *arguments: *Arguments,
     ) -> Result:
-        """Call one of the functions of `translation`, in a process."""
+        """Call one of the functions of `handlers`, in a process."""
         return await self._readers.run(function, payload, *arguments, is_small=payload.is_small)
 
     @asynccontextmanager
@@ -88,13 +88,13 @@ class Service:
             finally:
                 await _on_thread(lock.release)
 
-    async def submit(self, payload: Payload, route: translation.JobRoute, key: str | None) -> Job:
+    async def submit(self, payload: Payload, route: handlers.JobRoute, key: str | None) -> Job:
         try:
             await self.ask(self.queue.check)
             earlier = await self.ask(self.queue.find, key) if key else None
             resolved = earlier.request.get("resolved", {}) if earlier else {}
-            job = await self.read(translation.prepare_job, payload, route, resolved)
-            staged = translation.staged_folder(payload)
+            job = await self.read(handlers.prepare_job, payload, route, resolved)
+            staged = handlers.staged_folder(payload)
             size = sum(file.stat().st_size for file in staged.iterdir())
             seconds = _DATABASE_SECONDS + size / _LEAST_BYTES_PER_SECOND
             return Job.of(await self.ask(self.queue.submit, job, staged, key, seconds=seconds))

@@ -1,12 +1,13 @@
 """The `labelset` command. Heavy imports wait until a verb needs them, to keep it quick."""
 
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from app.cli import checking, datasets, jobs, models, predicting, serving, training
+from app.cli import datasets, jobs, models, predicting, serving, training
 from app.cli.command import add_verbs
+from app.processes import pin_blas
+from labelset import __version__
 
 cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -14,10 +15,10 @@ add_verbs(cli, serving.serve, serving.worker, panel="Run the service")
 add_verbs(cli, training.train, predicting.predict, training.calibrate, panel="Train and predict")
 add_verbs(
     cli,
-    checking.evaluate,
-    checking.compare,
-    checking.audit,
-    checking.drift,
+    training.evaluate,
+    training.compare,
+    training.audit,
+    training.drift,
     panel="Check models and data",
 )
 _STORED = "Manage what is stored"
@@ -36,7 +37,7 @@ cli.add_typer(datasets.cli, name="datasets", rich_help_panel=_STORED)
 
 def _print_version(is_wanted: bool) -> None:
     if is_wanted:
-        print(f"labelset {version('labelset')}")
+        print(f"labelset {__version__}")
         raise typer.Exit
 
 
@@ -50,4 +51,5 @@ def _options(
 
 
 def main() -> None:
+    pin_blas()
     cli(prog_name="labelset")

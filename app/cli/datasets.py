@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Context, Option, Typer
 
-from app.cli import tables
+from app.cli import display
 from app.cli.command import add_verbs, as_verb
 from app.cli.console import fail, note, print_json, warn
 from app.cli.options import Address, AsJson, DataFile, Reading
@@ -20,14 +20,14 @@ def list_(*, as_json: AsJson = False, address: Address) -> None:
     if as_json:
         print_json({"items": items, "next": None})
     elif items:
-        tables.show_datasets(items)
+        display.show_datasets(items)
     else:
         note("There are no datasets yet. Make one with `labelset datasets add NAME FILE`.")
 
 
 def show(name: Revision, *, as_json: AsJson = False, address: Address) -> None:
     """Show a dataset's size, columns and labels."""
-    (print_json if as_json else tables.show_dataset)(address.client().dataset(name))
+    (print_json if as_json else display.show_dataset)(address.client().dataset(name))
 
 
 def add(
@@ -41,7 +41,7 @@ def add(
     """Add a file's rows, making the dataset if need be. A row with a known id replaces the old."""
     dataset = address.client().add_rows(name, file, **reading.fields(file))
     warn(*dataset["warnings"])
-    (print_json if as_json else tables.show_dataset)(dataset)
+    (print_json if as_json else display.show_dataset)(dataset)
 
 
 def export(

@@ -4,10 +4,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from app.cli import results, tables
+import labelset
+from app.cli import display
 from app.cli.console import fail, note, print_json, warn
 from app.cli.options import Address, AsJson
-from labelset import Client, JobError
 from labelset.replies import Document, JobReply
 
 
@@ -30,23 +30,23 @@ def jobs(
     if as_json:
         print_json(found)
     else:
-        tables.show_jobs(found.get("items", [found]))
+        display.show_jobs(found.get("items", [found]))
 
 
-def follow(client: Client, job: JobReply, as_json: bool) -> JobReply:
+def follow(client: "labelset.Client", job: JobReply, as_json: bool) -> JobReply:
     """Show how a job's rows were read, wait for it, and show its result."""
     if not as_json:
-        tables.show_data(job["data"])
+        display.show_data(job["data"])
     warn(*job["warnings"])
     try:
         ended = client.wait(job)
     except KeyboardInterrupt:
         note(f"The job goes on. To stop it: labelset jobs {job['id']} --cancel")
         raise
-    except JobError:
+    except labelset.JobError:
         if as_json:
             print_json(client.job(job))
         raise
     warn(*(warning for warning in ended["warnings"] if warning not in job["warnings"]))
-    (print_json if as_json else results.show_result)(ended)
+    (print_json if as_json else display.show_result)(ended)
     return ended

@@ -6,33 +6,39 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from app.cli import tables
+import labelset
+from app.cli import display
 from app.cli.console import fail, note, print_json
-from app.cli.options import REFERENCE, Address, AsJson
-from app.cli.values import name_for
-from labelset import Client
+from app.cli.options import (
+    MODEL_ENDING,
+    REFERENCE,
+    REFERENCE_OR_FILE,
+    Address,
+    AsJson,
+    is_file,
+    name_for,
+)
 from labelset.replies import reference
 
 _NO_MODELS = "There are no models yet. Train one with `labelset train FILE --labels COLUMN`."
-_ENDING = ".safetensors"
 
 Model = Annotated[str, Argument(help=REFERENCE)]
 
 
 def models(
-    model: Annotated[str | None, Argument(help=REFERENCE)] = None,
+    model: Annotated[str | None, Argument(help=REFERENCE_OR_FILE)] = None,
     *,
     as_json: AsJson = False,
     address: Address,
 ) -> None:
     """List the models, or show one."""
-    client = address.client()
     if model is not None:
-        (print_json if as_json else tables.show_model)(client.model(model))
+        found = labelset.load(model).describe() if is_file(model) else address.client().model(model)
+        (print_json if as_json else display.show_model)(found)
     elif as_json:
-        print_json({"items": client.models(), "next": None})
-    elif items := client.models():
-        tables.show_models(items)
+        print_json({"items": address.client().models(), "next": None})
+    elif items := address.client().models():
+        display.show_models(items)
     else:
         note(_NO_MODELS)
 
@@ -60,16 +66,16 @@ def export(
     model: Model,
     *,
     output: Annotated[
-        Path | None, Option("--output", "-o", dir_okay=False, show_default=f"NAME-vN{_ENDING}")
+        Path | None, Option("--output", "-o", dir_okay=False, show_default=f"NAME-vN{MODEL_ENDING}")
     ] = None,
     address: Address,
 ) -> None:
     """Save a model as one self-contained file."""
-    if output and output.suffix.lower() not in ("", _ENDING):
-        fail(f"A model cannot be written as {output.suffix}. End the name in {_ENDING}.")
+    if output and output.suffix.lower() not in ("", MODEL_ENDING):
+        fail(f"A model cannot be written as {output.suffix}. End the name in {MODEL_ENDING}.")
     client = address.client()
     found = client.model(model)
-    output = output or Path(f"{found['name']}-v{found['version']}{_ENDING}")
+    output = output or Path(f"{found['name']}-v{found['version']}{MODEL_ENDING}")
     client.export_model(found, output)
     note(f"Wrote {output}.")
 
@@ -108,7 +114,7 @@ def delete(
         print(f"Removed the alias {model}@{alias}.")
 
 
-def newest_model(client: Client) -> str:
+def newest_model(client: "labelset.Client") -> str:
     newest = max(client.models(), key=lambda model: model["created_at"], default=None)
     if newest is None:
         fail(_NO_MODELS)

@@ -12,7 +12,7 @@ from typer import Option
 
 from app.api.siblings import Siblings, bind
 from app.cli.console import fail
-from app.processes import Supervisor, pin_blas, python_command
+from app.processes import Supervisor, python_command
 
 if TYPE_CHECKING:
     from app.settings import Settings
@@ -93,13 +93,12 @@ def worker(
     """Run one worker, for deployments that keep them apart from the API."""
     settings = _prepare(store=store, database_url=database_url)
     from app.jobs.worker import Worker
-    from app.services.tasks import open_task
+    from app.services.tasks import OpenTask
 
-    Worker(settings, open_task).serve(supervised)
+    Worker(settings, OpenTask).serve(supervised)
 
 
 def _prepare(**options: Any) -> "Settings":
-    pin_blas()
     from pydantic import ValidationError
 
     from app import logs

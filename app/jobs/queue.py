@@ -80,7 +80,7 @@ class JobQueue:
     def get(self, job_id: str) -> JobRecord:
         found = self._jobs(workflow_ids=[job_id]) if _ID.fullmatch(job_id) else []
         if not found:
-            raise JobNotFoundError(f"There is no job {show(job_id)}. See GET /jobs.")
+            raise JobNotFoundError(f"There is no job {show(job_id)}. See `GET /jobs`.")
         return as_record(found[0])
 
     def find(self, idempotency_key: str) -> JobRecord | None:

@@ -8,13 +8,14 @@ import numpy as np
 from scipy.sparse import csr_array, eye_array, triu
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-from app.services.explanation import Condition, condition_of, name_of
 from core.algorithms.cutset.leaf import Branch
 from core.algorithms.cutset.or_tree import Fork, Node, branches_under, label_rates
 from core.arrays import Floats
 from core.model import Model
 from core.query.rules import Rules
-from labelset.tables.labels.rules import RuleSpec, describe_rules
+from labelset.explanation import Condition, condition_of, name_of
+from labelset.options import RuleSpec
+from labelset.tables.labels.rules import describe_rules
 from labelset.tables.schema import Schema
 
 _MOST_LABELS = 24

@@ -1,19 +1,11 @@
 """Generated photographs to try the service on, for `serve --demo` and the examples in /docs."""
 
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
-from app.jobs.spool import Spool
-from app.services.sources import InlineRows
-from app.services.tasks import open_task
-from app.services.tasks.draft import JobDraft
-from app.services.tasks.training import TrainOptions, prepare_training
 from app.serving.workspace import Workspace
-from app.store.blobs import FolderBlobs
-from core.monitor import SILENT
+from labelset.model import fit
 from labelset.names import ModelVersion, Reference
 
 NAME = "demo"
@@ -48,12 +40,7 @@ def train_demo(workspace: Workspace) -> ModelVersion:
     store = workspace.store
     if store.models.index(NAME).versions:
         return store.models.resolve(Reference(NAME))
-    with TemporaryDirectory() as folder, store.scratch_file() as path:
-        spool = Spool(FolderBlobs(Path(folder)), NAME)
-        draft = JobDraft(workspace, Path(folder, "staged"), {})
-        request = prepare_training(draft, InlineRows(photographs(_ROWS)), TrainOptions(name=NAME))
-        spool.fill(draft.folder)
-        _, file = open_task(workspace, request.request, spool).finish([], SILENT)
-        assert file is not None
-        file.write(path)
-        return store.models.publish(NAME, path, file.card.algorithm)
+    with store.scratch_file() as path:
+        model = fit(**photographs(_ROWS))
+        model.save(path)
+        return store.models.publish(NAME, path, model.describe()["algorithm"])

@@ -4,9 +4,9 @@ from datetime import datetime
 from typing import Annotated
 
 from app.jobs.records import Failure, JobRecord, Progress, Status
-from app.services.results import ModelId, Result
-from app.services.tasks import JobRequest
-from app.services.tasks.base import JobKind
+from app.services.results import Result
+from app.services.tasks import JobKind, JobRequest
+from labelset.evaluation import ModelId
 from labelset.names import DatasetRevision
 from labelset.tables.parsed import DataSummary
 from labelset.validation import OMIT_NONE, Documented

@@ -1,21 +1,21 @@
-"""Stored models as users see them."""
+"""Stored models: listing, describing and importing them."""
 
-from collections.abc import Sequence
 from datetime import datetime
-from typing import Annotated, Any
+from pathlib import Path
 
-from pydantic import BaseModel, Field
+import numpy as np
 
-from app.services.scores import LabelMetrics, Metrics, per_label
-from app.serving.cache import LoadedModel
 from app.serving.workspace import Workspace
 from app.store.catalog import Catalog, Index
-from labelset.errors import DamagedFileError
-from labelset.names import DatasetRevision, EncoderId, ModelVersion, Reference
-from labelset.tables.labels.rules import RuleSpec, describe_rules
-from labelset.tables.parsed import DataSummary
-from labelset.tables.schema import FeatureType
-from labelset.validation import OMIT_NONE, Documented
+from core.frame import Column, Dates, Frame, Lists, Numbers, Texts, Vectors, objects
+from labelset.description import Description, describe
+from labelset.encoders import embed
+from labelset.errors import DamagedFileError, InvalidModelFileError
+from labelset.model_file import ModelCard, ModelFile
+from labelset.names import ModelVersion, Reference
+from labelset.tables.json_text import check_nesting
+from labelset.tables.schema import Reading
+from labelset.validation import Documented
 
 
 class ModelSummary(Documented):
@@ -38,41 +38,8 @@ class ModelSummary(Documented):
         )
 
 
-class FeatureDescription(BaseModel):
-    name: str
-    type: FeatureType
-    categories: tuple[str, ...] | None
-
-
-class SchemaDescription(BaseModel):
-    features: list[FeatureDescription]
-    labels: list[str]
-
-
-class ModelDescription(ModelSummary):
-    params: dict[str, Any]
-    seed: int
-    columns: SchemaDescription = Field(serialization_alias="schema")
-    allow_empty: bool
-    rules: Annotated[RuleSpec | None, OMIT_NONE] = None
-    encoder: Annotated[EncoderId | None, OMIT_NONE] = None
-    dataset: Annotated[DatasetRevision | None, OMIT_NONE] = None
-    """That it was trained on."""
-    fingerprint: str
-    """The SHA-256 of the training rows, as they were understood."""
-    data: DataSummary
-    warnings: list[str]
-    trained_at: datetime
-    fit_seconds: float
-    scores: Metrics | None
-    """On held-out training rows; null unless it was trained with held-out scoring."""
-    per_label: dict[str, LabelMetrics] | None
-    order: list[str] | None
-    """Of a chain's labels."""
-    search_trace: Any
-    """Of a chain whose order was searched."""
-    details: dict[str, Any]
-    """Whatever else the algorithm tells of what it learned."""
+class ModelDescription(Description, ModelSummary):
+    pass
 
 
 def list_models(
@@ -95,50 +62,49 @@ def list_models(
     return found, None
 
 
-def describe(workspace: Workspace, reference: str) -> ModelDescription:
+def describe_model(workspace: Workspace, reference: str) -> ModelDescription:
     parsed = Reference.parse(reference)
     index = workspace.store.models.index(parsed.name)
-    return _description(
-        workspace.cache.load(ModelVersion(parsed.name, index.resolve(parsed))), index
-    )
+    loaded = workspace.cache.load(ModelVersion(parsed.name, index.resolve(parsed)))
+    return ModelDescription(**dict(describe(loaded)) | dict(ModelSummary.of(loaded.version, index)))
 
 
-def _description(loaded: LoadedModel, index: Index) -> ModelDescription:
-    card, held_out, rules = loaded.card, loaded.model.held_out, loaded.model.rules
-    labels = card.columns.labels
-    features = [
-        FeatureDescription(name=feature.name, type=feature.type, categories=feature.categories)
-        for feature in card.columns.features
-    ]
-    details = _with_names(loaded.model.predictor.describe(), labels)
-    return ModelDescription(
-        **dict(ModelSummary.of(loaded.version, index)),
-        params=card.params,
-        seed=card.seed,
-        columns=SchemaDescription(features=features, labels=list(labels)),
-        allow_empty=loaded.model.allow_empty,
-        rules=rules and describe_rules(rules, labels),
-        encoder=card.encoder,
-        dataset=card.dataset,
-        fingerprint=card.fingerprint,
-        data=card.data,
-        warnings=card.warnings,
-        trained_at=card.trained_at,
-        fit_seconds=card.fit_seconds,
-        scores=Metrics.of(held_out.scores) if held_out else None,
-        per_label=per_label(held_out.labels, labels) if held_out else None,
-        order=details.pop("order", None),
-        search_trace=details.pop("search_trace", None),
-        details=details,
-    )
+def import_model(workspace: Workspace, name: str, path: Path) -> ModelVersion:
+    settings = workspace.settings
+    try:
+        file = ModelFile.read(path)
+    except DamagedFileError as reason:
+        raise InvalidModelFileError(
+            f"The file is unusable: {reason}. Send one from `GET /models/{{ref}}/file`."
+        ) from None
+    settings.check("max_features", file.model.n_features, "features")
+    settings.check("max_labels", file.model.n_labels, "labels")
+    check_nesting(file.card.params, settings)
+    settings.check_encoder(file.card.encoder)
+    _try_out(file, embed(_blank_row(file.card), file.card.encoder))
+    return workspace.store.models.publish(name, path, file.card.algorithm)
 
 
-def _with_names(facts: Any, labels: Sequence[str], is_order: bool = False) -> Any:
-    match facts:
-        case dict():
-            return {key: _with_names(fact, labels, key == "order") for key, fact in facts.items()}
-        case list() | tuple():
-            return [_with_names(fact, labels, is_order) for fact in facts]
-        case int() if is_order:
-            return labels[facts]
-    return facts
+def _try_out(file: ModelFile, row: Frame) -> None:
+    try:
+        file.model.answer(row)
+        file.model.predictor.describe()
+    except Exception:
+        raise InvalidModelFileError("The file is unusable: its model cannot predict.") from None
+
+
+def _blank_row(card: ModelCard) -> Frame:
+    def blank(reading: Reading) -> Column:
+        match reading.kind:
+            case "text":
+                return Texts(objects([""]))
+            case "list":
+                return Lists(objects([()]))
+            case "vector":
+                return Vectors(np.zeros((1, reading.size or 0), np.float32))
+            case "date":
+                return Dates(np.zeros(1))
+        return Numbers(np.zeros(1))
+
+    typed = {position: blank(reading) for position, reading in card.columns.typed.items()}
+    return Frame(np.zeros((1, len(card.columns.features)), np.float32), typed)

@@ -1,42 +1,17 @@
-"""What jobs find. Results are stored with their jobs, so a new field needs a default."""
+"""What cross-validation and audits find. It is stored with jobs, so a new field needs a default."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from statistics import fmean, stdev
 from typing import Annotated, Any
 
 import numpy as np
 
-from app.services.recipes import Recipe
-from app.services.scores import LabelMetrics, Metrics, per_label
 from core.evaluation import Evaluation
-from core.metrics import LabelCounts
+from core.metrics import LabelCounts, Scores
 from core.query.types import Objective
+from labelset.evaluation import DriftResult, LabelMetrics, Metrics, ScoringResult, per_label
+from labelset.options import Recipe
 from labelset.validation import OMIT_NONE, Documented
-
-
-class ModelId(Documented):
-    name: str
-    version: int
-
-
-class Interval(Documented):
-    """A difference with its paired 95% interval."""
-
-    difference: float
-    low: float
-    high: float
-
-
-class ScoringResult(Documented):
-    objective: Objective
-    scores: Metrics
-    per_label: dict[str, LabelMetrics]
-    predict_seconds: float
-    trained_rows: Annotated[int | None, OMIT_NONE] = None
-    """Rows with the features of a training row. Absent if the model cannot tell."""
-    baseline: Annotated[ModelId | None, OMIT_NONE] = None
-    comparison: Annotated[dict[str, Interval] | None, OMIT_NONE] = None
-    """With a baseline: for each score, the model's less the baseline's."""
 
 
 class Contender(Documented):
@@ -78,30 +53,6 @@ class AuditResult(Documented):
     """Most doubtful first."""
 
 
-class ColumnDrift(Documented):
-    name: str
-    score: float
-    """From 0, for values spread as in training, to 1."""
-    drifted: bool
-
-
-class LabelDrift(Documented):
-    name: str
-    expected: float
-    """The share of rows that the model gives it, or is expected to, on rows like training's."""
-    observed: float
-    """The same on these rows."""
-    drifted: bool
-
-
-class DriftResult(Documented):
-    columns: list[ColumnDrift]
-    """Worst first, and at most 1,000; so are the labels."""
-    labels: list[LabelDrift]
-    unfamiliar: float
-    """The share of rows that are unfamiliar."""
-
-
 Result = ScoringResult | ComparisonResult | AuditResult | DriftResult
 
 
@@ -121,10 +72,17 @@ def _contender(
         rank=place,
         algorithm=recipe.algorithm,
         params=recipe.params,
-        scores=Metrics.across(scores, fmean),
-        spread=Metrics.across(scores, stdev),
+        scores=_across(scores, fmean),
+        spread=_across(scores, stdev),
         fold_scores=[Metrics.of(fold) for fold in scores],
         per_label=per_label(LabelCounts(*np.sum(counts, axis=0)), labels),
         fit_seconds=fmean(fold.fit_seconds or 0 for fold in folds),
         predict_seconds=fmean(fold.predict_seconds for fold in folds),
+    )
+
+
+def _across(folds: Sequence[Scores], combine: Callable[[list[float]], float]) -> Metrics:
+    columns = {name: [getattr(fold, name) for fold in folds] for name in Metrics.model_fields}
+    return Metrics.model_validate(
+        {name: None if None in values else combine(values) for name, values in columns.items()}
     )

@@ -16,9 +16,8 @@ from app.errors import UnavailableError
 from app.settings import Settings
 from app.store.catalog import Catalog
 from app.threads import in_background
-from core.model import Model
 from labelset.errors import NotFoundError
-from labelset.model_file import ModelCard
+from labelset.model_file import ModelFile
 from labelset.names import ModelVersion, Reference
 
 # How long another host's change to a name can go unnoticed.
@@ -97,12 +96,9 @@ class References:
         return version
 
 
-@dataclass(frozen=True, eq=False)
-class LoadedModel:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LoadedModel(ModelFile):
     version: ModelVersion
-    card: ModelCard
-    model: Model
-    size: int
 
 
 class ModelCache:
@@ -135,7 +131,7 @@ class ModelCache:
         if (loaded := self.peek(version)) is not None:
             return loaded
         file = self._catalog.load(version)
-        loaded = LoadedModel(version, file.card, file.model, file.size)
+        loaded = LoadedModel(file.card, file.model, file.name, version=version)
         with self._lock:
             self._models[version] = loaded
         return loaded

@@ -5,6 +5,7 @@ import logging
 import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -141,7 +142,7 @@ class Index(BaseModel):
             if version in versions:
                 raise VersionAliasedError(
                     f"{name}@{version} has the alias {alias!r}. Move the alias, or remove it "
-                    f"with DELETE /models/{name}/aliases/{alias}."
+                    f"with `DELETE /models/{name}/aliases/{alias}`."
                 )
         self.versions = {v: entry for v, entry in self.versions.items() if v not in versions}
 
@@ -180,7 +181,7 @@ class Catalog:
     def load(self, version: ModelVersion) -> ModelFile:
         with self.reading(version) as path:
             try:
-                return ModelFile.read(path)
+                return replace(ModelFile.read(path), name=str(version))
             except DamagedFileError as reason:
                 raise self._unusable(version, str(reason)) from None
 

@@ -21,7 +21,7 @@ from app.errors import DatasetNotFoundError
 from app.store.blobs import Blobs, ConflictingWriteError, StoreUnavailableError
 from labelset.errors import DamagedFileError
 from labelset.names import NAME, DatasetRevision
-from labelset.tables.schema import FeatureType
+from labelset.options import FeatureType
 
 FORMAT: Final = 2
 

@@ -1,44 +1,34 @@
 """Pretrained text encoders, which need the extra `labelset[encoders]`."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
+from core.examples import Examples
 from core.frame import Frame, Texts
-from labelset.errors import EncoderUnavailableError, RequestError
-from labelset.messages import cause, listing, show
+from labelset.errors import EncoderUnavailableError
+from labelset.messages import cause, show
 from labelset.names import EncoderId
 
 if TYPE_CHECKING:
     from labelset.encoders.onnx import OnnxEncoder
 
 
-def identify(name: str, allowed: Sequence[str]) -> tuple[EncoderId, int]:
-    """The encoder that a request names, as it is at present, and the size of its vectors."""
-    if name not in allowed:
-        offered = f"Choose from {listing(allowed)}" if allowed else "This server offers none"
-        raise RequestError(
-            f"There is no encoder {show(name)}. {offered}; LABELSET_ENCODERS lists them."
-        )
+def identify(name: str) -> tuple[EncoderId, int]:
+    """The encoder of this name as it is at present, and the size of its vectors."""
     encoder = _open(name, None)
     return encoder.id, encoder.size
 
 
-def check_allowed(encoder: EncoderId, allowed: Sequence[str]) -> None:
-    if encoder.name not in allowed:
-        raise EncoderUnavailableError(
-            f"The model needs the encoder {show(encoder.name)}. Add it to LABELSET_ENCODERS, for "
-            "the API and the workers."
-        )
+def with_vectors(examples: Examples, encoder: EncoderId | None) -> Examples:
+    return replace(examples, typed=embed(examples.frame, encoder).typed) if encoder else examples
 
 
-def embed(frame: Frame, encoder: EncoderId | None, allowed: Sequence[str]) -> Frame:
+def embed(frame: Frame, encoder: EncoderId | None) -> Frame:
     """The frame with a vector for each of its texts, or as it is without an encoder."""
     if encoder is None:
         return frame
-    check_allowed(encoder, allowed)
     loaded = _load(encoder)
     typed = {
         position: Texts(column.strings, loaded.embed(column.strings.tolist()))
@@ -67,7 +57,7 @@ def _open(name: str, revision: str | None) -> "OnnxEncoder":
         from labelset.encoders.onnx import OnnxEncoder
     except ImportError:
         raise EncoderUnavailableError(
-            "Encoders are not installed on the server: pip install 'labelset[encoders]'."
+            "Encoders are not installed: pip install 'labelset[encoders]'."
         ) from None
     try:
         return OnnxEncoder(name, revision)

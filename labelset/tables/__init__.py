@@ -11,8 +11,9 @@ from core.frame import Frame
 from labelset.errors import InvalidDataError
 from labelset.limits import Limits
 from labelset.messages import show
+from labelset.options import FileOptions
 from labelset.tables.body import BodyRows, body_options, dense_frame
-from labelset.tables.context import Context, FileOptions, Purpose
+from labelset.tables.context import Context, Purpose
 from labelset.tables.json_text import parse_json
 from labelset.tables.parsed import ParsedRows
 from labelset.tables.schema import Schema

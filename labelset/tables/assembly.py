@@ -8,10 +8,11 @@ from core.arrays import Bools, Floats, Ints
 from core.frame import Dates, Numbers
 from labelset.errors import InvalidDataError
 from labelset.messages import show
+from labelset.options import FileOptions
 from labelset.tables.columns.inference import infer_feature
 from labelset.tables.columns.reader import ColumnReader, build_frame
 from labelset.tables.columns.selection import feature_warnings, select_features
-from labelset.tables.context import Context, FileOptions
+from labelset.tables.context import Context
 from labelset.tables.labels.reading import Labels, check_keys, from_lists, from_table
 from labelset.tables.parsed import ParsedRows
 from labelset.tables.schema import Feature, LeftOut, Roles, Schema

@@ -5,7 +5,6 @@ import struct
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from types import UnionType
 from typing import Any
 
 import numpy as np
@@ -16,42 +15,22 @@ from core.frame import Frame
 from labelset.errors import InvalidDataError
 from labelset.limits import Limits
 from labelset.messages import OUT_OF_RANGE, cell_error, count, listing, show
+from labelset.options import FileOptions, reading_options
 from labelset.tables.cells import find_category, read_cells, unseen_warning
-from labelset.tables.context import (
-    NO_ROWS,
-    ROLES,
-    CellError,
-    Context,
-    FileOptions,
-    check_dense,
-    check_sparse,
-)
+from labelset.tables.context import NO_ROWS, CellError, Context, check_dense, check_sparse
 from labelset.tables.json_text import check_nesting
 from labelset.tables.schema import Feature, Schema
 from labelset.tables.sparse import sparse_matrix
 from labelset.tables.spelling import FLAGS, FLOAT32_OVERFLOW, as_text
+from labelset.validation import validate
 
-_SHAPES: dict[str, tuple[type | UnionType, str]] = {
-    "feature_types": (dict, 'an object such as {"zone": "categorical"}'),
-    "label_values": (dict, 'an object such as {"-1": "unknown"}'),
-    "ignore_columns": (list | tuple, "an array of names"),
-    **dict.fromkeys((*ROLES, "date_order"), (str, "a string")),
-}
-_NO_OPTIONS = FileOptions()
+_OPTIONS = reading_options("any", "labelled")
+_OPTION_NAMES, _NO_OPTIONS = frozenset(_OPTIONS.model_fields), FileOptions()
 
 
 def body_options(body: Mapping[str, Any]) -> FileOptions:
-    given = {key: value for key, value in body.items() if key in _SHAPES and value is not None}
-    for key, value in given.items():
-        kind, shape = _SHAPES[key]
-        are_names = key != "ignore_columns" or _are_names(value)
-        if not (isinstance(value, kind) and are_names):
-            raise InvalidDataError(f"{key} must be {shape}, not {show(value)}.")
-    return FileOptions(**given) if given else _NO_OPTIONS
-
-
-def _are_names(value: object) -> bool:
-    return isinstance(value, list | tuple) and all(isinstance(name, str) for name in value)
+    given = {name: body[name] for name in _OPTION_NAMES & body.keys() if body[name] is not None}
+    return FileOptions.of(validate(_OPTIONS, given)) if given else _NO_OPTIONS
 
 
 @dataclass(slots=True)

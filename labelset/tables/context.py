@@ -2,79 +2,19 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
-from labelset.errors import InvalidDataError
 from labelset.limits import Limits
-from labelset.messages import show
-from labelset.tables.schema import FeatureType, Schema
-from labelset.tables.spelling import DATE_ORDERS
+from labelset.options import FeatureType, FileOptions
+from labelset.tables.schema import Schema
 from labelset.tables.table import LABELS
 
 Purpose = Literal["train", "evaluate", "predict"]
 
-ROLES = ("id_column", "group_column", "time_column", "weight_column")
 NO_ROWS = "The data has no rows. Send at least one."
 NAME_THE_LABELS = "Name them with `label_columns`: several 0/1 columns, or one column of tags."
 THREADS = 2
 """For each step of a reading that is done in parallel."""
-
-
-@dataclass(frozen=True)
-class FileOptions:
-    label_columns: tuple[str, ...] = ()
-    """The columns that hold labels: any number of 0/1 columns, or one column of tags."""
-    ignore_columns: tuple[str, ...] = ()
-    """Columns that are neither features nor labels."""
-    keep_columns: tuple[str, ...] = ()
-    """Columns to copy, as text, beside the predictions."""
-    feature_types: Mapping[str, FeatureType] = field(default_factory=dict)
-    """The type of a column, where its content would mislead."""
-    labels_xml: bytes | None = None
-    """A Mulan file that names the label columns."""
-    delimiter: str | None = None
-    """The character between the cells of a CSV file, or "tab"."""
-    decimal: str | None = None
-    """The decimal mark of numbers written as text: "." or ","."""
-    encoding: str | None = None
-    """The encoding of a text file, such as "cp1251"."""
-    sheet: str | None = None
-    """The name of the workbook's sheet to read."""
-    tag_separator: str | None = None
-    """The text between the tags of one cell."""
-    header: bool = True
-    """False for a file without one, whose columns are then "0", "1", ..."""
-    date_order: str | None = None
-    """How to read dates such as 03/04/05: "DMY", "MDY" or "YMD"."""
-    label_values: Mapping[str, str] = field(default_factory=dict)
-    """What cells in label columns mean: "on", "off" or "unknown"."""
-    id_column: str | None = None
-    """Rows with one id are one item."""
-    group_column: str | None = None
-    """Rows of one group never fall on both sides of a validation split."""
-    time_column: str | None = None
-    """Validation is on later rows than training."""
-    weight_column: str | None = None
-    """A row's weight in training."""
-
-    def __post_init__(self) -> None:
-        if self.decimal not in (None, "", ".", ","):
-            raise InvalidDataError(f'`decimal` cannot be {show(self.decimal)}. Use "." or ",".')
-        if self.date_order and self.date_order not in DATE_ORDERS:
-            raise InvalidDataError(
-                f"`date_order` cannot be {show(self.date_order)}. Use DMY, MDY or YMD."
-            )
-        for name, kind in self.feature_types.items():
-            if kind not in get_args(FeatureType):
-                raise InvalidDataError(
-                    f"`feature_types` gives {show(kind)} for {show(name)}. "
-                    f"Use one of {', '.join(get_args(FeatureType))}."
-                )
-
-    @property
-    def role_columns(self) -> dict[str, str]:
-        """The id, group, time and weight columns that are given, by the name of their option."""
-        return {role: name for role in ROLES if (name := getattr(self, role))}
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 
+from labelset.options import DATE_ORDERS
 from labelset.tables.context import CellError
-from labelset.tables.spelling import DATE_ORDERS
 
 ANY_ORDER = ""
 

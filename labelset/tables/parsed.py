@@ -11,7 +11,8 @@ from scipy.sparse import csr_array
 from core.arrays import Bools, Floats, Ints, Matrix
 from core.examples import Examples
 from core.frame import Frame
-from labelset.tables.schema import FeatureType, LeftOut, Schema
+from labelset.options import FeatureType
+from labelset.tables.schema import LeftOut, Schema
 
 _MOST_LISTED = 200
 

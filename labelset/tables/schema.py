@@ -9,8 +9,7 @@ from pydantic import Field
 
 from labelset.errors import InvalidDataError
 from labelset.messages import count, listing, suggestion
-
-FeatureType = Literal["numeric", "categorical", "text", "date", "list", "vector"]
+from labelset.options import FeatureType
 
 # A schema is part of the data's fingerprint, so a field that plain data lacks is not written.
 _OMIT_NONE = Field(exclude_if=lambda value: value is None)

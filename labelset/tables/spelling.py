@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-DATE_ORDERS = ("DMY", "MDY", "YMD")
 FLAGS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 
 MISSING = frozenset(

@@ -21,13 +21,14 @@ from core.frame import Column, Dates
 from labelset.errors import InvalidDataError
 from labelset.limits import Limits
 from labelset.messages import listing, show
+from labelset.options import FeatureType, FileOptions
 from labelset.tables.assembly import assemble, listed_labels, read_times, read_weights, table_labels
 from labelset.tables.body import BodyRows
 from labelset.tables.cells import is_missing
 from labelset.tables.columns.inference import date_reading, infer_feature, usual_size
 from labelset.tables.columns.plan import output_columns, settle_columns
 from labelset.tables.columns.reader import ColumnReader
-from labelset.tables.context import NO_DATASET, Context, FileOptions, KnownDataset, Purpose
+from labelset.tables.context import NO_DATASET, Context, KnownDataset, Purpose
 from labelset.tables.formats.batches import is_string, join_chunks
 from labelset.tables.formats.detection import file_table
 from labelset.tables.formats.json import body_table
@@ -35,7 +36,7 @@ from labelset.tables.formats.parquet import as_maps, from_maps
 from labelset.tables.labels.matrix import LabelIndex
 from labelset.tables.labels.reading import Labels, from_body
 from labelset.tables.parsed import ParsedRows
-from labelset.tables.schema import Feature, FeatureType, Reading, Schema
+from labelset.tables.schema import Feature, Reading, Schema
 from labelset.tables.spelling import parse_number
 from labelset.tables.table import (
     LABELS,

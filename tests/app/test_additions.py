@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from app.services.datasets import describe_dataset
 from app.services.datasets.adding import add_rows
 from app.services.datasets.rows import export_dataset, read_dataset
-from app.services.sources import InlineRows, UploadedFile
 from app.serving.workspace import Workspace
 from app.settings import Settings
 from labelset.errors import InvalidDataError, LimitExceededError
-from labelset.tables import FileOptions
+from labelset.options import FileOptions
+from labelset.sources import InlineRows, UploadedFile
 from labelset.tables.table import python_cells
 from tests.tables.support import columns
 

@@ -8,9 +8,9 @@ from app.errors import UnavailableError
 from app.services.datasets import describe_dataset
 from app.services.datasets.adding import add_rows
 from app.services.datasets.rows import read_dataset
-from app.services.sources import InlineRows, UploadedFile
 from labelset.errors import DamagedFileError, InvalidDataError, LimitExceededError
-from labelset.tables import FileOptions
+from labelset.options import FileOptions
+from labelset.sources import InlineRows, UploadedFile
 
 
 def add(workspace, ids, value=0):

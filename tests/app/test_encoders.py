@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
 
+from app.settings import Settings
 from core.frame import Frame, Texts, objects
 from labelset.encoders import embed, identify
 from labelset.errors import EncoderUnavailableError, RequestError
@@ -17,12 +18,12 @@ QUANTISED = f"{MINILM}#onnx/model_quantized.onnx"
 
 def vectors(encoder, *texts):
     frame = Frame(np.zeros((len(texts), 1), np.float32), {0: Texts(objects(texts))})
-    return embed(frame, encoder, [encoder.name]).typed[0].embeddings
+    return embed(frame, encoder).typed[0].embeddings
 
 
 @pytest.mark.parametrize("name", [MINILM, QUANTISED])
 def test_a_vector_carries_meaning_and_ignores_its_batch(name):
-    encoder, size = identify(name, [name])
+    encoder, size = identify(name)
     texts = "I want my money back", "please refund me", "the sky is blue", "word " * 9000, ""
     batch = vectors(encoder, *texts)
 
@@ -38,8 +39,8 @@ def test_a_folder_is_known_by_its_checksum(tmp_path):
     shutil.copy(hf_hub_download(MINILM, "tokenizer.json"), tmp_path)
     shutil.copy(hf_hub_download(MINILM, "onnx/model_quantized.onnx"), tmp_path / "onnx/model.onnx")
     name = str(tmp_path)
-    encoder, _ = identify(name, [name])
-    assert encoder.checksum == identify(QUANTISED, [QUANTISED])[0].checksum
+    encoder, _ = identify(name)
+    assert encoder.checksum == identify(QUANTISED)[0].checksum
 
     with (tmp_path / "tokenizer.json").open("a") as file:
         file.write("\n")
@@ -51,7 +52,7 @@ def test_a_folder_is_known_by_its_checksum(tmp_path):
 
 def test_a_request_can_choose_only_what_the_operator_lists(tmp_path):
     with pytest.raises(RequestError, match="LABELSET_ENCODERS"):
-        identify(str(tmp_path), [MINILM])
+        Settings(encoders=[MINILM]).check_offered(str(tmp_path))
 
 
 @pytest.mark.parametrize(("given", "expected"), [({}, "1"), ({"ORT_DISABLE_TELEMETRY": "0"}, "0")])
@@ -68,5 +69,5 @@ def test_telemetry_is_off_before_the_import_unless_the_operator_chose(monkeypatc
         patch.setattr(os, "environ", dict(given))
         patch.setitem(sys.modules, "labelset.encoders.onnx", Runtime())
         with pytest.raises(EncoderUnavailableError, match="not installed"):
-            identify(MINILM, [MINILM])
+            identify(MINILM)
     assert seen == {expected}

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from app.api.intake.numbers import parse_with_matrix
+from app.api.parsing import parse_with_matrix
 from labelset.errors import LabelsetError
 from labelset.limits import Limits
 from labelset.tables import parse_json

@@ -17,6 +17,8 @@ from core import ALGORITHMS
 from core.frame import Frame, Texts, objects
 from core.model import Model
 from core.query.types import Query
+from core.state import State
+from labelset.model_file import ModelFile
 from labelset.names import ModelVersion
 from tests.service.processes import eventually
 from tests.service.support import ROWS
@@ -96,7 +98,8 @@ class StubCatalog:
         return ModelVersion(reference.name, self.version)
 
     def load(self, version):
-        return SimpleNamespace(card=None, model=None, size=version.version)
+        state = State({}, {"weights": np.zeros(version.version, np.uint8)})
+        return ModelFile(None, SimpleNamespace(n_features=0, to_state=lambda: state))
 
 
 def test_a_reference_is_trusted_for_less_than_a_second_or_until_a_sibling_changes_a_name(

@@ -12,8 +12,7 @@ from typer.main import get_command
 from typer.testing import CliRunner
 
 from app.cli import cli
-from app.cli.advice import in_command_terms
-from app.cli.output import encode
+from app.cli.console import in_command_terms
 from tests.conftest import ROOT
 
 QUICK = "--algorithm pcc --param calibrate=true"
@@ -116,6 +115,7 @@ def test_a_model_is_exported_imported_and_deleted(labelset):
         ("tsv", lambda name: pd.read_csv(name, sep="\t")),
         ("jsonl", lambda name: pd.read_json(name, lines=True)),
         ("parquet", pd.read_parquet),
+        ("xlsx", pd.read_excel),
     ],
 )
 def test_output_has_the_format_that_its_ending_names(labelset, ending, reader):
@@ -133,7 +133,7 @@ def test_output_has_the_format_that_its_ending_names(labelset, ending, reader):
 @pytest.mark.parametrize(
     ("line", "advice"),
     [
-        ("predict photographs.csv -o out.xlsx", "End the name in .csv"),
+        ("predict photographs.csv -o out.ods", "End the name in .csv"),
         ("predict photographs.csv --explain -o out.csv", "End the name in .json"),
         ("predict photographs.csv --review out.csv", "--accept"),
         ("predict photographs.csv --accept 0.9 --review out.csv -o out.csv", "overwrite"),
@@ -180,15 +180,10 @@ def test_every_form_field_is_an_option(http, verb):
 @pytest.mark.parametrize(
     ("message", "worded"),
     [
-        ("It's 'a group_column'. Set group_column.", "It's 'a group_column'. Set --group-column."),
-        ("Set header to false, or set delimiter.", "Set --no-header, or set --delimiter."),
-        ("Wait with GET /jobs/a1?wait=60.", "Wait with `labelset jobs a1`."),
+        ("It's 'a `sheet`'. Set `group_column`.", "It's 'a `sheet`'. Set --group-column."),
+        ("Set `header=false`, or set `delimiter`.", "Set --no-header, or set --delimiter."),
+        ("Wait with `GET /jobs/a1?wait=60`.", "Wait with `labelset jobs a1`."),
     ],
 )
 def test_advice_names_flags_but_leaves_the_user_s_names_alone(message, worded):
     assert in_command_terms(message) == worded
-
-
-def test_tags_that_hold_a_separator_are_written_as_lists():
-    assert encode([{"t": ["a", "b"]}], ["t"], "csv").split() == [b"t", b"a|b"]
-    assert encode([{"t": ["a,b"]}], ["t"], "tsv").split() == [b"t", b'"[""a,b""]"']

@@ -8,7 +8,8 @@ import pytest
 
 from labelset.errors import InvalidDataError
 from labelset.limits import Limits
-from labelset.tables import FileOptions, parse_json, read_file, read_rows
+from labelset.options import FileOptions
+from labelset.tables import parse_json, read_file, read_rows
 
 
 def read(content, purpose="train", schema=None, *, labels=(), limits=None, **options):

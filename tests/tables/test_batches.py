@@ -12,7 +12,8 @@ import pytest
 
 from labelset.errors import InvalidDataError, LimitExceededError
 from labelset.limits import Limits
-from labelset.tables import FileOptions, read_batches, read_file, read_table
+from labelset.options import FileOptions
+from labelset.tables import read_batches, read_file, read_table
 from labelset.tables.schema import Feature, Reading, Schema
 from tests.tables.support import assert_same, columns, read
 from tests.tables.writers import as_csv, as_json_lines, as_parquet

@@ -3,13 +3,15 @@
 import json
 import unicodedata
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
 from labelset.errors import RequestError
-from labelset.tables.labels.rules import RuleSpec, describe_rules
+from labelset.options import RuleSpec
+from labelset.tables.labels.rules import apply_rules, compile_rules, describe_rules
 from tests.tables.support import label_sets, read, read_body, refusal, warned
 
 AB = ("a", "b")
@@ -189,7 +191,7 @@ def test_a_hierarchy_adds_ancestors_to_the_labels_and_the_rows():
     dataset = read(content, labels=("a/*", "e"))
     spec = RuleSpec(hierarchy_separator="/", exclusive=[["a", "e"]])
 
-    ruled = spec.apply(dataset.examples(), dataset.schema.labels)
+    ruled = apply_rules(spec, dataset.examples(), dataset.schema.labels)
 
     assert ruled.labels == ("a/b/c", "a/d", "e", "a/b", "a")
     assert states(ruled.examples) == ["10011", "01101", "0?10?", "00000"]
@@ -212,5 +214,5 @@ def test_a_hierarchy_adds_ancestors_to_the_labels_and_the_rows():
     ],
 )
 def test_rules_that_cannot_hold_are_refused(rules, fragment):
-    compile_rules = RuleSpec(**rules).compile
-    assert fragment in refusal(("sea", "sun", "fog"), reader=compile_rules, error=RequestError)
+    reader = partial(compile_rules, RuleSpec(**rules))
+    assert fragment in refusal(("sea", "sun", "fog"), reader=reader, error=RequestError)

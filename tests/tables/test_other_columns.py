@@ -6,7 +6,7 @@ import random
 import pandas as pd
 import pytest
 
-from app.cells import safe_cell
+from labelset.writers import safe_cell
 from tests.tables.support import columns, label_sets, read, read_body, refusal, warned
 from tests.tables.writers import as_csv, as_parquet, rows
 

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from labelset.limits import Limits
-from labelset.tables import FileOptions
+from labelset.options import FileOptions
 from labelset.tables.context import KnownDataset
 from labelset.tables.stored import (
     column_types,

@@ -4,15 +4,15 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Request, Response
 
-from app.api import problems, translation
-from app.api.intake.bodies import receive
-from app.api.intake.payload import Payload
+from app.api import handlers, problems
+from app.api.bodies import receive
 from app.api.negotiation import preferred
 from app.api.openapi import request_body
 from app.api.parameters import MANAGING, Limit, Page, TheService
+from app.api.parsing import Payload
 from app.api.routes.models import Cursor, download
 from app.api.routes.training import IdempotencyKey
-from app.api.schemas.datasets import RowsBody, RowsForm
+from app.api.schemas import AdditionBody, AdditionForm
 from app.services.datasets import (
     Addition,
     DatasetDescription,
@@ -32,7 +32,9 @@ _FILE = {"schema": {"type": "string", "format": "binary"}}
 
 
 @router.post(
-    "/datasets/{name}/rows", status_code=201, openapi_extra=request_body(RowsBody, form=RowsForm)
+    "/datasets/{name}/rows",
+    status_code=201,
+    openapi_extra=request_body(AdditionBody, form=AdditionForm),
 )
 async def add_rows(
     request: Request, service: TheService, name: DatasetName, idempotency_key: IdempotencyKey = None
@@ -44,7 +46,7 @@ async def add_rows(
     payload = await receive(request, service)
     try:
         async with service.changing_dataset(name):
-            return await service.read(translation.add_to_dataset, payload, name, idempotency_key)
+            return await service.read(handlers.add_to_dataset, payload, name, idempotency_key)
     finally:
         await payload.discard()
 
@@ -80,7 +82,7 @@ async def export_dataset(request: Request, service: TheService, name: Revision) 
     as_csv = preferred(request, _PARQUET, _CSV) == _CSV
     place = Payload(b"", service.scratch.reserve())
     try:
-        path = await service.read(translation.dataset_file, place, name, as_csv)
+        path = await service.read(handlers.dataset_file, place, name, as_csv)
         return download(path, path.name, _CSV if as_csv else _PARQUET)
     finally:
         await place.discard()

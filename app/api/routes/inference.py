@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from importlib.metadata import version as release
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header, Request, Response
@@ -13,10 +12,16 @@ from app.api.access import may_predict
 from app.api.dispatcher import respond
 from app.api.openapi import request_body
 from app.api.parameters import ModelName, TheService
-from app.api.wire.tensors.codec import TensorCodec
-from app.api.wire.tensors.inputs import describe_inputs
-from app.api.wire.tensors.messages import HEADER_LENGTH, InferenceRequest, Tensor, TensorDescription
-from app.api.wire.tensors.outputs import describe_outputs
+from app.api.tensors import (
+    HEADER_LENGTH,
+    InferenceRequest,
+    Tensor,
+    TensorCodec,
+    TensorDescription,
+    describe_inputs,
+    describe_outputs,
+)
+from labelset import __version__
 
 router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"], responses=problems.OF_INFERENCE)
 
@@ -56,9 +61,7 @@ class InferenceResponse(BaseModel):
 
 @router.get("", dependencies=_KEYED)
 async def server_metadata() -> ServerMetadata:
-    return ServerMetadata(
-        name="labelset", version=release("labelset"), extensions=["binary_tensor_data"]
-    )
+    return ServerMetadata(name="labelset", version=__version__, extensions=["binary_tensor_data"])
 
 
 @router.get("/health/live")

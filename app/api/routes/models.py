@@ -9,12 +9,12 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
 from app.api import problems
-from app.api.intake.bodies import receive, receive_fields
-from app.api.intake.payload import stream
+from app.api.bodies import receive, receive_fields
+from app.api.handlers import import_file
 from app.api.openapi import request_body
 from app.api.parameters import MANAGING, Limit, ModelName, Page, TheService
-from app.api.translation import import_file
-from app.services.models import ModelDescription, ModelSummary, describe, list_models
+from app.api.parsing import stream
+from app.services.models import ModelDescription, ModelSummary, describe_model, list_models
 from labelset.errors import RequestError
 from labelset.names import NAME, ModelVersion, Reference, ReferenceText
 from labelset.validation import Strict
@@ -59,7 +59,7 @@ def get_models(
 
 @router.get("/models/{ref}")
 def get_model(service: TheService, ref: Ref) -> ModelDescription:
-    return describe(service.workspace, ref)
+    return describe_model(service.workspace, ref)
 
 
 @router.delete("/models/{ref}", status_code=204)
@@ -73,7 +73,7 @@ async def delete_model(
     if everything != reference.is_bare:
         raise RequestError(
             f"Delete either one version, as in {reference.name}@1, or all of them, as in "
-            f"{reference.name}?all=true."
+            f"`DELETE /models/{reference.name}?all=true`."
         )
     await service.change_store(models.delete, reference)
 
@@ -117,4 +117,4 @@ async def import_model(request: Request, service: TheService, name: ModelName) -
     finally:
         service.workspace.cache.forget_references()
         await payload.discard()
-    return await asyncio.to_thread(describe, service.workspace, str(version))
+    return await asyncio.to_thread(describe_model, service.workspace, str(version))

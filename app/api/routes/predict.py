@@ -4,12 +4,11 @@ from fastapi import APIRouter, Depends, Request, Response
 
 from app.api import problems
 from app.api.access import may_predict
+from app.api.codecs import Codec, CsvCodec
 from app.api.dispatcher import respond
 from app.api.negotiation import preferred
 from app.api.openapi import request_body
-from app.api.schemas.prediction import PredictBody, PredictForm, Predictions
-from app.api.wire.native import Codec
-from app.api.wire.spreadsheet import CsvCodec
+from app.api.schemas import PredictBody, PredictForm, Predictions
 
 router = APIRouter(tags=["Prediction"], responses=problems.USUAL)
 

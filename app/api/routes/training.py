@@ -6,11 +6,11 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Header, Request, Response
 
 from app.api import problems
-from app.api.intake.bodies import receive
+from app.api.bodies import receive
+from app.api.handlers import AUDIT, DRIFT, EVALUATE, TRAIN, JobRoute, calibration_of
 from app.api.openapi import request_body
 from app.api.parameters import MANAGING, TheService, Wait
 from app.api.routes.models import Ref
-from app.api.translation import AUDIT, DRIFT, EVALUATE, TRAIN, JobRoute, calibration_of
 from app.api.waiting import wait_for_job
 from app.errors import JobCancelledError
 from app.services.jobs import Job

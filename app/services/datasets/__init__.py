@@ -7,7 +7,7 @@ from app.serving.workspace import Workspace
 from app.store.datasets import DatasetStore, Manifest
 from labelset.errors import DamagedFileError
 from labelset.names import DatasetRevision
-from labelset.tables.schema import FeatureType
+from labelset.options import FeatureType
 from labelset.validation import Documented
 
 

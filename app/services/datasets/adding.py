@@ -14,7 +14,6 @@ import pyarrow.parquet as pq
 from app.errors import IdempotencyKeyReusedError
 from app.services.datasets import Addition, DatasetDescription, dataset_store
 from app.services.datasets.rows import latest_rows, stored_rows
-from app.services.sources import InlineRows, SentRows
 from app.serving.workspace import Workspace
 from app.settings import Settings
 from app.store.datasets import FORMAT, DatasetStore, Manifest, Part
@@ -22,9 +21,9 @@ from labelset.errors import InvalidDataError, LimitExceededError, RequestError
 from labelset.limits import Limits
 from labelset.messages import count, listing, show
 from labelset.names import DatasetRevision
-from labelset.tables import FileOptions
+from labelset.options import FeatureType, FileOptions
+from labelset.sources import InlineRows, SentRows
 from labelset.tables.context import KnownDataset
-from labelset.tables.schema import FeatureType
 from labelset.tables.stored import (
     StoredRows,
     check_types,

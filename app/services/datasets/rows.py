@@ -12,16 +12,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from app.cells import safe_cell
 from app.services.datasets import dataset_store
 from app.serving.workspace import Workspace
 from app.store.datasets import DatasetStore, Manifest, damaged_part
 from labelset.names import DatasetRevision
-from labelset.tables import FileOptions, Purpose
+from labelset.options import FileOptions
+from labelset.tables import Purpose
 from labelset.tables.parsed import ParsedRows
 from labelset.tables.schema import Schema
 from labelset.tables.stored import join_tables, to_dataset
 from labelset.tables.table import LABELS, UNKNOWN_LABELS, python_cells
+from labelset.writers import safe_cell
 
 _ROWS_PER_BATCH = 4_096
 

@@ -11,6 +11,7 @@ import numpy as np
 from core.arrays import Floats, Ints
 from labelset.errors import InvalidDataError
 from labelset.messages import show
+from labelset.options import FeatureType
 from labelset.tables import dates
 from labelset.tables.cells import SEPARATORS, date_readings, is_missing, parse_list, parse_vector
 from labelset.tables.columns.plan import is_identifier_name
@@ -22,7 +23,7 @@ from labelset.tables.columns.reader import (
 )
 from labelset.tables.dates import parse_duration
 from labelset.tables.printed import parse_printed
-from labelset.tables.schema import Feature, FeatureType, LeftOut, Reading
+from labelset.tables.schema import Feature, LeftOut, Reading
 from labelset.tables.spelling import FLAGS, FLOAT32_OVERFLOW, may_need_float64, parse_number
 from labelset.tables.table import TextColumn
 

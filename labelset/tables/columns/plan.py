@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from labelset.errors import InvalidDataError
 from labelset.messages import listing, show, suggestion
+from labelset.options import FeatureType
 from labelset.tables.context import NAME_THE_LABELS, Context, KnownDataset
-from labelset.tables.schema import FeatureType
 from labelset.tables.table import LABELS, ROW_WEIGHT, SPARSE_FEATURES, UNKNOWN_LABELS, Table
 
 _IDENTIFIER_NAME = re.compile(r"(?i:(.*[ _.-])?(id|uuid|guid)|unnamed: \d+)|.*[a-z]I[dD]")

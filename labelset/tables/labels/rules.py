@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from pydantic import Field
 from scipy.sparse import csr_array, hstack
 
 from core.errors import CoreError, ImpossibleQueryError
@@ -13,11 +12,9 @@ from core.examples import Examples
 from core.query.rules import Rules
 from labelset.errors import RequestError
 from labelset.messages import count, show, suggestion
+from labelset.options import RuleSpec
 from labelset.tables.labels.matrix import LabelIndex
-from labelset.validation import Strict
 
-_MOST_IMPLICATIONS = 100_000
-_MOST_GROUPS = 10_000
 _MOST_LEVELS = 100
 
 
@@ -30,79 +27,64 @@ class RuledExamples(NamedTuple):
     warnings: tuple[str, ...]
 
 
-class RuleSpec(Strict):
-    """Which label sets are possible. Every answer obeys these rules."""
+def apply_rules(spec: RuleSpec, examples: Examples, label_names: Sequence[str]) -> RuledExamples:
+    """Prepare rows for training under these rules."""
+    names = _with_ancestors(spec, tuple(label_names))
+    rules = compile_rules(spec, names)
+    completed = rules.complete(_with_unnamed(examples, rules))
+    warnings = list(_warnings(examples, completed, rules))
+    if spec.hierarchy_separator and not any(_parent(spec, name) for name in names):
+        separator = show(spec.hierarchy_separator)
+        warnings.append(f"No label holds the hierarchy_separator {separator}.")
+    return RuledExamples(completed, names, rules, tuple(warnings))
 
-    implies: list[Annotated[list[str], Field(min_length=2, max_length=2)]] = Field(
-        default_factory=list, max_length=_MOST_IMPLICATIONS
+
+def compile_rules(spec: RuleSpec, label_names: Sequence[str]) -> Rules:
+    """Refuses rules that name an unknown label, or that no set with a label obeys."""
+    names = LabelIndex(tuple(label_names))
+
+    def number(name: str, field: str) -> int:
+        if (place := names.find(name)) is None:
+            raise RequestError(
+                f"rules.{field} names {show(name)}, which is not a label."
+                + suggestion(name, label_names)
+            )
+        return place
+
+    pairs = [(number(a, "implies"), number(b, "implies")) for a, b in spec.implies]
+    for place, name in enumerate(label_names):
+        if parent := _parent(spec, name):
+            pairs.append((place, number(parent, "hierarchy_separator")))
+    groups = [{number(name, "exclusive") for name in group} for group in spec.exclusive]
+    rules = Rules(
+        len(label_names),
+        implies=tuple(dict.fromkeys(pairs)),
+        exclusive=tuple(dict.fromkeys(tuple(sorted(group)) for group in groups)),
+        min_labels=spec.min_labels or 0,
+        max_labels=spec.max_labels,
     )
-    """Pairs such as ["child", "parent"]: a set with the first label has the second."""
-    exclusive: list[Annotated[list[str], Field(min_length=2)]] = Field(
-        default_factory=list, max_length=_MOST_GROUPS
-    )
-    """Groups of labels, of which a set has at most one."""
-    min_labels: int | None = Field(None, ge=0)
-    """The fewest labels in a set."""
-    max_labels: int | None = Field(None, ge=1)
-    """The most labels in a set, implied ones included."""
-    hierarchy_separator: str | None = Field(None, min_length=1)
-    """With "/", the label a/b implies the label a."""
+    _check_satisfiable(rules)
+    return rules
 
-    def apply(self, examples: Examples, label_names: Sequence[str]) -> RuledExamples:
-        """Prepare rows for training under these rules."""
-        names = self._with_ancestors(tuple(label_names))
-        rules = self.compile(names)
-        completed = rules.complete(_with_unnamed(examples, rules))
-        warnings = list(_warnings(examples, completed, rules))
-        if self.hierarchy_separator and not any(map(self._parent, names)):
-            separator = show(self.hierarchy_separator)
-            warnings.append(f"No label holds the hierarchy_separator {separator}.")
-        return RuledExamples(completed, names, rules, tuple(warnings))
 
-    def compile(self, label_names: Sequence[str]) -> Rules:
-        """Refuses rules that name an unknown label, or that no set with a label obeys."""
-        names = LabelIndex(tuple(label_names))
+def _parent(spec: RuleSpec, name: str) -> str:
+    """Empty for a label at the top."""
+    separator = spec.hierarchy_separator
+    return name.removesuffix(separator).rpartition(separator)[0].rstrip() if separator else ""
 
-        def number(name: str, field: str) -> int:
-            if (place := names.find(name)) is None:
-                raise RequestError(
-                    f"rules.{field} names {show(name)}, which is not a label."
-                    + suggestion(name, label_names)
-                )
-            return place
 
-        pairs = [(number(a, "implies"), number(b, "implies")) for a, b in self.implies]
-        for place, name in enumerate(label_names):
-            if parent := self._parent(name):
-                pairs.append((place, number(parent, "hierarchy_separator")))
-        groups = [{number(name, "exclusive") for name in group} for group in self.exclusive]
-        rules = Rules(
-            len(label_names),
-            implies=tuple(dict.fromkeys(pairs)),
-            exclusive=tuple(dict.fromkeys(tuple(sorted(group)) for group in groups)),
-            min_labels=self.min_labels or 0,
-            max_labels=self.max_labels,
-        )
-        _check_satisfiable(rules)
-        return rules
-
-    def _parent(self, name: str) -> str:
-        """Empty for a label at the top."""
-        separator = self.hierarchy_separator
-        return name.removesuffix(separator).rpartition(separator)[0].rstrip() if separator else ""
-
-    def _with_ancestors(self, given: tuple[str, ...]) -> tuple[str, ...]:
-        names, added = LabelIndex(given), dict[str, None]()
-        for name in given if self.hierarchy_separator else ():
-            if name.count(self.hierarchy_separator or "") > _MOST_LEVELS:
-                raise RequestError(
-                    f"With this hierarchy_separator, {show(name)} has over {_MOST_LEVELS} levels."
-                )
-            parent = self._parent(name)
-            while parent and parent not in names:
-                added[parent] = None
-                parent = self._parent(parent)
-        return (*given, *added)
+def _with_ancestors(spec: RuleSpec, given: tuple[str, ...]) -> tuple[str, ...]:
+    names, added = LabelIndex(given), dict[str, None]()
+    for name in given if spec.hierarchy_separator else ():
+        if name.count(spec.hierarchy_separator or "") > _MOST_LEVELS:
+            raise RequestError(
+                f"With this hierarchy_separator, {show(name)} has over {_MOST_LEVELS} levels."
+            )
+        parent = _parent(spec, name)
+        while parent and parent not in names:
+            added[parent] = None
+            parent = _parent(spec, parent)
+    return (*given, *added)
 
 
 def describe_rules(rules: Rules, names: Sequence[str]) -> RuleSpec:

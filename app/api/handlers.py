@@ -1,0 +1,83 @@
+"""Handlers of requests with rows or files. They run in the pool, since parsing can take long.
+
+What loads Arrow is imported late, as the API's own process imports this module too.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from app.api import schemas
+from app.api.parsing import Payload, parse, split_form
+from app.api.schemas import AdditionBody, AdditionForm
+from app.jobs.tasks import Submission
+from app.services.datasets import Addition
+from app.services.models import import_model
+from app.services.submissions import (
+    JobDraft,
+    prepare_audit,
+    prepare_calibration,
+    prepare_drift,
+    prepare_evaluation,
+    prepare_training,
+)
+from app.serving.workspace import Workspace
+from labelset.names import ModelVersion
+from labelset.sources import required_file
+
+
+class JobRoute(NamedTuple):
+    body: type[schemas.JobBody]
+    form: type[schemas.JobForm]
+    prepare: Callable[[JobDraft, Any], Submission]
+
+
+TRAIN = JobRoute(schemas.TrainBody, schemas.TrainForm, prepare_training)
+EVALUATE = JobRoute(schemas.EvaluateBody, schemas.EvaluateForm, prepare_evaluation)
+AUDIT = JobRoute(schemas.AuditBody, schemas.AuditForm, prepare_audit)
+DRIFT = JobRoute(schemas.DriftBody, schemas.DriftForm, prepare_drift)
+
+
+def calibration_of(model: str) -> JobRoute:
+    return JobRoute(
+        schemas.CalibrationBody, schemas.CalibrationForm, partial(prepare_calibration, model)
+    )
+
+
+def staged_folder(payload: Payload) -> Path:
+    return payload.folder / "spool"
+
+
+def prepare_job(
+    workspace: Workspace, payload: Payload, route: JobRoute, earlier: Mapping[str, str]
+) -> Submission:
+    request = parse(payload, route.body, route.form, workspace.settings)
+    draft = JobDraft(workspace, request.source(), staged_folder(payload), earlier)
+    return route.prepare(draft, request)
+
+
+def add_to_dataset(workspace: Workspace, payload: Payload, name: str, key: str | None) -> Addition:
+    from app.services.datasets.adding import add_rows
+
+    request = parse(payload, AdditionBody, AdditionForm, workspace.settings)
+    return add_rows(workspace, name, request.sent(), key)
+
+
+def dataset_file(workspace: Workspace, place: Payload, reference: str, as_csv: bool) -> Path:
+    from app.services.datasets.rows import export_dataset
+
+    path = place.path("export")
+    dataset = export_dataset(workspace, reference, path, "csv" if as_csv else "parquet")
+    ending = "csv" if as_csv else "parquet"
+    return path.rename(place.path(f"{dataset.name}-r{dataset.revision}.{ending}"))
+
+
+def import_file(workspace: Workspace, payload: Payload, name: str) -> ModelVersion:
+    path = payload.content
+    if payload.boundary is not None:
+        path = required_file(split_form(payload, workspace.settings)[0])
+    elif isinstance(path, bytes):
+        path = payload.path("upload")
+        path.write_bytes(payload.read())
+    return import_model(workspace, name, path)

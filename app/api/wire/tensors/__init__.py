@@ -1,1 +1,0 @@
-"""Predictions in the Open Inference Protocol, with its binary tensor extension."""

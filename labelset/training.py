@@ -1,0 +1,209 @@
+"""The one way to train: check the rows, then fit them.
+
+The steps are apart because a service reads a job's rows in one process and fits them in another.
+"""
+
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import NamedTuple, Self
+
+import numpy as np
+from pydantic import BaseModel, TypeAdapter
+
+from core.algorithms.chains.estimators import M2CC
+from core.estimator import Estimator, memory_needed
+from core.evaluation import leaks
+from core.examples import Examples
+from core.frame import Texts
+from core.monitor import Monitor
+from core.query.rules import Rules
+from core.state import State
+from labelset import __version__
+from labelset.encoders import identify
+from labelset.errors import RequestError
+from labelset.limits import Limits
+from labelset.messages import show
+from labelset.model_file import ModelCard, ModelFile
+from labelset.names import DatasetRevision, EncoderId
+from labelset.options import LearningOptions, Recipe, RuleSpec
+from labelset.tables.labels.rules import apply_rules, compile_rules
+from labelset.tables.parsed import DataSummary, ParsedRows
+from labelset.tables.schema import Schema
+
+NO_EXTRA = State({}, {})
+
+_EXTRA = "extra/"
+_MOST_LEAKS = 5
+_LEAKS = {
+    "entity": (
+        "Rows that share a value of column {} look like copies of one item, which makes held-out "
+        "scores and confidence too high. If they are, name it as `group_column`."
+    ),
+    "labels": (
+        "Column {} all but gives the labels away. If it is not known before they are, leave it "
+        "out with `ignore_columns`."
+    ),
+}
+
+
+class CheckedRows(NamedTuple):
+    rows: ParsedRows
+    """With the labels that the rules imply."""
+    encoder: EncoderId | None
+    memory: int
+    """The bytes that the largest fit needs."""
+
+
+def check_rows(
+    rows: ParsedRows, options: LearningOptions, recipes: Iterable[Recipe], limits: Limits
+) -> CheckedRows:
+    """Refuses whatever can be known to fail before any fit."""
+    if options.rules is not None:
+        rows = _under_rules(rows, options.rules, limits)
+    examples, encoder = rows.examples(), None
+    if options.encoder:
+        encoder, size = identify(options.encoder)
+        examples = _with_room_for_vectors(examples, size)
+    return CheckedRows(rows, encoder, max(_check_fit(each, examples, limits) for each in recipes))
+
+
+def _under_rules(rows: ParsedRows, rules: RuleSpec, limits: Limits) -> ParsedRows:
+    ruled = apply_rules(rules, rows.examples(), rows.schema.labels)
+    limits.check("max_labels", len(ruled.labels), "labels")
+    return replace(
+        rows,
+        schema=replace(rows.schema, labels=ruled.labels),
+        labels=ruled.examples.targets,
+        known=ruled.examples.known,
+        warnings=(*rows.warnings, *ruled.warnings),
+    )
+
+
+def _with_room_for_vectors(examples: Examples, size: int) -> Examples:
+    """For the estimate of memory: vectors of the right shape, which take up none."""
+    vectors = np.broadcast_to(np.float32(0), (len(examples), size))
+    texts = {
+        p: Texts(c.strings, vectors) for p, c in examples.typed.items() if isinstance(c, Texts)
+    }
+    if not texts:
+        raise RequestError(
+            "An encoder reads text, and no column is text. Leave `encoder` out, or give a column "
+            "that type with `feature_types=text`."
+        )
+    return replace(examples, typed={**examples.typed, **texts})
+
+
+def _check_fit(recipe: Recipe, examples: Examples, limits: Limits) -> int:
+    estimator = recipe.estimator(0)
+    estimator.check_labels(examples.n_labels)
+    needed = memory_needed(estimator, examples)
+    what = f"bytes of memory to fit {recipe.algorithm} (an estimate)"
+    limits.check("max_memory_bytes", needed, what)
+    return needed
+
+
+@dataclass(frozen=True)
+class NamedExamples:
+    """Rows between reading and fitting, as they wait in a job's spool."""
+
+    schema: Schema
+    examples: Examples
+    """Rows that came without labels have none on."""
+    extra: State = NO_EXTRA
+    """Whatever else a job keeps for each row."""
+
+    @classmethod
+    def of(cls, rows: ParsedRows, extra: State = NO_EXTRA) -> Self:
+        if rows.labels is None:
+            unlabelled = replace(rows.schema, labels=())
+            rows = replace(rows, schema=unlabelled, labels=np.zeros((len(rows), 0), bool))
+        return cls(rows.schema, rows.examples(), extra)
+
+    def to_state(self) -> State:
+        """Its checksum is the data's fingerprint, so plain rows must gain no key."""
+        document, arrays = self.examples.to_state()
+        document = TypeAdapter(Schema).dump_python(self.schema, mode="json") | document
+        if self.extra is not NO_EXTRA:
+            document["extra"] = self.extra.document
+        return State(document, arrays | {_EXTRA + n: a for n, a in self.extra.arrays.items()})
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        document, arrays = state
+        schema = TypeAdapter(Schema).validate_python(document)
+        shape = len(schema.features), len(schema.labels)
+        extra = {n.removeprefix(_EXTRA): a for n, a in arrays.items() if n.startswith(_EXTRA)}
+        examples = Examples.from_state(state, *shape, schema.categorical)
+        return cls(schema, examples, State(document.get("extra", {}), extra))
+
+
+class Provenance(BaseModel, defer_build=True):
+    """What a model's card says of its training rows."""
+
+    data: DataSummary
+    fingerprint: str
+    warnings: list[str]
+    dataset: DatasetRevision | None = None
+
+
+@dataclass(frozen=True)
+class Training:
+    """One recipe on checked rows, whose texts have the encoder's vectors."""
+
+    rows: NamedExamples
+    recipe: Recipe
+    seed: int
+    rule_spec: RuleSpec | None
+    encoder: EncoderId | None
+
+    @property
+    def estimator(self) -> Estimator:
+        return self.recipe.estimator(self.seed)
+
+    @property
+    def rules(self) -> Rules | None:
+        spec = self.rule_spec
+        return None if spec is None else compile_rules(spec, self.rows.schema.labels)
+
+    def run_restart(self, number: int, monitor: Monitor) -> State:
+        """One restart of a search for a chain's order, which another process may run."""
+        estimator, start = self.estimator, time.perf_counter()
+        assert isinstance(estimator, M2CC)
+        found = estimator.run_restart(self.rows.examples, self.rules, number, monitor)
+        seconds = time.perf_counter() - start
+        return State({"search": found.document, "seconds": seconds}, found.arrays)
+
+    def fit(
+        self, provenance: Provenance, monitor: Monitor, restarts: Sequence[State] = ()
+    ) -> ModelFile:
+        estimator, examples = self.estimator, self.rows.examples
+        start = time.perf_counter() - sum(each.document["seconds"] for each in restarts)
+        if restarts and isinstance(estimator, M2CC):
+            searches = [State(document["search"], arrays) for document, arrays in restarts]
+            model = estimator.fit_best(examples, self.rules, searches)
+        else:
+            model = estimator.fit_examples(examples, self.rules, monitor)
+        card = ModelCard(
+            fit_seconds=time.perf_counter() - start,
+            algorithm=self.recipe.algorithm,
+            params=self.recipe.params,
+            seed=self.seed,
+            columns=self.rows.schema,
+            data=provenance.data,
+            fingerprint=provenance.fingerprint,
+            warnings=provenance.warnings + leak_warnings(self.rows),
+            trained_at=datetime.now(UTC),
+            release=__version__,
+            encoder=self.encoder,
+            dataset=provenance.dataset,
+        )
+        return ModelFile(card, model)
+
+
+def leak_warnings(rows: NamedExamples) -> list[str]:
+    return [
+        _LEAKS[leak.kind].format(show(rows.schema.features[leak.feature].name))
+        for leak in leaks(rows.examples)[:_MOST_LEAKS]
+    ]
