@@ -23,6 +23,7 @@ from scipy.sparse import issparse
 
 from core.arrays import Bools, Floats
 from core.calibration import Unseen
+from core.duplicates import copy_ids
 from core.errors import CoreError
 from core.examples import Examples, Size
 from core.features.encoding import Encoding
@@ -194,6 +195,7 @@ class Estimator(ABC):
             shrink = min(1, _MOST_WEIGHT / weights.max() / (weights / weights.max()).sum())
             examples = replace(examples, weights=weights * shrink)
             examples = examples.take(np.flatnonzero(weights * shrink))
+        examples = replace(examples, copies=copy_ids(examples))
         if rules is not None:
             examples = rules.complete(examples)
             if allowed_cases(rules) is not None:

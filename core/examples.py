@@ -16,7 +16,7 @@ from core.state import Arrays, State
 MOST_CATEGORIES = 256
 """A feature with more categories is encoded as a sparse block, like the words of a text."""
 
-_OPTIONAL_ARRAYS = ("known", "weights", "groups", "times")
+_OPTIONAL_ARRAYS = ("known", "weights", "groups", "times", "copies")
 # Rough bounds on what an encoding makes of a typed column.
 _TERMS_PER_LETTER, _MOST_TERMS = 3, 120_000
 _DATE_COLUMNS = 1 + 7 + 12 + 24
@@ -61,6 +61,8 @@ class Examples:
     times: Annotated[Floats, "rows"] | None = None
     blocks: tuple[Block, ...] = ()
     """They follow the numbers and categories: vectors first, then terms."""
+    copies: Annotated[Ints, "rows"] | None = None
+    """An id that copies and near copies share, noted before encoding hides the texts."""
 
     ruled_labels: tuple[int, ...] = ()
     """Those that a few rules touch. A chain that starts with them can obey the rules exactly."""

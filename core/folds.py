@@ -25,7 +25,7 @@ class Split(NamedTuple):
 def splits(examples: Examples, count: int, seed: int) -> list[Split]:
     """Up to `count` splits with disjoint tests; fewer if there are too few groups or times.
 
-    Rows of one group, and identical rows, are never on both sides. Without times, every row is
+    Rows of one group, copies and near copies are never on both sides. Without times, every row is
     tested once. With times, the later half is tested, latest first, each part after training on
     earlier rows only.
     """
@@ -34,7 +34,7 @@ def splits(examples: Examples, count: int, seed: int) -> list[Split]:
     if not ids.any():
         if examples.groups is not None:
             raise CoreError(
-                "Validation needs at least two groups that share no identical rows, and there is "
+                "Validation needs at least two groups that share no copied rows, and there is "
                 "one. Name another group_column, or none."
             )
         ids = np.arange(len(ids))  # Features that never vary cannot leak.

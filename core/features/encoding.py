@@ -336,10 +336,12 @@ class Encoding(Stored, kind="encoding"):
             csr_array((shares, (owners, owned)), (len(columns), self.width)),
         )
 
-    def known_share(self, frame: Frame) -> dict[int, Annotated[Floats, "rows"]]:
+    def known_share(
+        self, frame: Frame, as_new: bool = False
+    ) -> dict[int, Annotated[Floats, "rows"]]:
         """For each text feature, the share of each row's words that training met; NaN for none."""
         return {
-            encoder.feature: encoder.terms.known_share(_texts(frame, encoder))
+            encoder.feature: encoder.terms.known_share(_texts(frame, encoder), as_new)
             for encoder in self.encoders
             if isinstance(encoder, TextEncoder)
         }

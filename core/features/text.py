@@ -3,11 +3,11 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from heapq import nlargest
-from itertools import chain, count, pairwise
+from itertools import chain, compress, count, pairwise
 from math import ceil
 from typing import Annotated
 
@@ -153,10 +153,18 @@ class TextTerms(Stored, kind="text_terms"):
                         columns.setdefault(word, []).append(len(self.words) + place)
         return columns
 
-    def known_share(self, strings: Sequence[str]) -> Annotated[Floats, "rows"]:
-        """Of each text's words, or of its n-grams where texts are codes. NaN if it is empty."""
+    def known_share(self, strings: Sequence[str], as_new: bool) -> Annotated[Floats, "rows"]:
+        """Of each text's words, or of its n-grams where texts are codes. NaN if it is empty.
+
+        `as_new` is leave-one-out for training texts: without its text, a rarest term is unknown.
+        """
         shares = np.full(len(strings), np.nan)
-        places = (self.grams if self.keeps_case else self.words).places
+        vocabulary = self.grams if self.keeps_case else self.words
+        known: Container[str] = vocabulary.places
+        if as_new:
+            known = {
+                *compress(vocabulary.terms, vocabulary.rarity < vocabulary.rarity.max(initial=0))
+            }
         for row, text in enumerate(strings):
             if text := _normalise(text, self.keeps_case).strip():
                 size = (self.longest_gram + 1) // 2
@@ -165,7 +173,7 @@ class TextTerms(Stored, kind="text_terms"):
                     if self.keeps_case
                     else _WORD.findall(text)
                 )
-                shares[row] = sum(map(places.__contains__, terms)) / max(len(terms), 1)
+                shares[row] = sum(map(known.__contains__, terms)) / max(len(terms), 1)
         return shares
 
     def check(self, n_features: int, n_labels: int) -> None:

@@ -5,7 +5,7 @@ import pytest
 from scipy.sparse import csr_array
 
 from core import CoreError
-from core.duplicates import row_hashes
+from core.duplicates import clusters, row_hashes
 from core.examples import Examples
 from core.folds import splits, stratified_folds
 from core.frame import Dates, Frame, Lists, Texts, objects
@@ -102,3 +102,44 @@ def test_hashes_see_every_column_and_no_layout():
     hashes = row_hashes(Frame(np.zeros((5, 3), np.float32), typed))
     assert hashes[0] == hashes[1]
     assert len(set(hashes)) == 4
+
+
+def with_texts(texts, values=None):
+    values = np.zeros((len(texts), 2), np.float32) if values is None else values
+    return Examples(values, generated(len(texts))[1], typed={0: Texts(objects(texts))})
+
+
+def sentences(count, length=10):
+    words = np.random.default_rng(0).zipf(1.2, (count, length))
+    return [" ".join(f"w{word}" for word in row) for row in words]
+
+
+FOOTER = " -- This message is confidential, and meant only for the person to whom it was sent."
+
+
+@pytest.mark.parametrize(
+    "copy",
+    [
+        str.upper,
+        lambda text: f" {text.replace(' ', '  ')}!\n",
+        lambda text: f"RE: Fwd: {text}",
+        lambda text: text + FOOTER,
+        lambda text: f"{text} Regards, {text.split()[0]}x",
+    ],
+)
+def test_near_copies_stay_on_one_side(copy):
+    texts = sentences(200, length=20)
+    examples = with_texts(texts + [copy(text) for text in texts])
+    examples.values[:, 1] = np.arange(400)  # as a forwarded message has another time
+    assert_apart(splits(examples, 5, 0), np.tile(np.arange(200), 2))
+
+
+def test_a_shared_footer_a_short_name_and_a_code_make_no_copies():
+    assert len(set(clusters(with_texts([text + FOOTER for text in sentences(200)])))) == 200
+    assert len(set(clusters(with_texts(["Acme Ltd"] * 120, generated(features=2)[0])))) == 120
+    assert len(set(clusters(with_texts(["c1ccccc1", "C1CCCCC1", "C1=CCCCC1"])))) == 3
+
+
+def test_texts_that_each_resemble_the_next_do_not_chain_into_one_cluster():
+    texts = [" ".join(f"w{n}" for n in range(2 * row, 2 * row + 10)) for row in range(300)]
+    assert np.bincount(clusters(with_texts(texts))).max() <= 20
