@@ -59,10 +59,10 @@ class Examples:
     weights: Annotated[Floats, "rows"] | None = None
     groups: Annotated[Ints, "rows"] | None = None
     times: Annotated[Floats, "rows"] | None = None
-    blocks: tuple[Block, ...] = ()
-    """They follow the numbers and categories: vectors first, then terms."""
     copies: Annotated[Ints, "rows"] | None = None
     """An id that copies and near copies share, noted before encoding hides the texts."""
+    blocks: tuple[Block, ...] = ()
+    """They follow the numbers and categories: vectors first, then terms."""
 
     ruled_labels: tuple[int, ...] = ()
     """Those that a few rules touch. A chain that starts with them can obey the rules exactly."""

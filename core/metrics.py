@@ -105,20 +105,27 @@ class LabelRankings:
         self._positives = self._membership(places, truth)
         self._negatives = self._membership(places, ~truth & ~np.isnan(marginals))
 
-    def areas(self, weights: Annotated[Floats, "rows"]) -> tuple[float | None, float | None]:
+    def areas(
+        self, weights: Annotated[Floats, "rows"], folds: Ints
+    ) -> tuple[float | None, float | None]:
         """The means over labels of the area under the ROC curve, and of average precision.
 
-        AUC = P(a positive is above a negative) + P(they are level) / 2
+        AUC = P(a positive is above a negative of its fold) + P(they are level) / 2
         AP = the mean over positives of the precision among the rows that are at least as high
+
+        Across folds, AUC would compare fits that had more and fewer of a rare label's rows.
         """
+        disordered, pairs = np.zeros((2, len(self._starts)))
+        for fold in np.unique(folds):
+            own = weights * (folds == fold)
+            on, off = own @ self._positives, own @ self._negatives
+            disordered += self._totals(on * (self._running(off) - off / 2))
+            pairs += self._totals(on) * self._totals(off)
         on, off = weights @ self._positives, weights @ self._negatives
-        on_so_far, off_so_far = self._running(on), self._running(off)
-        n_on, n_off = self._totals(on), self._totals(off)
-        disordered = self._totals(on * (off_so_far - off / 2))
-        precisions = self._totals(on * ratio(on_so_far, on_so_far + off_so_far))
+        precisions = self._totals(on * ratio(self._running(on), self._running(on + off)))
         return (
-            _mean_where(1 - ratio(disordered, n_on * n_off), n_on * n_off > 0),
-            _mean_where(ratio(precisions, n_on), n_on > 0),
+            _mean_where(1 - ratio(disordered, pairs), pairs > 0),
+            _mean_where(ratio(precisions, self._totals(on)), self._totals(on) > 0),
         )
 
     def _membership(self, places: Ints, chosen: Bools) -> Annotated[csr_array, "rows bins"]:
@@ -153,7 +160,7 @@ class Tally:
         self._rows: list[Ints] = []
         self._predicted: list[csr_array] = []
         self._ranked: list[tuple[Ints, Floats32]] = []
-        self._losses = np.full(n_rows, np.nan)
+        self._folds, self._losses = np.zeros(n_rows, np.int64), np.full(n_rows, np.nan)
         self._precisions = np.full((n_rows, len(DEPTHS)), np.nan)
 
     def add(
@@ -162,6 +169,7 @@ class Tally:
         predicted: Annotated[Bools, "rows labels"],
         log_likelihoods: Annotated[Floats, "rows"] | None = None,
         marginals: Annotated[Floats, "rows labels"] | None = None,
+        fold: int = 0,
     ) -> None:
         """Scores that need the optional arrays rest on the blocks that have them.
 
@@ -171,6 +179,7 @@ class Tally:
         predicted = np.pad(predicted, lacking)
         known = np.ones(predicted.shape, bool) if self._known is None else self._known[rows]
         self._rows.append(rows)
+        self._folds[rows] = fold
         self._predicted.append(to_sparse(predicted & known))
         if log_likelihoods is not None:
             self._losses[rows] = -log_likelihoods
@@ -208,11 +217,27 @@ class Tally:
             *(_mean(column, own) for column in self._precisions[rows].T),
         )
 
+    def hamming_without_labels(self, weights: Annotated[Floats, "rows"]) -> float:
+        """The Hamming score that never giving a label would get on the same cells."""
+        rows, (_, truth, _) = self._cells
+        return float(
+            1 - ratio(weights[rows] @ truth.sum(axis=1), weights[rows] @ self._n_known[rows])
+        )
+
+    def only(self, labels: Ints) -> "Tally":
+        """The same sets on these labels alone, without their probabilities."""
+        rows, (*_, predicted) = self._cells
+        part = Tally(
+            self._truth[:, labels], None if self._known is None else self._known[:, labels]
+        )
+        part._rows, part._predicted = [rows], [predicted[:, labels]]
+        return part
+
     def _areas(self, weights: Floats) -> tuple[float | None, float | None]:
         if not self._ranked or not len(self._ranked_labels):
             return None, None
         rows, rankings = self._rankings
-        return rankings.areas(weights[rows])
+        return rankings.areas(weights[rows], self._folds[rows])
 
     @cached_property
     def _n_known(self) -> Ints:

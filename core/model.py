@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from core.arrays import Bools, Floats, Matrix, blocks
+from core.arrays import Bools, Floats, Ints, Matrix, blocks
 from core.calibration import Unseen
 from core.calibration.conditions import Conditions, by_knowledge, check_known
 from core.calibration.held_out import HeldOut, check_record
@@ -59,19 +59,19 @@ class Model(Stored, kind="model"):
         unseen: Sequence[Unseen] = (),
     ) -> "Model":
         """`examples` are not encoded. `unseen` is read in order, as far as the budget allows."""
-        conditions = Conditions(examples.has_empty_set, rules, seed)
-        return cls(
+        model = cls(
             predictor,
             examples.n_features,
             examples.n_labels,
-            conditions.allow_empty,
+            examples.has_empty_set,
             int(seed),
-            record(examples, unseen, conditions) if unseen else None,
+            None,
             encoding,
             rules,
             Profile.of(examples, encoding),
             suggest_rules(examples.targets, examples.known),
         )
+        return replace(model, held_out=model._record(examples, unseen, fresh=False))
 
     def recalibrated(self, examples: Examples) -> "Model":
         """The same answers, with confidence and guarantees that rest on these fresh rows.
@@ -79,9 +79,10 @@ class Model(Stored, kind="model"):
         Labels of `examples` beyond the model's are ones that it lacks, and so gets wrong.
         """
         examples = fresh_rows(self.completed(examples), self.profile)
-        frame, thresholds = examples.frame, self.held_out.thresholds if self.held_out else None
+        frame = examples.frame
         unseen = Unseen(np.arange(len(frame)), lambda rows: list(self.posteriors(frame[rows])))
-        held_out = record(examples, [unseen], self.conditions, thresholds, fresh=True)
+        if (held_out := self._record(examples, [unseen], fresh=True)) is None:
+            raise CoreError("Calibration needs labelled rows, and no label of these is known.")
         return replace(self, held_out=held_out)
 
     def answer(self, rows: Any, query: Query = _BEST_SET) -> Answers:
@@ -118,7 +119,12 @@ class Model(Stored, kind="model"):
         fitted = self.held_out and self.held_out.thresholds
         if query.thresholds is None and fitted and (own := fitted.of(query.objective)) is not None:
             query = replace(query, thresholds=own)
-        return query if query.coverage is None else replace(query, marginals=True)
+        needs_marginals = query.coverage is not None or query.precision is not None
+        return replace(query, marginals=True) if needs_marginals else query
+
+    def warnings(self, query: Query = _BEST_SET) -> list[str]:
+        """What a reply must say of its confidence and guarantees."""
+        return [] if self.held_out is None else list(self.held_out.warnings(query))
 
     def posteriors(self, rows: Any) -> Iterator[Part]:
         """For a few rows at a time, with room for any query."""
@@ -139,7 +145,7 @@ class Model(Stored, kind="model"):
     def trained_rows(self, frame: Frame) -> int | None:
         """How many have the same features as a training row; None if that shows nothing."""
         profile = self.profile
-        return None if profile is None or profile.coarse else profile.trained_on(frame)[1]
+        return None if profile is None or profile.coarse else profile.trained_rows(frame)
 
     def completed(self, examples: Examples) -> Examples:
         """With the labels that the model's rules imply."""
@@ -170,6 +176,16 @@ class Model(Stored, kind="model"):
     def check(self, n_features: int, n_labels: int) -> None:
         require(self.seed >= 0, "a seed that is not negative")
         require(not self.profile or self.profile.fits(self.n_features), "a profile of its features")
+
+    def _record(self, examples: Examples, unseen: Sequence[Unseen], fresh: bool) -> HeldOut | None:
+        def unfamiliar(rows: Ints) -> Bools:
+            if self.profile is None:
+                return np.zeros(len(rows), bool)
+            causes = self.profile.unfamiliar(examples.frame[rows], self.encoding, as_new=not fresh)
+            return causes[:, 0] >= 0
+
+        thresholds = self.held_out.thresholds if self.held_out else None
+        return record(examples, unseen, self.conditions, unfamiliar, thresholds, fresh)
 
     def _conditions_of(self, query: Query) -> Conditions:
         if query.allow_empty is None:

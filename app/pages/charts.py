@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from core.calibration.guarantees import Cutoff
+from core.calibration.guarantees import LEVELS, Cutoff, LabelThreshold
 from core.calibration.held_out import HeldOut
 
 _MOST_STEPS = 5
@@ -18,7 +18,6 @@ _NARROWEST = 1e-6
 _GROUPS = 10
 _Z_95 = 1.96
 _SHARES_LISTED = (1, 0.75, 0.5, 0.25, 0.1)
-_LEVELS = (0.999, 0.998, 0.995, *(percent / 100 for percent in range(99, 0, -1)))
 _LEVELS_LISTED = (0.99, 0.95, 0.9, 0.8, 0.7, 0.5, 0.3)
 _LEAST_ACCEPTED = 0.05
 """Below this share, too few rows are accepted for their accuracy to mean much."""
@@ -163,15 +162,16 @@ class AcceptanceCurve:
 @dataclass(frozen=True)
 class Guarantees:
     cutoffs: list[Cutoff]
-    """From the highest level that can be guaranteed, to the first that accepts every row."""
+    """From the highest level that can be guaranteed, to the first that accepts all it can."""
 
     @classmethod
     def of(cls, held_out: HeldOut) -> "Guarantees | None":
         record, cutoffs = held_out.acceptance(), []
-        for cutoff in filter(None, map(record.cutoff, _LEVELS)) if record else ():
-            cutoffs.append(cutoff)
-            if cutoff.share == 1:
-                break
+        for level in LEVELS:
+            if record and (cutoff := record.cutoff(level)):
+                cutoffs.append(cutoff)
+                if cutoff.log_probability == record.log_probabilities[-1]:
+                    break
         return cls(cutoffs) if cutoffs else None
 
     @property
@@ -186,6 +186,14 @@ class Guarantees:
         return [
             cutoff for cutoff in self.cutoffs if cutoff in ends or cutoff.level in _LEVELS_LISTED
         ]
+
+
+def precision_levels(held_out: HeldOut) -> list[LabelThreshold]:
+    """The highest that can be guaranteed, and the usual ones below it."""
+    if (record := held_out.precision) is None or record.best_level is None:
+        return []
+    levels = [record.best_level, *(level for level in _LEVELS_LISTED if level < record.best_level)]
+    return [threshold for level in levels if (threshold := record.threshold(level))]
 
 
 @dataclass(frozen=True)

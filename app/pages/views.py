@@ -5,7 +5,13 @@ from inspect import getdoc
 from typing import NamedTuple
 
 from app.metric_names import RANKING_METRICS
-from app.pages.charts import AcceptanceCurve, Guarantees, OrderSearchTrace, Reliability
+from app.pages.charts import (
+    AcceptanceCurve,
+    Guarantees,
+    OrderSearchTrace,
+    Reliability,
+    precision_levels,
+)
 from app.pages.rendering import Page, render
 from app.pages.structure import Graph, RuleListing, arms_of
 from app.services.datasets import DatasetDescription
@@ -47,6 +53,8 @@ def report(loaded: LoadedModel, aliases: Sequence[str] = ()) -> Page:
         reliability=held_out and Reliability.of(held_out),
         curve=held_out and AcceptanceCurve.of(held_out),
         guarantees=held_out and Guarantees.of(held_out),
+        precision_levels=held_out and precision_levels(held_out),
+        caveats=held_out.caveats() if held_out else [],
         rules=RuleListing.of(loaded.model, schema.labels),
         words=_telling_words(loaded),
         column_types=_column_types(schema),

@@ -10,14 +10,16 @@ from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 from scipy.special import chdtrc, xlogy
 
 from core.arrays import Bools, Floats, Floats32, Ints, any_along, blocks, to_dense
-from core.duplicates import Hashes, independent_rows, is_coarse, row_hashes
+from core.duplicates import Hashes, clusters, folded, independent_rows, is_coarse, row_hashes
 from core.errors import CoreError
 from core.examples import Examples
 from core.features.encoding import Encoding
 from core.frame import Dates, Frame, Lists, Numbers, Texts, Vectors, objects
+from core.metrics import ratio
 from core.state import Stored, require, within
 
 _MOST_CAUSES = 3
@@ -29,7 +31,7 @@ _PROSE_LETTERS, _FEW_KNOWN = 30, 0.25
 _QUANTILES = np.array([0, 0.02, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.98, 1])
 _TERMS_PER_ROW, _RUN_LENGTH = 8, 3
 _MOST_TERMS, _TERM_BINS = 1_000, 30
-_MOST_HASHES = 1 << 17
+_MOST_HASHES = 1 << 20
 _MOST_ROWS, _FEWEST_ROWS, _MOST_CELLS = 10_000, 500, 1 << 21
 _LEAST_DENSITY, _MOST_SPARSE_COLUMNS = 0.05, 1_024
 _LETTERS_READ = 400
@@ -40,11 +42,6 @@ class Ranges(Stored, kind="ranges"):
     low: Annotated[Floats, "columns"]
     high: Annotated[Floats, "columns"]
     never_missing: Annotated[Bools, "columns"]
-
-    @classmethod
-    def of(cls, examples: Examples, features: Ints, sample: Frame, values: Floats) -> "Ranges":
-        """`values` are the measures of the sample's `features`."""
-        return cls(*_bounds(sample, values, features), _never_missing(examples, features))
 
     def outside(self, values: Annotated[Floats, "rows columns"]) -> Bools:
         outside = np.minimum(np.maximum(values, self.low), self.high) != values  # as NaN is too
@@ -89,23 +86,28 @@ def _bounds(sample: Frame, values: Floats, features: Ints) -> tuple[Floats, Floa
     return low, high
 
 
-def _never_missing(examples: Examples, features: Ints) -> Bools:
+def _never_missing(examples: Examples, features: Ints, singletons: Ints) -> Bools:
     """The columns with no missing value, less those where new rows are likely to have one.
 
     The Good-Turing estimate of that chance counts what was seen once: a column's only missing
-    value, or a category's only row, as a new category is read as missing.
+    value, or its `singletons`, as a new category is read as missing.
     """
-    missing, singletons = _missing_counts(examples.frame, features), np.zeros(len(features))
+    missing = _missing_counts(examples.frame, features)
     allowed = max(_FALSE_ALARMS * len(examples), 1)
     if (missing == 1).sum() > 2 * allowed:
         return np.zeros(len(features), bool)
-    for place in np.flatnonzero(np.isin(features, examples.categorical) & (missing == 0)):
-        codes = to_dense(examples.values[:, [features[place]]])
-        singletons[place] = (np.unique(codes, return_counts=True)[1] == 1).sum()
+    singletons = singletons * (missing == 0)
     order = singletons.argsort(kind="stable")
     never: Bools = missing == 0
     never[order[singletons[order].cumsum() > allowed]] = False
     return never
+
+
+def _in_one_cluster(codes: Floats32, ids: Ints) -> Bools:
+    """The rows whose category no other cluster has, so that it would be new without them."""
+    _, firsts, categories = np.unique(codes, return_index=True, return_inverse=True)
+    alone: Bools = np.bincount(categories, ids != ids[firsts][categories])[categories] == 0
+    return alone
 
 
 def _widened_range(values: Annotated[Floats, "rows columns"]) -> tuple[Floats, Floats]:
@@ -152,6 +154,13 @@ class Histograms(Stored, kind="histograms"):
     def shares_of(self, values: Floats) -> Annotated[Floats, "columns bins"]:
         return _binned(self.edges, values)
 
+    def correlations(self, values: Floats, ids: Ints) -> Annotated[Floats, "columns"]:
+        """Within clusters: of the bins' numbers, or of their distance from the middle."""
+        narrowed = _float32(values)
+        bins = sum((narrowed <= edge for edge in self.edges.T), np.zeros(values.shape))
+        spread = np.abs(bins - bins.mean(axis=0))
+        return np.maximum(_intraclass_correlation(bins, ids), _intraclass_correlation(spread, ids))
+
     def check(self, n_features: int, n_labels: int) -> None:
         require(self.shares.shape[1] == self.edges.shape[1] + 2, "a share for each bin")
         require((self.shares >= 0).all(), "shares that are not negative")
@@ -173,11 +182,12 @@ class TermHistogram(Stored, kind="term_histogram"):
     def of(cls, feature: int, column: Texts | Lists) -> "TermHistogram":
         """Half of the rows choose the terms and half are counted, or too few would be unknown."""
         rows = _sampled_terms(column)
-        common = Counter(chain.from_iterable(rows[::2])).most_common(_MOST_TERMS)
+        half = len(rows) // 2
+        common = Counter(chain.from_iterable(rows[:half] or rows)).most_common(_MOST_TERMS)
         terms = np.array([term for term, _ in common], np.uint32)
-        return cls(feature, terms, _term_shares(terms, rows[1::2] or rows))
+        return cls(feature, terms, _term_shares(terms, rows[half:]).mean(axis=0))
 
-    def shares_of(self, column: Texts | Lists) -> Annotated[Floats, "bins"]:
+    def shares_of(self, column: Texts | Lists) -> Annotated[Floats, "rows bins"]:
         return _term_shares(self.terms, _sampled_terms(column))
 
     def check(self, n_features: int, n_labels: int) -> None:
@@ -187,14 +197,15 @@ class TermHistogram(Stored, kind="term_histogram"):
 
 def compare_histograms(
     before: Annotated[Floats | Floats32, "columns bins"],
-    n_before: float,
+    n_before: Annotated[Floats, "columns"],
     after: Floats,
-    n_after: int,
+    n_after: Floats,
 ) -> tuple[Annotated[Floats, "columns"], Annotated[Floats, "columns"]]:
     """The total variation distance, and the p-value of a G-test that the two samples are alike.
 
     distance = sum |before - after| / 2;  G = 2 sum count * ln(share / pooled share)
     """
+    n_before, n_after = n_before[:, None], n_after[:, None]
     pooled = (n_before * before + n_after * after) / (n_before + n_after)
     divisor = np.where(pooled > 0, pooled, 1)
     terms = n_before * xlogy(before, before / divisor) + n_after * xlogy(after, after / divisor)
@@ -237,7 +248,15 @@ def _term_shares(terms: NDArray[np.uint32], rows: list[list[int]]) -> Floats:
     bins = {term: min(rank, _TERM_BINS) for rank, term in enumerate(terms.tolist())}
     found = [bins.get(term, _TERM_BINS + 1) for row in rows for term in row]
     sizes: Ints = np.array([len(row) for row in rows])
-    return np.bincount(found, (1 / sizes).repeat(sizes), _TERM_BINS + 2) / len(rows)
+    cells = (1 / sizes).repeat(sizes), np.array(found), np.append(0, sizes.cumsum())
+    return csr_array(cells, (len(rows), _TERM_BINS + 2)).toarray()
+
+
+def _intraclass_correlation(values: Floats, ids: Ints) -> Annotated[Floats, "columns"]:
+    """Between neighbouring rows of one cluster. The rows are in the order of their `ids`."""
+    centred, pairs = values - values.mean(axis=0), np.flatnonzero(np.diff(ids) == 0)
+    one, other = centred[pairs], centred[pairs + 1]
+    return ratio(2 * (one * other).sum(axis=0), (one**2 + other**2).sum(axis=0)).clip(0, 1)
 
 
 @dataclass(frozen=True)
@@ -255,46 +274,76 @@ class Profile(Stored, kind="profile"):
     distinct_rows: int
     coarse: bool
     """Unrelated rows often have the same features, so a match shows nothing."""
+    folds_texts: bool = False
+    """The hashes ignore the case, spacing and punctuation of texts. Older ones do not."""
+    cluster_size: float = 1.0
+    """The distinct rows in a row's group or among its near copies, on average."""
+    correlations: Annotated[Floats, "columns"] | None = None
+    """Between the rows of one cluster. Older profiles have none."""
 
     @classmethod
     def of(cls, examples: Examples, encoding: Encoding | None) -> "Profile":
-        frame, features = examples.frame, _watched_features(examples)
-        hashes, coarse = np.unique(row_hashes(frame)), is_coarse(examples)
-        size = np.clip(_MOST_CELLS // max(len(features), 1), _FEWEST_ROWS, _MOST_ROWS)
-        sample = frame[independent_rows(frame, coarse)[:size]]
-        values = measures(sample, features, encoding)
+        frame, features, coarse = examples.frame, _watched_features(examples), is_coarse(examples)
+        hashes, ids = np.unique(row_hashes(folded(frame))), clusters(examples)
+        distinct = independent_rows(frame, coarse)
+        rows = distinct[: np.clip(_MOST_CELLS // max(len(features), 1), _FEWEST_ROWS, _MOST_ROWS)]
+        # Clusters stay together, in random order, as the term histograms halve the sample.
+        rows = rows[np.random.default_rng(0).permutation(len(ids))[ids[rows]].argsort()]
+        sample, singletons = frame[rows], np.zeros(len(features), np.int64)
+        values = measures(sample, features, encoding, as_new=True)
+        low, high = _bounds(sample, values, features)
+        for place in np.flatnonzero(np.isin(features, examples.categorical)):
+            is_new = _in_one_cluster(to_dense(examples.values[:, [features[place]]])[:, 0], ids)
+            singletons[place], values[is_new[rows], place] = is_new.sum(), np.nan
+
+        histograms, term_histograms = Histograms.of(values), []
+        correlations = histograms.correlations(values, ids[rows])
+        for feature, column in sample.typed.items():
+            if isinstance(column, Texts | Lists):
+                term_histograms.append(terms := TermHistogram.of(feature, column))
+                of_terms = _intraclass_correlation(terms.shares_of(column), ids[rows])
+                correlations[features.searchsorted(feature)] = of_terms.max()
         known = len(examples) if examples.known is None else examples.known.sum(axis=0)
         return cls(
             features,
-            Ranges.of(examples, features, sample, values),
-            Histograms.of(values),
-            tuple(
-                TermHistogram.of(feature, column)
-                for feature, column in sample.typed.items()
-                if isinstance(column, Texts | Lists)
-            ),
+            Ranges(low, high, _never_missing(examples, features, singletons)),
+            histograms,
+            tuple(term_histograms),
             len(sample),
             examples.targets.sum(axis=0, dtype=np.float64) / np.maximum(known, 1),
             hashes[:_MOST_HASHES].copy(),
             len(hashes),
             coarse,
+            folds_texts=True,
+            cluster_size=float((np.bincount(ids[distinct]) ** 2).sum() / len(distinct)),
+            correlations=correlations,
         )
 
-    def unfamiliar(self, frame: Frame, encoding: Encoding | None) -> Annotated[Ints, "rows causes"]:
+    def unfamiliar(
+        self, frame: Frame, encoding: Encoding | None, as_new: bool = False
+    ) -> Annotated[Ints, "rows causes"]:
         """For each row, a few features that are unlike training's, padded with -1."""
         if len(frame) > 1 and len(frame) * len(self.features) > _MOST_CELLS:
             parts = blocks(len(frame), len(self.features), _MOST_CELLS)
-            return np.vstack([self.unfamiliar(frame[rows], encoding) for rows in parts])
-        outside = self.ranges.outside(measures(frame, self.features, encoding))
+            return np.vstack([self.unfamiliar(frame[rows], encoding, as_new) for rows in parts])
+        outside = self.ranges.outside(measures(frame, self.features, encoding, as_new))
         return _first_causes(outside, self.features)
 
-    def trained_on(self, frame: Frame) -> tuple[Annotated[Bools, "rows"], int]:
-        """The rows whose features are among the kept hashes, and how many were trained on.
+    def trained_rows(self, frame: Frame) -> int:
+        """An estimate, if the model had more rows than it keeps hashes for."""
+        found = np.isin(self._hashes_of(frame), self.hashes).sum()
+        return min(round(found * self.distinct_rows / len(self.hashes)), len(frame))
 
-        The count is an estimate if the model had more rows than it keeps hashes for.
-        """
-        found = np.isin(row_hashes(frame), self.hashes)
-        return found, min(round(found.sum() * self.distinct_rows / len(self.hashes)), len(frame))
+    def surely_new(self, frame: Frame) -> Annotated[Bools, "rows"]:
+        """If some rows were trained on, so may any whose hash is past those that are kept."""
+        hashes = self._hashes_of(frame)
+        is_new = ~np.isin(hashes, self.hashes)
+        if len(self.hashes) < self.distinct_rows and not is_new.all():
+            is_new &= hashes < self.hashes[-1]
+        return is_new
+
+    def _hashes_of(self, frame: Frame) -> Hashes:
+        return row_hashes(folded(frame) if self.folds_texts else frame)
 
     def fits(self, n_features: int) -> bool:
         listed = np.array([histogram.feature for histogram in self.term_histograms])
@@ -305,28 +354,32 @@ class Profile(Stored, kind="profile"):
         require(len(sizes) == 1, "a range and a histogram for each watched feature")
         require((np.diff(self.features) > 0).all(), "watched features in order")
         require(0 < len(self.hashes) <= self.distinct_rows, "hashes of the training rows")
-        require(self.sampled_rows > 0, "a sample of the training rows")
+        require(self.sampled_rows > 0 and self.cluster_size >= 1, "a sample of the training rows")
+        require(
+            self.correlations is None or (self.correlations >= 0).all(), "no negative correlation"
+        )
 
 
 def fresh_rows(examples: Examples, profile: Profile | None) -> Examples:
     """Without the rows that the model was trained on, which would flatter it."""
     if profile is None or profile.coarse:
         return examples
-    is_old, count = profile.trained_on(examples.frame)
-    if 2 * count > len(examples):
+    count, is_new = profile.trained_rows(examples.frame), profile.surely_new(examples.frame)
+    if 2 * count > len(examples) or not is_new.any():
         raise CoreError(
             f"The model was trained on {count:,} of these {len(examples):,} rows. "
             "Calibrate it on labelled rows that it has not seen."
         )
-    return examples.take(np.flatnonzero(~is_old))
+    return examples.take(np.flatnonzero(is_new))
 
 
 def measures(
-    frame: Frame, features: Ints, encoding: Encoding | None
+    frame: Frame, features: Ints, encoding: Encoding | None, as_new: bool = False
 ) -> Annotated[Floats, "rows columns"]:
     """One number for each cell, NaN if it is missing.
 
     For a vector or a list it is the length, and for a text the share of its terms that are known.
+    `as_new` is for training rows, whose terms are known only if other rows have them too.
     """
     values = _columns(frame, features)
     if not frame.typed:
@@ -336,7 +389,7 @@ def measures(
         for feature, column in frame.typed.items()
         if isinstance(column, Texts)
     }
-    shares = encoding.known_share(Frame(frame.values, openings)) if encoding else {}
+    shares = encoding.known_share(Frame(frame.values, openings), as_new) if encoding else {}
     for feature, column in frame.typed.items():
         place = features.searchsorted(feature)
         match column:

@@ -14,10 +14,10 @@ from scipy.sparse import csr_array, vstack
 from core.arrays import Bools, Floats, Ints, any_along, to_dense, to_sparse
 from core.calibration.conditions import Conditions
 from core.calibration.confidence import Calibration
-from core.calibration.guarantees import OUT_OF_REACH, Acceptance, Coverage, worst_errors
+from core.calibration.guarantees import OUT_OF_REACH, Acceptance, Coverage, Precision, worst_errors
 from core.calibration.held_out import HeldOut
 from core.calibration.thresholds import Thresholds
-from core.duplicates import clusters, one_of_each
+from core.duplicates import clusters, copy_ids, one_of_each
 from core.examples import Examples
 from core.metrics import Tally
 from core.parallel import in_parallel
@@ -32,18 +32,27 @@ _WORK = 1 << 26
 _MOST_CHEAP_ROWS = 4_000
 _BLOCK_CELLS, _MOST_BLOCK_ROWS = 1 << 22, 256
 _BINS = 100
+_LEAST_MARGINAL = 0.01
 # Calibration on fresh rows is a job of its own, so it may do more work than the end of a fit.
 _FRESH_SCALE = 10
 
 
 class Unseen(NamedTuple):
-    """Both functions take a slice of `rows`, which may have a step, and are called only at need."""
+    """A fold's rows, which its fit did not see. Both functions take places in `rows`."""
 
     rows: Ints
-    posteriors: Callable[[slice], list[Part]]
-    """The parts number their rows within the slice."""
-    marginals: Callable[[slice], Annotated[Floats, "rows labels"]] | None = None
+    posteriors: Callable[[slice | Ints], list[Part]]
+    """The parts number their rows among those places."""
+    marginals: Callable[[slice | Ints], Annotated[Floats, "rows labels"]] | None = None
     """Cheap, calibrated estimates of the marginals, which let thresholds learn from more rows."""
+
+    def only(self, is_counted: Annotated[Bools, "all rows"]) -> "Unseen":
+        kept, marginals = np.flatnonzero(is_counted[self.rows]), self.marginals
+        return Unseen(
+            self.rows[kept],
+            lambda places: self.posteriors(kept[places]),
+            None if marginals is None else lambda places: marginals(kept[places]),
+        )
 
 
 class _Budget(NamedTuple):
@@ -126,7 +135,10 @@ class _Scored(NamedTuple):
     best_sets: csr_array
     log_likelihoods: Floats | None
     marginals: Floats | None
+    fold: int
     worst_errors: Floats | None
+    likely_labels: tuple[csr_array, csr_array] | None
+    """The marginals that `precision` may reach, and those of them that are known to be right."""
     outcomes: dict[Objective, _Outcomes]
 
 
@@ -139,6 +151,7 @@ class _Scorer:
     conditions: Conditions
     unseen: Sequence[Unseen]
     budget: _Budget
+    fresh: bool
 
     def thresholds(self) -> Thresholds:
         has_estimates = all(source.marginals is not None for source in self.unseen)
@@ -155,16 +168,17 @@ class _Scorer:
     def score(self, thresholds: Thresholds) -> list[_Scored]:
         queries = [Query(objective=o, thresholds=thresholds.of(o)) for o in ALL_OBJECTIVES]
 
-        def score_fold(task: tuple[Unseen, list[_Block]]) -> list[_Scored]:
-            source, planned = task
-            found = []
+        def score_fold(fold: int) -> list[_Scored]:
+            source, planned = tasks[fold]
+            found, unlearned = [], self._unlearned(source)
             for block in planned:
                 asked = [q for q in queries if block.before < self.budget.rows_for(q.objective)]
-                found += [self._score(*part, asked) for part in _posteriors(source, block)]
+                parts = _posteriors(source, block)
+                found += [self._score(*part, asked, fold, unlearned) for part in parts]
             return found
 
         tasks = _plan_blocks(self.unseen, self.n_labels, self.budget.searches)
-        return list(chain.from_iterable(in_parallel(score_fold, tasks)))
+        return list(chain.from_iterable(in_parallel(score_fold, range(len(tasks)))))
 
     def _marginals(self, source: Unseen, block: _Block) -> Iterator[tuple[Ints, Floats]]:
         if source.marginals is not None:
@@ -173,14 +187,25 @@ class _Scorer:
             for rows, posterior in _posteriors(source, block):
                 yield rows, self.conditions.apply(posterior).marginals[0]
 
-    def _score(self, rows: Ints, posterior: Posterior, queries: list[Query]) -> _Scored:
+    def _unlearned(self, source: Unseen) -> Annotated[Bools, "labels"]:
+        """Labels that the fit has only because its held-out rows do. A hit would be a leak."""
+        labels = self.examples.sparse_labels
+        held_out = labels[source.rows].sum(axis=0)
+        is_unlearned: Bools = (held_out > 0) & (held_out == labels.sum(axis=0)) & (not self.fresh)
+        return is_unlearned[: self.n_labels]
+
+    def _score(
+        self, rows: Ints, posterior: Posterior, queries: list[Query], fold: int, unlearned: Bools
+    ) -> _Scored:
         truth, known, is_reachable = self._truth(rows)
+        missed = truth & unlearned
         conditional = self.conditions.apply(posterior)
         likelihoods = self.conditions.log_likelihood(posterior, truth, known)
         answers = {query.objective: answer(conditional, query, False) for query in queries}
         outcomes = {}
         for objective, given in answers.items():
-            correct = (~any_along((given.sets != truth) & known) & is_reachable).astype(np.float64)
+            wrong = (given.sets != truth) & known | missed
+            correct = (~any_along(wrong) & is_reachable).astype(np.float64)
             if likelihoods is not None:
                 # P(answer | known labels) = P(answer) / P(known labels), where the two agree.
                 partial = (correct > 0) & any_along(~known) & (likelihoods > -np.inf)
@@ -189,12 +214,15 @@ class _Scorer:
         if likelihoods is not None:
             likelihoods[~is_reachable] = -np.inf
 
-        marginals = errors = None
+        marginals = errors = likely = None
         if "hamming" in answers:
             marginals, _ = conditional.marginals
-            errors = np.where(is_reachable, worst_errors(marginals, truth), OUT_OF_REACH)
-        best_sets = to_sparse(answers["exact_match"].sets)
-        return _Scored(rows, best_sets, likelihoods, marginals, errors, outcomes)
+            chances = marginals * (marginals >= _LEAST_MARGINAL)
+            likely = csr_array(chances), csr_array(chances * (truth & ~missed))
+            marginals = marginals * ~unlearned
+            errors = np.where(is_reachable, worst_errors(marginals, truth, known), OUT_OF_REACH)
+        best_sets = to_sparse(answers["exact_match"].sets & ~missed)
+        return _Scored(rows, best_sets, likelihoods, marginals, fold, errors, likely, outcomes)
 
     def _truth(self, rows: Ints) -> tuple[Bools, Bools, Annotated[Bools, "rows"]]:
         """The model's labels, which of them are known, and the rows that have no other."""
@@ -213,26 +241,36 @@ def record(
     examples: Examples,
     unseen: Sequence[Unseen],
     conditions: Conditions,
+    unfamiliar: Callable[[Ints], Bools],
     thresholds: Thresholds | None = None,
     fresh: bool = False,
-) -> HeldOut:
-    """Thresholds are fitted unless they are given."""
+) -> HeldOut | None:
+    """None if no held-out row is labelled. Thresholds are fitted unless they are given.
+
+    `unfamiliar` tells which of some rows the served model would withhold.
+    """
+    known = np.ones((len(examples), 1), bool) if examples.known is None else examples.known
+    is_counted = any_along(known)  # Every score and guarantee rests on these rows alone.
+    unseen = [own for source in unseen if len((own := source.only(is_counted)).rows)]
+    if not unseen:
+        return None
     ((_, probe),) = unseen[0].posteriors(slice(1))
     budget = _Budget.of(probe, examples, conditions.rules, _FRESH_SCALE if fresh else 1)
     # A mean of 1, so that the weights' unit does not change the strength of the prior.
     weights = np.ones(len(examples)) if examples.weights is None else examples.weights
-    scorer = _Scorer(examples, probe.n_labels, weights / weights.mean(), conditions, unseen, budget)
+    weights = weights / weights.mean()
+    scorer = _Scorer(examples, probe.n_labels, weights, conditions, unseen, budget, fresh)
     thresholds = thresholds or scorer.thresholds()
     scored = scorer.score(thresholds)
 
-    ids = clusters(examples)
-    if examples.known is not None:
-        ids[~examples.known.all(axis=1)] = -1
-    acceptances = _acceptances(scored, scorer.weights, ids)
-    tally = Tally(examples.sparse_labels, examples.known)
-    for rows, best_sets, likelihoods, marginals, *_ in scored:
-        tally.add(rows, best_sets.toarray() > 0, likelihoods, marginals)
-    best, calibration = _outcomes(scored, "exact_match"), acceptances[0].calibration
+    best, tally = _outcomes(scored, "exact_match"), Tally(examples.sparse_labels, examples.known)
+    for rows, best_sets, likelihoods, marginals, fold, *_ in scored:
+        tally.add(rows, best_sets.toarray() > 0, likelihoods, marginals, fold)
+    is_withheld, is_partial = np.zeros(len(examples), bool), any_along(~known)
+    is_withheld[best.rows] = unfamiliar(best.rows)
+    units = _Units(clusters(examples), is_withheld, is_partial)
+    acceptances = _acceptances(scored, weights, units)
+    calibration = acceptances[0].calibration
     given = vstack([own.best_sets for own in scored]).astype(np.float64).sum(axis=0)
     return HeldOut(
         tally.scores(examples.weights),
@@ -240,35 +278,60 @@ def record(
         calibration,
         *_bins(calibration, best),
         acceptances,
-        _coverage(scored, ids),
+        _coverage(scored, units),
         thresholds,
         given / len(best.rows),
         fresh,
+        _precision(scored, units),
+        distinct_rows=len(np.unique(copy_ids(examples)[best.rows])),
+        partly_known=float(is_partial[best.rows].mean()),
+        hamming_without_labels=tally.hamming_without_labels(weights),
     )
 
 
-def _acceptances(scored: list[_Scored], weights: Floats, ids: Ints) -> tuple[Acceptance, ...]:
-    """`exact_match` comes first. It has the most rows, so the others' calibrations lean on it."""
+class _Units(NamedTuple):
+    """What the guarantees must know of each row. They count one row of each cluster."""
+
+    clusters: Ints
+    is_withheld: Bools
+    is_partial: Bools
+
+    def served(self, rows: Ints) -> tuple[Ints, int]:
+        """The places of independent rows that are not withheld, and how many more are."""
+        places = one_of_each(self.clusters[rows])
+        is_withheld = self.is_withheld[rows[places]]
+        return places[~is_withheld], int(is_withheld.sum())
+
+
+def _acceptances(scored: list[_Scored], weights: Floats, units: _Units) -> tuple[Acceptance, ...]:
+    """`exact_match` comes first. It has the most rows, so the others' calibrations lean on it.
+
+    A row with an unknown label counts as wrong. Leaving it out would assume that such rows are
+    like the rest, and they seldom are.
+    """
     found: list[Acceptance] = []
     for objective in ALL_OBJECTIVES:
         rows, logs, correct = _outcomes(scored, objective)
         prior = found[0].calibration if found else None
         calibration = Calibration.fit(logs, correct, weights[rows], prior)
-        kept = _independent(ids[rows])
-        found.append(Acceptance.of(objective, calibration, logs[kept], correct[kept] > 0))
+        (kept, withheld), is_right = units.served(rows), (correct > 0) & ~units.is_partial[rows]
+        found.append(Acceptance.of(objective, calibration, logs[kept], is_right[kept], withheld))
     return tuple(found)
 
 
-def _coverage(scored: list[_Scored], ids: Ints) -> Coverage:
+def _coverage(scored: list[_Scored], units: _Units) -> Coverage:
+    """Unfamiliar rows count, as they too get sure and possible labels."""
     found = [(own.rows, own.worst_errors) for own in scored if own.worst_errors is not None]
     rows, errors = map(np.concatenate, zip(*found, strict=True))
-    return Coverage(np.sort(errors[_independent(ids[rows])]))
+    return Coverage(np.sort(errors[one_of_each(units.clusters[rows])]))
 
 
-def _independent(ids: Ints) -> Ints:
-    """Guarantees count one row of each cluster. -1 marks a row with unknown labels."""
-    chosen = one_of_each(ids)
-    return chosen[ids[chosen] >= 0]
+def _precision(scored: list[_Scored], units: _Units) -> Precision:
+    found = [(own.rows, *own.likely_labels) for own in scored if own.likely_labels is not None]
+    rows, likely, right = zip(*found, strict=True)
+    kept, withheld = units.served(np.concatenate(rows))
+    likely_cells, right_cells = (csr_array(vstack(p, format="csr"))[kept] for p in (likely, right))
+    return Precision.of(likely_cells, right_cells, len(kept) + withheld)
 
 
 def _outcomes(scored: list[_Scored], objective: Objective) -> _Outcomes:

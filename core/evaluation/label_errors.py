@@ -8,7 +8,7 @@ from scipy.sparse import csr_array, vstack
 from scipy.special import expit
 
 from core.arrays import Bools, Floats, Ints, to_dense, to_sparse
-from core.duplicates import row_hashes
+from core.duplicates import folded, is_coarse, row_hashes
 from core.errors import CoreError
 from core.estimator import Estimator
 from core.examples import Examples
@@ -53,7 +53,12 @@ def audit(
     """
     # With times, the earliest rows would never be tested.
     examples = replace(rules.complete(examples) if rules else examples, times=None)
-    parts = splits(examples, max(min(_FOLDS, len(examples)), 2), estimator.seed)
+    # Only the same texts stay together, as a similar one with other labels is the best evidence.
+    hashes = row_hashes(folded(examples.frame))
+    copies = None if is_coarse(examples) else np.unique(hashes, return_inverse=True)[1]
+    parts = splits(
+        replace(examples, copies=copies), max(min(_FOLDS, len(examples)), 2), estimator.seed
+    )
     found: list[_Disagreements] = []
     for done, split in enumerate(parts):
         monitor.progress(done, len(parts))

@@ -71,6 +71,8 @@ class Evaluation:
     trained_rows: int | None = None
     """Rows with the same features as a training row; None if the model cannot tell."""
     comparison: tuple[Difference, ...] = ()
+    on_shared_labels: Difference | None = None
+    """The difference in the objective on the labels that both models have, if not all are."""
 
     def to_json(self) -> dict[str, Any]:
         counts = {name: values.tolist() for name, values in vars(self.labels).items()}
@@ -113,18 +115,24 @@ def evaluate(
     examples: Examples,
     objective: Objective = "exact_match",
     baseline: Baseline | None = None,
+    unlearned: Annotated[Bools, "labels"] | None = None,
 ) -> Evaluation:
-    """Labels of `examples` beyond the model's are ones that it has never met: all missed."""
+    """Labels of `examples` beyond the model's are all missed, as are the `unlearned` ones."""
     examples = model.completed(examples)
-    tally, seconds = _tally(model, examples.frame, np.arange(model.n_labels), examples, objective)
+    tally, seconds = _tally(
+        model, examples.frame, np.arange(model.n_labels), examples, objective, unlearned
+    )
     trained = model.trained_rows(examples.frame)
     evaluation = Evaluation(tally.scores(examples.weights), tally.counts(), seconds, None, trained)
     if baseline is None:
         return evaluation
     other, _ = _tally(*baseline, examples, objective)
-    return replace(
-        evaluation, comparison=compare(tally, other, clusters(examples), examples.weights)
-    )
+    ids, shared = clusters(examples), baseline.labels[baseline.labels < model.n_labels]
+    evaluation = replace(evaluation, comparison=compare(tally, other, ids, examples.weights))
+    if not 0 < len(shared) < max(model.n_labels, len(baseline.labels)):
+        return evaluation
+    differences = compare(tally.only(shared), other.only(shared), ids, examples.weights)
+    return replace(evaluation, on_shared_labels={d.score: d for d in differences}[objective])
 
 
 def try_split(
@@ -139,11 +147,19 @@ def try_split(
     start = time.perf_counter()
     model = estimator.fit_examples(examples.take(split.train), rules)
     seconds = time.perf_counter() - start
-    return replace(evaluate(model, examples.take(split.test), objective), fit_seconds=seconds)
+    # The model has these labels only because the test rows do, so a hit on one is a leak.
+    unlearned = model.completed(examples.take(split.train)).sparse_labels.sum(axis=0) == 0
+    evaluation = evaluate(model, examples.take(split.test), objective, unlearned=unlearned)
+    return replace(evaluation, fit_seconds=seconds)
 
 
 def _tally(
-    model: Model, frame: Frame, labels: Ints, examples: Examples, objective: Objective
+    model: Model,
+    frame: Frame,
+    labels: Ints,
+    examples: Examples,
+    objective: Objective,
+    unlearned: Bools | None = None,
 ) -> tuple[Tally, float]:
     """Also the seconds that the answers took, without the probabilities that only scores need."""
     query, conditions = model.check_query(Query(objective=objective)), model.conditions
@@ -167,6 +183,8 @@ def _tally(
         )
         if logs is not None:
             logs[own.sum(axis=1) < truth.sum(axis=1)] = -np.inf
+        if unlearned is not None:
+            sets = sets & ~(own & unlearned)
         tally.add(rows, placed(sets), logs, placed(conditional.marginals[0]))
         start = time.perf_counter()
     return tally, seconds

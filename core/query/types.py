@@ -35,6 +35,8 @@ class Query:
     """The share of accepted rows that must have exactly the right set."""
     coverage: float | None = None
     """The share of rows whose true set must lie between `sure` and `sure | possible`."""
+    precision: float | None = None
+    """The share of all `applied` labels that must be right."""
 
     def __post_init__(self) -> None:
         if self.objective not in ALL_OBJECTIVES:
@@ -43,14 +45,20 @@ class Query:
             raise CoreError(f"top_k must be between 1 and {MAX_TOP_K:,}.")
         if self.top_labels is not None and self.top_labels < 1:
             raise CoreError("top_labels must be at least 1.")
-        for name, share in (("accept", self.accept), ("coverage", self.coverage)):
-            if share is not None and not 0 < share < 1:
+        for name, share in self.guarantees.items():
+            if not 0 < share < 1:
                 raise CoreError(f"{name} must be above 0 and below 1.")
         if self.thresholds is not None:
             if not ((self.thresholds >= 0) & (self.thresholds <= 1)).all():
                 raise CoreError("thresholds must be between 0 and 1.")
             if self.objective in ("f1", "jaccard"):
                 raise CoreError(f"Give thresholds or the objective {self.objective}, not both.")
+
+    @property
+    def guarantees(self) -> dict[str, float]:
+        """The level of each that is asked for."""
+        levels = {"accept": self.accept, "coverage": self.coverage, "precision": self.precision}
+        return {name: level for name, level in levels.items() if level is not None}
 
     @property
     def is_by_label(self) -> bool:
@@ -83,7 +91,7 @@ class Answers:
     marginals_estimated: Annotated[Bools, "rows"] | None = None
     """Given with `marginals` or `ranked`."""
     confidence: Annotated[Floats, "rows"] | None = None
-    """None without calibration; NaN for a query that it does not cover."""
+    """None without calibration; NaN with too few rows, or for a query that it does not cover."""
     ranked: Annotated[Ints, "rows ranks"] | None = None
     """The labels with the highest marginals, best first."""
     ranked_probabilities: Annotated[Floats, "rows ranks"] | None = None
@@ -91,6 +99,7 @@ class Answers:
     sure: Annotated[Bools, "rows labels"] | None = None
     possible: Annotated[Bools, "rows labels"] | None = None
     """Disjoint from `sure`."""
+    applied: Annotated[Bools, "rows labels"] | None = None
     unfamiliar: Annotated[Bools, "rows"] | None = None
     unfamiliar_features: Annotated[Ints, "rows causes"] | None = None
     """The features that make a row unfamiliar, padded with -1."""

@@ -212,6 +212,29 @@ def test_a_model_without_guarantees_says_how_to_get_them(recalibrated):
     assert "labelset calibrate" in Document(report(replace(loaded, model=older))).text
 
 
+def test_each_level_of_precision_is_shown_with_the_labels_that_it_applies(recalibrated):
+    loaded, values, _ = recalibrated
+    applied = loaded.model.answer(values, Query(precision=0.9)).applied
+    assert f"0.9 {applied.sum(axis=1).mean():.2f} " in Document(report(loaded)).text
+
+
+def test_the_report_of_too_few_rows_says_how_many_it_takes():
+    values, labels = generated(15)
+    model = make("br", calibrate=True).fit(values, labels).model_
+    text = Document(report(replace(trained("br"), model=model))).text
+    assert "takes 22 distinct labelled rows, and the model has 15" in text
+    assert "Ask for" not in text
+
+
+def test_the_report_scores_no_labels_on_the_rows_that_it_scores_the_model_on():
+    loaded, (values, labels) = trained("br"), generated(300, features=4, seed=5)
+    labels[:, :2] = False
+    text = Document(
+        report(replace(loaded, model=loaded.model.recalibrated(Examples(values, labels))))
+    ).text
+    assert f"giving a label would get {percent(1 - labels.mean(), 1)}" in text
+
+
 @given(st.floats(0, 1))
 def test_a_threshold_is_rounded_down_and_never_to_one(confidence):
     shown = float(threshold(confidence))

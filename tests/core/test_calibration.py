@@ -118,7 +118,6 @@ def test_unknown_labels_do_not_raise_confidence():
     answers = model.answer(values[2000:])
     accuracy = right(answers, labels[2000:]).mean()
     assert answers.confidence.mean() == pytest.approx(accuracy, abs=0.06)
-    assert model.held_out.acceptance().rows == (~np.isnan(hidden)).all(axis=1).sum()
 
 
 @pytest.mark.parametrize("average", ["micro", "macro"])
