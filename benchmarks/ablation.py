@@ -18,7 +18,7 @@ from benchmarks.svm_peer import COLUMNS
 from core.algorithms.auto.estimator import FAMILIES
 from core.algorithms.auto.experts.base import Problem, Trained, Trial
 from core.algorithms.auto.heads import commonest_sets
-from core.algorithms.auto.mixing import Mixer
+from core.algorithms.auto.mixing import fit_heads
 from core.algorithms.auto.plan import plan_for
 from core.algorithms.auto.pooling import Choice, choose_experts
 from core.algorithms.auto.problem import build_problem
@@ -36,7 +36,7 @@ def set_loss(problem: Problem, choice: Choice, **changes: object) -> tuple[float
     """Of the heads under a changed plan, and their CPU seconds."""
     plan, start = replace(problem.plan, **changes), time.process_time()
     tested, sets = problem.examples.take(choice.tested), commonest_sets(problem.labels, plan.sets)
-    candidates = Mixer(tested, choice.pooled, sets, plan, problem.seed).mix().candidates
+    candidates = fit_heads(tested, choice.pooled, sets, plan, problem.seed).candidates
     return min(c.log_loss or np.inf for c in candidates if c.chosen), time.process_time() - start
 
 
@@ -65,10 +65,8 @@ def ablate(examples: Examples) -> dict[str, tuple[float, float]]:
         without = choose_experts(others, problem) if place in choice.experts else choice
         found[part] = label_loss(problem, without) / label_loss(problem, choice) - 1, seconds[part]
     loss, total = set_loss(problem, choice)
-    for part, changes in {"Common sets": {"sets": 0}, "RCNet": {"network_depth": None}}.items():
-        without, rest = set_loss(problem, choice, **changes)
-        found[part] = without / loss - 1, total - rest
-    found["Chain"] = 0, set_loss(problem, choice, sets=0, network_depth=None)[1]
+    without, rest = set_loss(problem, choice, sets=0)
+    found["Common sets"] = without / loss - 1, total - rest
     return found
 
 

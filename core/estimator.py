@@ -229,11 +229,6 @@ class _Prepared(NamedTuple):
     encoded: Examples
 
 
-def learn(estimator: Estimator, examples: Examples) -> Predictor:
-    """For an algorithm that is built from others. The examples are encoded already."""
-    return estimator._learn(examples, SILENT)
-
-
 def memory_needed(estimator: Estimator, examples: Examples) -> int:
     """A bound on a process's peak bytes in one fit, so that a hopeless one is refused at once."""
     size = examples.size

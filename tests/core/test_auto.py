@@ -9,9 +9,8 @@ from sklearn.linear_model import Ridge
 from benchmarks.data import DataFolder
 from core import ALGORITHMS, Query
 from core.algorithms.auto.experts import kernel
-from core.algorithms.auto.experts.base import Batch, Correlations
+from core.algorithms.auto.experts.base import Correlations
 from core.algorithms.auto.experts.neural import train_neural
-from core.algorithms.auto.experts.random_trees import train_trees
 from core.algorithms.auto.experts.svm import Machines, Rows, fit_machines
 from core.examples import Examples
 from core.model import Model
@@ -23,7 +22,6 @@ from tests.core.support import (
     habits,
     index_of,
     make,
-    parities,
     problem_of,
     rings,
     scores_of,
@@ -46,7 +44,7 @@ def test_learns_what_a_linear_chain_cannot(effort):
     auto = Auto(effort=effort).fit(values, labels)
     assert exact_match(truth, auto.predict(unseen)) > 0.8
     assert exact_match(truth, make("pcc").fit(values, labels).predict(unseen)) < 0.5
-    assert chosen(auto.model_) & {"kernel on standard scores", "boosted trees", "random trees"}
+    assert chosen(auto.model_) & {"kernel on standard scores", "boosted trees"}
 
 
 def test_finds_thresholds_among_irrelevant_features():
@@ -57,17 +55,6 @@ def test_finds_thresholds_among_irrelevant_features():
     model = Model.from_state(model.to_state(), 30, 3)
     assert exact_match(labels[1000:], model.answer(values[1000:]).sets) > 0.9
     assert "boosted trees" in chosen(model)
-
-
-def test_random_trees_judge_rows_that_they_did_not_see():
-    values, labels = rings(1200)
-    whole = problem_of(values, labels)
-    problem = replace(problem_of(values[:600], labels[:600]), matrix=whole.matrix[:600])
-    expert, held_out, _ = train_trees(problem, np.arange(3), samples=50_000)
-    errors = np.abs(expert.predict(Batch(values, whole.matrix)).shares - labels)
-    held_out_error = np.abs(held_out.shares - labels[:600]).mean()
-    assert held_out_error == pytest.approx(errors[600:].mean(), rel=0.2)
-    assert errors[:600].mean() < 0.8 * held_out_error < 0.2
 
 
 def test_held_out_scores_foretell_unseen_rows():
@@ -94,13 +81,10 @@ def test_claims_nothing_on_noise():
     assert model.answer(values[300:]).confidence.mean() == pytest.approx(0.25, abs=0.07)
 
 
-@pytest.mark.parametrize(
-    ("generate", "head"), [(parities, "cutset network"), (habits, "common sets")]
-)
-def test_a_mixture_is_chosen_where_it_helps_and_agrees_with_enumeration(generate, head):
-    values, labels = generate(400)
+def test_a_mixture_is_chosen_where_it_helps_and_agrees_with_enumeration():
+    values, labels = habits(400)
     model = Auto().fit(values, labels).model_
-    assert {head, "mixture"} <= chosen(model)
+    assert {"common sets", "mixture"} <= chosen(model)
     model = Model.from_state(model.to_state(), model.n_features, model.n_labels)
     rows = np.where(
         np.random.default_rng(1).random((30, values.shape[1])) < 0.2, np.nan, values[:30]

@@ -7,15 +7,15 @@ from typing import ClassVar
 
 import numpy as np
 
+from core.algorithms.auto.experts import retired  # noqa: F401  (registers its stored kinds)
 from core.algorithms.auto.experts.base import Family
 from core.algorithms.auto.experts.boosting import BoostedTrees
 from core.algorithms.auto.experts.kernel import Kernels
 from core.algorithms.auto.experts.linear import LogisticRegressions
 from core.algorithms.auto.experts.neural import NeuralNetworks
-from core.algorithms.auto.experts.random_trees import RandomTrees
 from core.algorithms.auto.experts.svm import LinearSvms
 from core.algorithms.auto.heads import commonest_sets
-from core.algorithms.auto.mixing import Mixer
+from core.algorithms.auto.mixing import fit_heads
 from core.algorithms.auto.plan import Effort, plan_for
 from core.algorithms.auto.problem import build_problem
 from core.algorithms.auto.race import race
@@ -34,7 +34,6 @@ FAMILIES: tuple[Family, ...] = (
     BoostedTrees(),
     Kernels(),
     NeuralNetworks(),
-    RandomTrees(),
 )
 """The longest tasks come first, so that threads end together."""
 
@@ -79,7 +78,7 @@ class Auto(Estimator):
         trained, choice = race(problem, trials)
         sets = commonest_sets(examples.labels, plan.sets if examples.known is None else 0)
         tested = choice.tested
-        mixed = Mixer(examples.take(tested), choice.pooled, sets, plan, self.seed).mix()
+        mixed = fit_heads(examples.take(tested), choice.pooled, sets, plan, self.seed)
 
         experts = tuple(trained[index].expert for index in choice.experts)
         stack = Stack(

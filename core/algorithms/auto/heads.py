@@ -200,15 +200,17 @@ class Heads(Stored, kind="heads"):
     chain: ChainHead
     sets: SetHead | None
     network: CutsetNetwork | None
+    """No longer trained, but stored models may hold one."""
     shares: Annotated[Floats, "heads"]
 
+    def posterior(self, pooled: Pooled) -> Posterior:
+        """Without a network."""
+        return self._mix(*self._over_scores(pooled))
+
     def posteriors(self, pooled: Pooled, values: Matrix) -> list[Part]:
-        heads: list[Posterior] = [self.chain.posterior(pooled.logits)]
-        if self.sets is not None:
-            heads.append(self.sets.posterior(pooled))
-        log_shares = np.log(self.shares)[:, None].repeat(len(pooled.logits), axis=1)
         if self.network is None:
-            return whole(self._mix(heads, log_shares))
+            return whole(self.posterior(pooled))
+        heads, log_shares = self._over_scores(pooled)
         parts = []
         for rows, joint in self.network.posteriors(values):
             weights, mass = log_shares[:, rows], joint.log_mass()
@@ -220,6 +222,12 @@ class Heads(Stored, kind="heads"):
     def check(self, n_features: int, n_labels: int) -> None:
         count = 1 + (self.sets is not None) + (self.network is not None)
         require(len(self.shares) == count and (self.shares > 0).all(), "a share for each head")
+
+    def _over_scores(self, pooled: Pooled) -> tuple[list[Posterior], Floats]:
+        heads: list[Posterior] = [self.chain.posterior(pooled.logits)]
+        if self.sets is not None:
+            heads.append(self.sets.posterior(pooled))
+        return heads, np.log(self.shares)[:, None].repeat(len(pooled.logits), axis=1)
 
     def _mix(self, heads: list[Posterior], log_weights: Floats) -> Posterior:
         if self.sets is not None:

@@ -37,15 +37,12 @@ class Plan:
     centres: int
     kernel_rows: int
     """Beyond this many rows, centres are given up to keep the work level."""
-    tree_samples: int
-    """The rows that all random trees see together."""
     boosted_trees: int
     """For each split, shared among the labels."""
     neural_samples: int
     """The rows that all networks see together, counting each epoch. It grows with a large table."""
     sets: int
     chain_penalties: tuple[float, ...]
-    network_depth: int | None
     validation_rows: int
     """Heads are tried on as many folds as it takes to hold out this many rows."""
     races: bool = False
@@ -65,12 +62,10 @@ _PLANS: dict[Effort, Plan] = {
         kernels=1,
         centres=300,
         kernel_rows=5_000,
-        tree_samples=0,
         boosted_trees=0,
         neural_samples=0,
         sets=0,
         chain_penalties=(2,),
-        network_depth=None,
         validation_rows=800,
     ),
     "balanced": Plan(
@@ -84,12 +79,10 @@ _PLANS: dict[Effort, Plan] = {
         kernels=2,
         centres=2_000,
         kernel_rows=10_000,
-        tree_samples=120_000,
         boosted_trees=1_200,
         neural_samples=500_000,
         sets=256,
         chain_penalties=(0.3, 3),
-        network_depth=1,
         validation_rows=2_000,
     ),
     "best": Plan(
@@ -103,12 +96,10 @@ _PLANS: dict[Effort, Plan] = {
         kernels=5,
         centres=4_000,
         kernel_rows=15_000,
-        tree_samples=500_000,
         boosted_trees=8_000,
         neural_samples=2_000_000,
         sets=512,
         chain_penalties=(0.1, 0.3, 1, 3, 10, 30),
-        network_depth=4,
         validation_rows=10_000,
     ),
 }
