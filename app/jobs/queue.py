@@ -7,6 +7,7 @@ import secrets
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -136,10 +137,9 @@ class JobQueue:
 
     def _admit(self, job_id: str, prefix: str, submission: Submission) -> str:
         """Returns the job's id, or that of an earlier one with the same key."""
-        digest = _digest(submission.digest)
         with self._store.lock(JOBS_LOCK):
             if earlier := self._summaries(workflow_id_prefix=prefix):
-                if attribute(earlier[0], "request") != digest:
+                if not self._is_retry(earlier[0], submission):
                     raise IdempotencyKeyReusedError(
                         f"Job {earlier[0].workflow_id} has this Idempotency-Key but another "
                         "request. Use a new key for a new request."
@@ -152,12 +152,24 @@ class JobQueue:
                 queue_name=PARENT_QUEUE if submission.is_split else WORK_QUEUE,
                 workflow_id=job_id,
                 app_version=APPLICATION_VERSION,
-                attributes={"request": digest, "trains": submission.trains, "submitted": now},
+                attributes={
+                    "request": _digest(submission.digest),
+                    "release": version("labelset"),
+                    "trains": submission.trains,
+                    "submitted": now,
+                },
             )
             with self.database.client() as client:
                 client.enqueue(options, submission.request)
         log.info("job accepted", extra={"fields": {"job": job_id}})
         return job_id
+
+    def _is_retry(self, earlier: WorkflowStatus, submission: Submission) -> bool:
+        if attribute(earlier, "release") == version("labelset"):
+            return bool(attribute(earlier, "request") == _digest(submission.digest))
+        # A digest changes with each new field, so only what both releases record can be compared.
+        request = self.get(earlier.workflow_id).request
+        return all(_agree(request[key], submission.request[key]) for key in ("task", "data"))
 
     def _check_capacity(self) -> None:
         if len(self._active()) >= (most := self._settings.max_queued_jobs):
@@ -184,6 +196,13 @@ class JobQueue:
 def _id_prefix(idempotency_key: str) -> str:
     """An id starts with its key's digest, by which a retry finds it."""
     return _digest(idempotency_key)[:20]
+
+
+def _agree(one: Any, other: Any) -> bool:
+    """Whether two JSON values are equal, but for the keys that only one of them has."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return all(_agree(one[key], other[key]) for key in one.keys() & other.keys())
+    return bool(one == other)
 
 
 def _digest(text: str) -> str:

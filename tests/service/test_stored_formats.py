@@ -1,10 +1,14 @@
 """Files that an earlier build wrote still open, and mean what they meant."""
 
+import hashlib
 import json
+import sqlite3
 import tarfile
+from contextlib import closing
 
 import pytest
 
+from app.services.demo import photographs
 from core.state import _KINDS
 from labelset.model_file import ModelFile
 from tests.fixtures.generate import (
@@ -83,9 +87,27 @@ def test_recorded_datasets_open_whole_and_take_more_rows(deployment):
         assert found == expected
 
 
+def give_key(store, job, key):
+    """Give a recorded job the id that it would have had with this Idempotency-Key."""
+    id = hashlib.sha256(key.encode()).hexdigest()[:20] + job[20:]
+    with closing(sqlite3.connect(store / "jobs.sqlite")) as database, database:
+        for table in ("workflow_status", "workflow_input", "workflow_output"):
+            database.execute(f"UPDATE {table} SET workflow_uuid=? WHERE workflow_uuid=?", (id, job))
+    return id
+
+
 def test_a_recorded_store_finishes_its_half_finished_job(deployment):
     unpack(STORE, deployment.store)
-    recorded, server = json.loads(STORE_RECORD.read_text()), deployment.server()
+    recorded = json.loads(STORE_RECORD.read_text())
+    recorded["finished"]["id"] = give_key(deployment.store, recorded["finished"]["id"], "old")
+    server = deployment.server()
+
+    def retry(**changes):
+        body = {"name": "photographs", "algorithm": "cc", **photographs(150), **changes}
+        return server.http.post("/train", json=body, headers={"Idempotency-Key": "old"})
+
+    assert retry().json()["id"] == recorded["finished"]["id"]
+    assert retry(algorithm="br").status_code == retry(**photographs(140)).status_code == 422
 
     assert server.job(recorded["finished"]).items() >= recorded["finished"].items()
     server.predict("photographs@live", PHOTOGRAPHS)
