@@ -83,6 +83,12 @@ class Program:
                     found.append(child)
         return found
 
+    def revive(self):
+        """Start a killed worker again, for the tests that come later."""
+        before = len(self.logged("worker ready"))
+        self.start()
+        eventually(lambda: len(self.logged("worker ready")) > before, "the worker")
+
     def stop(self):
         self.process.terminate()
         return self.process.wait(PATIENCE_SECONDS)

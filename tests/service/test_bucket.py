@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
+from obstore.exceptions import PreconditionError
 
 from tests.conftest import unavailable
 from tests.service.postgres import Postgres, find_programs
@@ -53,7 +54,7 @@ def test_models_live_in_the_bucket(cluster, service):
     http.delete("/models/copy@2").raise_for_status()
 
     assert api.predict("copy@live", [ROW])["model"]["version"] == 1
-    assert [model["name"] for model in http.get("/models").json()["items"]] == ["copy", "plain"]
+    assert {model["name"] for model in http.get("/models").json()["items"]} >= {"copy", "plain"}
     names = {key.rpartition("/")[2] for key in cluster.bucket.keys("store/models/copy")}
     assert names == {"index.json", "v1.safetensors", "v2.deleted"}
     cluster.bucket.client().delete("store/models/copy/index.json")
@@ -70,6 +71,14 @@ def test_datasets_live_in_the_bucket(cluster):
     assert not [key for key in cluster.bucket.keys("store/datasets") if key.endswith(".parquet")]
 
 
+def test_the_bucket_refuses_a_write_over_what_has_changed(cluster):
+    client = cluster.bucket.client()
+    stale = client.put("swapped", b"first")["e_tag"]
+    client.put("swapped", b"second", mode={"e_tag": stale})
+    with pytest.raises(PreconditionError):
+        client.put("swapped", b"third", mode={"e_tag": stale})
+
+
 def test_a_folder_store_can_be_copied_into_the_bucket(cluster, service):
     for file in (service.store / "models/demo").iterdir():
         cluster.bucket.client().put(f"store/models/demo/{file.name}", file)
@@ -82,7 +91,8 @@ def test_loaded_models_serve_and_jobs_wait_while_the_bucket_is_silent(cluster, s
     expected, job = api.predict("plain", [ROW]), api.submit("/evaluate", **COMPARISON)
     cluster.bucket.freeze()
     try:
-        assert "bucket is not answering" in problem(api.http.get("/models"), 503, "unavailable")
+        detail = problem(api.http.get("/models"), 503, "unavailable")
+        assert detail == "The store's bucket is not answering. Try again shortly."
         assert api.predict("plain", [ROW]) == expected
     finally:
         cluster.bucket.thaw()
@@ -105,7 +115,7 @@ def test_models_serve_and_jobs_wait_while_the_database_is_down(cluster):
     assert api.finish(job)["model"] == {"name": "outage", "version": 1}
 
 
-def test_the_database_tells_that_a_worker_is_dead(cluster):
+def test_the_database_tells_that_a_worker_is_dead(cluster, service):
     api, (victim, survivor) = cluster.api, cluster.workers
     job = api.submit(name="orphan", **RESTARTS)
     eventually(lambda: runs(victim, job))
@@ -114,7 +124,9 @@ def test_the_database_tells_that_a_worker_is_dead(cluster):
     assert api.finish(job)["model"] == {"name": "orphan", "version": 1}
     assert survivor.logged("taking over from a dead worker")
     rows = RESTARTS["features"]
-    assert answers(api, "orphan", rows) == answers(api, "outage", rows)
+    service.train("undisturbed-restarts", **RESTARTS)
+    assert answers(api, "orphan", rows) == answers(service, "undisturbed-restarts", rows)
+    victim.revive()
 
 
 def test_wrong_credentials_are_named(cluster, tmp_path):

@@ -71,7 +71,7 @@ def test_every_form_of_the_same_rows_trains_the_same_model(client, tmp_path):
     ]
     marginals = []
     for data, given in forms:
-        model = client.train(data, name="formed", algorithm="br", **given)["model"]
+        model = client.train(data, name="formed-by-client", algorithm="br", **given)["model"]
         (answer,) = client.predict(RECORDS[:1], model=model, marginals=True)["predictions"]
         marginals.append(answer["marginals"])
     assert marginals == [pytest.approx(marginals[0], abs=1e-5)] * len(forms)
@@ -163,7 +163,7 @@ def test_each_kind_of_failure_has_its_error(client, monkeypatch, pauses):
 
     client.promote(client.train(name="aliased", **QUICK)["model"])
     assert raised(client.delete_model, "aliased@1") == (labelset.ConflictError, "version_aliased")
-    job = client.train(name="endless", wait=False, **ENDLESS)
+    job = client.train(name="endless-by-client", wait=False, **ENDLESS)
     client.cancel(job)
     assert raised(client.wait, job) == (labelset.JobError, "job_cancelled")
 

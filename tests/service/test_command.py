@@ -71,7 +71,7 @@ def test_a_mulan_file_is_found_beside_its_data(labelset, data_folder):
 
 
 def test_jobs_are_listed_and_cancelled(service, labelset):
-    job = service.submit(name="endless", **ENDLESS)["id"]
+    job = service.submit(name="endless-by-command", **ENDLESS)["id"]
     assert job in labelset("jobs").stdout
     assert json.loads(labelset(f"jobs {job} --cancel --json").stdout)["status"] == "cancelled"
     assert "cancelled" in labelset(f"jobs {job}", status=1).stderr

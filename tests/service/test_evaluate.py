@@ -113,11 +113,15 @@ def test_groups_bound_the_folds(service):
 
 def test_a_retry_gets_its_job_though_the_model_has_a_newer_version(service, http):
     def evaluate(**changes):
-        body = {"model": "moving", **ROWS, **changes}
-        return http.post("/evaluate?wait=60", json=body, headers={"Idempotency-Key": "moving"})
+        body = {"model": "retrained-between", **ROWS, **changes}
+        return http.post(
+            "/evaluate?wait=60", json=body, headers={"Idempotency-Key": "retrained-between"}
+        )
 
-    service.train("moving", algorithm="br", **ROWS)
+    service.train("retrained-between", algorithm="br", **ROWS)
     first = evaluate().json()
-    service.train("moving", algorithm="br", **ROWS | {"features": VALUES[:, :2].tolist()})
+    service.train(
+        "retrained-between", algorithm="br", **ROWS | {"features": VALUES[:, :2].tolist()}
+    )
     assert evaluate().json() == first
     problem(evaluate(objective="f1"), 422, "idempotency_key_reused")

@@ -157,3 +157,4 @@ def test_the_job_of_a_worker_that_stays_dead_is_taken_over(cluster):
     assert api.finish(job)["model"] == {"name": "orphan", "version": 1}
     assert set(runners(cluster, job)) == set(cluster.workers)
     assert behaviour(api, "orphan") == behaviour(api, "twin")
+    victim.revive()

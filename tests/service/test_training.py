@@ -15,15 +15,20 @@ def test_rules_complete_the_rows_and_bind_every_answer(service, http):
     rules = {"hierarchy_separator": "/", "exclusive": [["animal/cat", "animal/dog"]]}
     lines = [f"{row[0]},{row[1]},{tags[0]}" for row, tags in zip(FEATURES, ANIMALS, strict=True)]
     file = "\n".join(["x,y,tags", *lines, "0,0,animal/cat|animal/dog"])
-    form = {"name": "ruled", "algorithm": "br", "label_columns": "tags", "tag_separator": "|"}
+    form = {
+        "name": "ruled-by-form",
+        "algorithm": "br",
+        "label_columns": "tags",
+        "tag_separator": "|",
+    }
     job = http.post(
         "/train?wait=60", data=form | {"rules": json.dumps(rules)}, files={"file": file}
     ).json()
-    (answer,) = service.predict("ruled", [[0, 0]], top_k=8)["predictions"]
+    (answer,) = service.predict("ruled-by-form", [[0, 0]], top_k=8)["predictions"]
 
     assert "animal" in job["data"]["labels"]
     assert any("broken by 1 training row" in warning for warning in job["warnings"])
-    assert ["animal/cat", "animal"] in service.describe("ruled")["rules"]["implies"]
+    assert ["animal/cat", "animal"] in service.describe("ruled-by-form")["rules"]["implies"]
     for each in (answer, *answer["alternatives"]):
         assert "animal" in each["labels"]
         assert len(each["labels"]) <= 2
@@ -107,8 +112,10 @@ def test_typed_columns_survive_the_job_the_store_and_an_import(service, http):
         }
 
     labels = [["billing" if n % 2 else "login"] + ["famous"] * (n % 3 == 0) for n in range(90)]
-    job = service.train("typed", algorithm="cc", features=[*map(row, range(90))], labels=labels)
-    file = http.get("/models/typed/file").content
+    job = service.train(
+        "typed-rows", algorithm="cc", features=[*map(row, range(90))], labels=labels
+    )
+    file = http.get("/models/typed-rows/file").content
     http.put("/models/typed-copy/file", content=file).raise_for_status()
     answers = service.predict("typed-copy", [row(93), row(94)], explain=True)["predictions"]
 
