@@ -15,12 +15,14 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from core.state import Arrays, State
-from labelset.errors import DamagedFileError
+from labelset.errors import DamagedFileError, LaterReleaseError
 from labelset.files import replacing
 
 Kind = Literal["model", "examples", "checkpoint", "part", "vectors"]
 
-FORMAT_VERSION = 1
+# Models have a format of their own, as releases before 0.3 would skip the fields that they do not
+# know, and then misread. Later ones go by the release that a model's card names.
+_FORMAT, _MODEL_FORMAT = 1, 2
 
 _HEADER = "labelset"
 # Kept as an array of bytes, since a million feature names would outgrow the header.
@@ -31,7 +33,11 @@ def write_archive(path: Path, kind: Kind, state: State) -> str:
     """Returns the checksum."""
     arrays = _stored_arrays(state)
     checksum = _checksum(arrays)
-    header = {"kind": kind, "format": FORMAT_VERSION, "sha256": checksum}
+    header = {
+        "kind": kind,
+        "format": _MODEL_FORMAT if kind == "model" else _FORMAT,
+        "sha256": checksum,
+    }
     with replacing(path) as draft:
         try:
             save_file(arrays, draft, {_HEADER: orjson.dumps(header).decode()})
@@ -84,8 +90,6 @@ def _stated_checksum(metadata: dict[str, str], kind: Kind) -> object:
     header = orjson.loads(metadata[_HEADER])
     if header["kind"] != kind:
         raise DamagedFileError(f"it is not a labelset {kind} file")
-    if header["format"] != FORMAT_VERSION:
-        raise DamagedFileError(
-            f"it is not in format {FORMAT_VERSION}, so it needs a later release of labelset"
-        )
+    if header["format"] not in (_FORMAT, _MODEL_FORMAT):
+        raise LaterReleaseError("its format needs a later release of labelset")
     return header["sha256"]

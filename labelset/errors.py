@@ -40,6 +40,10 @@ class DamagedFileError(LabelsetError):
     code = "damaged_file"
 
 
+class LaterReleaseError(DamagedFileError):
+    """The file is sound, but a later release wrote it."""
+
+
 class AccessError(LabelsetError):
     """No valid key, or one that may only predict."""
 

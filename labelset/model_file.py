@@ -1,5 +1,7 @@
 """A model as one self-contained file, which knows neither its name nor its version."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,8 +13,10 @@ from core.errors import CorruptModelError
 from core.model import Model
 from core.registry import ALGORITHMS
 from core.state import State
+from labelset import __version__
 from labelset.archive import read_archive, write_archive
-from labelset.errors import DamagedFileError
+from labelset.errors import DamagedFileError, LaterReleaseError
+from labelset.messages import show
 from labelset.names import DatasetRevision, EncoderId
 from labelset.tables.parsed import DataSummary
 from labelset.tables.schema import Schema
@@ -71,7 +75,18 @@ class ModelFile:
 
     @classmethod
     def read(cls, path: Path) -> "ModelFile":
-        return cls.from_state(read_archive(path, "model"))
+        state = read_archive(path, "model")
+        match state.document:
+            case {"card": {"release": str(release)}} if _numbers(release) > _numbers(__version__):
+                with suppress(DamagedFileError):
+                    file = cls.from_state(state)
+                    if not _has_more_fields(state.document, file.to_state().document):
+                        return file
+                raise LaterReleaseError(
+                    f"it needs a later release of labelset, as {show(release)} wrote it and this "
+                    f"is {__version__}"
+                )
+        return cls.from_state(state)
 
     def to_state(self) -> State:
         document, arrays = self.model.to_state()
@@ -92,3 +107,19 @@ class ModelFile:
             raise DamagedFileError(f"its {field} is not valid") from None
         except CorruptModelError as error:
             raise DamagedFileError(f"its model is not valid ({error})") from None
+
+
+def _numbers(release: str) -> list[int]:
+    return [int(number) for number in re.findall("[0-9]{1,9}", release)[:3]]
+
+
+def _has_more_fields(written: object, understood: object) -> bool:
+    """Skipping a field that this release does not know could change the model's answers."""
+    if isinstance(written, dict) and isinstance(understood, dict):
+        return any(
+            name not in understood or _has_more_fields(value, understood[name])
+            for name, value in written.items()
+        )
+    if isinstance(written, list) and isinstance(understood, list):
+        return any(map(_has_more_fields, written, understood))
+    return False

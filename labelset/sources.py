@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -26,6 +26,8 @@ from labelset.tables.schema import Schema
 from labelset.validation import Strict, validate
 
 Options = TypeVar("Options", bound=Strict)
+
+_FIRST_OPTIONS = 17  # the fields of FileOptions up to weight_column
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,11 @@ class UploadedFile:
     def digest(self) -> str:
         with self.path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256")
-        digest.update(repr(self.options).encode())
+        # Datasets store this, so an option from a later release counts only where it is given.
+        options = [(field.name, getattr(self.options, field.name)) for field in fields(FileOptions)]
+        later = [(n, v) for n, v in options[_FIRST_OPTIONS:] if v != getattr(FileOptions(), n)]
+        given = ", ".join(f"{name}={value!r}" for name, value in options[:_FIRST_OPTIONS] + later)
+        digest.update(f"FileOptions({given})".encode())
         return digest.hexdigest()
 
 

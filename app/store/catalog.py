@@ -15,7 +15,7 @@ from pydantic import BaseModel, Field, ValidationError
 from app.errors import ModelNotFoundError, UnavailableError, UnknownNameError, VersionAliasedError
 from app.store.blobs import Blobs, ConflictingWriteError
 from app.store.locks import Locks
-from labelset.errors import DamagedFileError
+from labelset.errors import DamagedFileError, LaterReleaseError
 from labelset.model_file import ModelFile
 from labelset.names import NAME, ModelVersion, Reference
 
@@ -71,7 +71,7 @@ class Index(BaseModel):
             index = cls.model_validate_json(content or "{}")
         except ValidationError as error:
             if any(fault["loc"] == ("format",) for fault in error.errors()):
-                raise DamagedFileError(
+                raise LaterReleaseError(
                     f"The index of {name!r} needs a later release of labelset."
                 ) from None
             index = cls()
@@ -182,6 +182,8 @@ class Catalog:
         with self.reading(version) as path:
             try:
                 return replace(ModelFile.read(path), name=str(version))
+            except LaterReleaseError as reason:
+                raise LaterReleaseError(f"{version} cannot be read here: {reason}.") from None
             except DamagedFileError as reason:
                 raise self._unusable(version, str(reason)) from None
 

@@ -19,7 +19,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from app.errors import DatasetNotFoundError
 from app.store.blobs import Blobs, ConflictingWriteError, StoreUnavailableError
-from labelset.errors import DamagedFileError
+from labelset.errors import DamagedFileError, LaterReleaseError
 from labelset.names import NAME, DatasetRevision
 from labelset.options import FeatureType
 
@@ -132,7 +132,7 @@ class DatasetStore:
             manifest = Manifest.model_validate_json(content)
         except ValidationError as error:
             if any(e["loc"] == ("format",) and e["type"] != "missing" for e in error.errors()):
-                raise DamagedFileError(
+                raise LaterReleaseError(
                     f"The dataset {name!r} needs a later release of labelset."
                 ) from None
             raise DamagedFileError(

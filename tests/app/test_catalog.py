@@ -10,6 +10,7 @@ import pytest
 from app.errors import ModelNotFoundError, UnavailableError
 from app.settings import Settings
 from app.store.layout import open_store
+from labelset.archive import read_archive, write_archive
 from labelset.errors import DamagedFileError
 from labelset.names import ModelVersion, Reference
 from tests.conftest import ROOT
@@ -181,3 +182,27 @@ def test_a_deletion_that_lost_its_lock_spares_what_gained_an_alias(models, publi
     with pytest.raises(UnavailableError, match="at the same time"):
         models.delete(Reference("model", 1))
     assert algorithms(models) == {1: "br"}
+
+
+NOVELTIES = {
+    "kind": lambda document: document["model"].update(kind="invented"),
+    "algorithm": lambda document: document["card"].update(algorithm="invented"),
+    "field": lambda document: document["card"]["columns"]["features"][0].update(invented=True),
+}
+
+
+@pytest.mark.parametrize("novelty", NOVELTIES.values(), ids=NOVELTIES)
+def test_a_model_of_a_later_release_opens_or_says_what_it_needs(
+    models, publish, index_file, novelty
+):
+    version, path = ModelVersion("model", publish("br")), index_file.with_name("v1.safetensors")
+    state = read_archive(path, "model")
+    state.document["card"]["release"] = "99.0.0"
+    write_archive(path, "model", state)
+    assert models.load(version).card.release == "99.0.0"
+
+    novelty(state.document)
+    write_archive(path, "model", state)
+    with pytest.raises(DamagedFileError, match="needs a later release") as refusal:
+        models.load(version)
+    assert "backup" not in str(refusal.value)
