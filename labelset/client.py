@@ -26,7 +26,7 @@ from labelset.fields import (
 from labelset.files import is_path, open_file, save
 from labelset.predictions import columns_of, prediction_frame, prediction_rows, to_review
 from labelset.progress import is_watched
-from labelset.replies import Document, JobReply, ModelRef, PredictionsReply, reference
+from labelset.replies import EXPORT_TYPES, Document, JobReply, ModelRef, PredictionsReply, reference
 from labelset.rows import records, to_frame
 
 _POLL_SECONDS = 1
@@ -265,11 +265,12 @@ class Client:
         return dict(self._post_once(_path("datasets", name, "rows"), data, fields, labelled=True))
 
     def export_dataset(self, name: str, destination: FilePath | BinaryIO) -> None:
-        """Write `name` or `name@revision` as Parquet, or as CSV to a path that ends in .csv."""
+        """Write `name` or `name@revision` as Parquet, or to a path that ends in .csv or .xlsx."""
         ending = Path(destination).suffix.lower() if is_path(destination) else ""
-        if ending not in ("", ".parquet", ".csv"):
-            raise RequestError(f"A dataset is written as .parquet or .csv, not {ending}.")
-        headers = {"Accept": "text/csv"} if ending == ".csv" else {}
+        media_types = {f".{format}": media_type for format, media_type in EXPORT_TYPES.items()}
+        if ending and ending not in media_types:
+            raise RequestError(f"A dataset is written as .parquet, .csv or .xlsx, not {ending}.")
+        headers = {"Accept": media_types[ending or ".parquet"]}
         self._download(_path("datasets", name, "file"), destination, headers=headers)
 
     def delete_dataset(self, name: str) -> None:

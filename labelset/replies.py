@@ -60,3 +60,11 @@ class PredictionsReply(TypedDict):
     allow_empty: bool
     warnings: list[str]
     predictions: list[PredictionReply]
+
+
+EXPORT_TYPES: dict[Literal["parquet", "csv", "xlsx"], str] = {
+    "parquet": "application/vnd.apache.parquet",
+    "csv": "text/csv",
+    "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+}
+"""The media types in which a dataset is exported. The first is the default."""

@@ -39,7 +39,10 @@ _FORMATS: dict[str, Format] = {
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_576, 16_384, 32_767
 
 # Also after a semicolon or line break, where a spreadsheet set to another locale starts a cell.
-_FORMULA_START = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[-=+@\uff0b\uff0d\uff1d\uff20])|^(?=[\t\r])")
+# Apostrophes that are there already get one more, so that a reader can always take one off.
+_FORMULA_START = re.compile(
+    r"(^|[;\t\r\n])(?='*[\s\"]*[-=+@\uff0b\uff0d\uff1d\uff20])|^(?='*[\t\r])"
+)
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 # A name that a reader could take for several tags, a structure, a number or a missing value.
 _UNCLEAR_TAG = re.compile(

@@ -25,6 +25,7 @@ from app.services.submissions import (
 from app.serving.workspace import Workspace
 from labelset.names import ModelVersion
 from labelset.sources import required_file
+from labelset.writers import Format
 
 
 class JobRoute(NamedTuple):
@@ -64,13 +65,12 @@ def add_to_dataset(workspace: Workspace, payload: Payload, name: str, key: str |
     return add_rows(workspace, name, request.sent(), key)
 
 
-def dataset_file(workspace: Workspace, place: Payload, reference: str, as_csv: bool) -> Path:
+def dataset_file(workspace: Workspace, place: Payload, reference: str, format: Format) -> Path:
     from app.services.datasets.rows import export_dataset
 
     path = place.path("export")
-    dataset = export_dataset(workspace, reference, path, "csv" if as_csv else "parquet")
-    ending = "csv" if as_csv else "parquet"
-    return path.rename(place.path(f"{dataset.name}-r{dataset.revision}.{ending}"))
+    dataset = export_dataset(workspace, reference, path, format)
+    return path.rename(place.path(f"{dataset.name}-r{dataset.revision}.{format}"))
 
 
 def import_file(workspace: Workspace, payload: Payload, name: str) -> ModelVersion:

@@ -53,7 +53,7 @@ def export(
             "--output",
             "-o",
             dir_okay=False,
-            help="A .parquet or .csv.",
+            help="A .parquet, .csv or .xlsx.",
             show_default="NAME.parquet",
         ),
     ] = None,

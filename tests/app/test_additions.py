@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
 from app.services.datasets import describe_dataset
@@ -266,7 +266,7 @@ def test_a_review_file_may_come_back_in_capitals_with_another_separator(tickets)
 
 
 _AWKWARD = ["=1+1", "@x1", "-a", "+4 b", "007", "1e5", "a;=b", 'say "hi"', "a,b", "a|b", "é\nà"]
-_WORDS = st.sampled_from([*_AWKWARD, "plain", "'quoted", "NA", "true", "[x]", "1", "y"])
+_WORDS = st.sampled_from([*_AWKWARD, "plain", "'quoted", "'=sum", "NA", "true", "[x]", "1", "y"])
 _ROW = st.fixed_dictionaries(
     {
         "id": _WORDS,
@@ -280,14 +280,17 @@ _ROW = st.fixed_dictionaries(
 _TYPES = {"=note": "categorical", "size": "numeric", "places": "list", "vector": "vector"}
 
 
-@pytest.mark.parametrize("format", ["parquet", "csv"])
-@settings(max_examples=20, phases=[Phase.generate])  # shrinking would take minutes
+@pytest.mark.parametrize("format", ["parquet", "csv", "xlsx"])
+@settings(max_examples=15, phases=[Phase.generate])  # shrinking would take minutes
 @given(
     rows=st.lists(_ROW, min_size=1, max_size=4, unique_by=lambda row: row["id"]),
     names=st.lists(_WORDS, min_size=3, max_size=3, unique=True),
     flags=st.lists(st.tuples(*[st.sampled_from([0, 1, None])] * 2), min_size=4, max_size=4),
 )
 def test_an_export_added_back_gives_the_same_rows(format, rows, names, flags):
+    # To a new dataset, rows whose labels are all named like flags are 0/1 vectors.
+    assume(names[0] not in ("NA", "true", "1", "y"))
+
     def content(dataset):
         found, trained = dataset.rows(), dataset.trained()
         labels = [(set(r["labels"]), set(r.get("unknown_labels") or ())) for r in found]
@@ -305,10 +308,16 @@ def test_an_export_added_back_gives_the_same_rows(format, rows, names, flags):
         assert content(own) == content(copy) == expected
 
 
-@pytest.mark.parametrize("format", ["parquet", "csv"])
+@pytest.mark.parametrize("format", ["parquet", "csv", "xlsx"])
 def test_an_export_of_sparse_rows_can_be_added_back(empty, format):
     body = {"sparse_features": [{"a": 1, "=b": 0.5}, {}], "labels": [["x"], []]}
     add_rows(empty.workspace, "d", InlineRows(body), None)
     empty.export(format)
     empty.upload()
     assert empty.rows()[2:] == empty.rows()[:2]
+
+
+def test_the_digest_of_an_upload_is_the_one_that_earlier_releases_stored(tmp_path):
+    (file := tmp_path / "rows.csv").write_text("x,tags\n1,a\n")
+    digest = UploadedFile(file, FileOptions(label_columns=("tags",))).digest()
+    assert digest == "9ba759df89f711449971b36a9b834708e572b6081d3b2e1f2200bc644b819a57"

@@ -6,6 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 from filelock import FileLock
 
+from labelset.replies import EXPORT_TYPES
 from tests.service.support import problem
 
 HEADER = "id,size,zone,note,tags"
@@ -142,7 +143,7 @@ def test_a_parameter_does_not_narrow_a_deletion(http, name):
 
 
 def test_an_export_can_be_added_to_a_new_dataset(http, name):
-    for number, accept in enumerate(["*/*", "text/csv"]):
+    for number, accept in enumerate(["*/*", *EXPORT_TYPES.values()]):
         file = http.get(f"/datasets/{name}/file", headers={"Accept": accept}).content
         form = {"label_columns": "labels", "id_column": "id"}
         http.post(f"/datasets/{name}-{number}/rows", files={"file": file}, data=form)

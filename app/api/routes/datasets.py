@@ -21,13 +21,14 @@ from app.services.datasets import (
     list_datasets,
 )
 from labelset.names import NAME, DatasetText
+from labelset.replies import EXPORT_TYPES
 
 router = APIRouter(tags=["Datasets"], dependencies=MANAGING, responses=problems.USUAL)
 
 DatasetName = Annotated[str, Path(pattern=f"^{NAME}$")]
 Revision = Annotated[DatasetText, Path(description="`name` (the latest revision) or `name@3`.")]
 
-_PARQUET, _CSV = "application/vnd.apache.parquet", "text/csv"
+_FORMATS = {media_type: format for format, media_type in EXPORT_TYPES.items()}
 _FILE = {"schema": {"type": "string", "format": "binary"}}
 
 
@@ -75,14 +76,14 @@ async def delete_dataset(service: TheService, name: DatasetName) -> None:
 @router.get(
     "/datasets/{name}/file",
     response_class=Response,
-    responses={200: {"content": {_PARQUET: _FILE, _CSV: _FILE}}},
+    responses={200: {"content": dict.fromkeys(_FORMATS, _FILE)}},
 )
 async def export_dataset(request: Request, service: TheService, name: Revision) -> Response:
-    """The rows as Parquet, or with `Accept: text/csv` as CSV. `labels` holds lists of names."""
-    as_csv = preferred(request, _PARQUET, _CSV) == _CSV
+    """The rows as Parquet, or by `Accept` as CSV or xlsx. `labels` holds lists of names."""
+    media_type = preferred(request, *_FORMATS)
     place = Payload(b"", service.scratch.reserve())
     try:
-        path = await service.read(handlers.dataset_file, place, name, as_csv)
-        return download(path, path.name, _CSV if as_csv else _PARQUET)
+        path = await service.read(handlers.dataset_file, place, name, _FORMATS[media_type])
+        return download(path, path.name, media_type)
     finally:
         await place.discard()

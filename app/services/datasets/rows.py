@@ -1,6 +1,5 @@
 """A revision's rows, for a job or as a file."""
 
-import csv
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -22,7 +21,7 @@ from labelset.tables.parsed import ParsedRows
 from labelset.tables.schema import Schema
 from labelset.tables.stored import join_tables, to_dataset
 from labelset.tables.table import LABELS, UNKNOWN_LABELS, python_cells
-from labelset.writers import safe_cell
+from labelset.writers import Format, write_table
 
 _ROWS_PER_BATCH = 4_096
 
@@ -54,7 +53,7 @@ def read_dataset(
 
 
 def export_dataset(
-    workspace: Workspace, reference: str, path: Path, format: str
+    workspace: Workspace, reference: str, path: Path, format: Format
 ) -> DatasetRevision:
     """No limit applies, so that users can always get their rows out."""
     store = dataset_store(workspace)
@@ -63,10 +62,8 @@ def export_dataset(
     if format == "parquet":
         pq.write_table(table, path)  # with its own types, which rows of Python values would lose
     else:
-        with path.open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerow(map(safe_cell, table.column_names))
-            for rows in _batches(table):
-                csv.writer(file).writerows(map(safe_cell, row.values()) for row in rows)
+        with path.open("wb") as file:
+            write_table(file, format, _batches(table), labels=())
     return dataset
 
 

@@ -162,7 +162,7 @@ _OUTPUT = re.compile(
     re.DOTALL,
 )
 # The apostrophe that `safe_cell` puts before what a spreadsheet would run as a formula.
-_GUARD = "(^|[;\t\r\n])'([\\s\"]*[-=+@\uff0b\uff0d\uff1d\uff20]|[\t\r])"
+_GUARD = "(^|[;\t\r\n])'('*[\\s\"]*[-=+@\uff0b\uff0d\uff1d\uff20]|'*[\t\r])"
 
 
 def output_columns(names: Sequence[str]) -> set[str]:
