@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from shutil import copyfileobj
+from tempfile import TemporaryFile
 from typing import BinaryIO, TypeGuard
 
 from labelset.errors import RequestError
@@ -24,7 +26,14 @@ def readable(path: FilePath) -> Path:
 
 def open_file(path: FilePath) -> BinaryIO:
     try:
-        return Path(path).expanduser().open("rb")
+        file = Path(path).expanduser().open("rb")
+        if file.seekable():
+            return file
+        with file:  # a pipe has no length to declare, and could not be sent again
+            copy = TemporaryFile()  # noqa: SIM115
+            copyfileobj(file, copy)
+        copy.seek(0)
+        return copy
     except OSError as error:
         raise RequestError(f"Cannot read {path}: {error.strerror}.") from error
 

@@ -83,6 +83,9 @@ class FileOptions:
     )
     time_column: str | None = _option("labelled", "Validation is on later rows than training.")
     weight_column: str | None = _option("labelled", "A row's weight in training.")
+    label_threshold: float | None = _option(
+        "labelled", "For shares of votes or scores in label columns: the least that means on."
+    )
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, "", ".", ","):

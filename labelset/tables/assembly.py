@@ -87,6 +87,7 @@ def _roles(options: FileOptions, labels: Labels) -> Roles | None:
         dict(options.label_values),
         options.tag_separator,
         labels.columns if are_tags else (),
+        options.label_threshold,
     )
     return None if roles == Roles() else roles
 

@@ -56,7 +56,8 @@ def is_missing(cell: object) -> bool:
 
 def date_readings(cell: object) -> dates.Readings:
     if isinstance(cell, str):
-        number = parse_number(cell, ".") if cell.replace(".", "", 1).isdecimal() else None
+        digits = cell.replace(",", ".") if cell[5:6] == "," else cell  # a serial with its time
+        number = parse_number(digits, ".") if digits.replace(".", "", 1).isdecimal() else None
         return dates.readings(cell.strip()) if number is None else dates.from_number(number)
     return dates.from_number(cell) if isinstance(cell, int | float) else {}
 

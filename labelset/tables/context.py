@@ -49,6 +49,8 @@ class Context:
     warnings: list[str] = field(default_factory=list)
     is_part: bool = False
     """Whether these rows will join others, which may show a column of numbers to be codes."""
+    repeats_labels: bool = False
+    """Whether the header repeats the name of a label column, as only columns of tags may."""
     in_batches: bool = False
     """Whether the file's rows are given a few at a time, and so may be any number."""
     dataset: KnownDataset = NO_DATASET
@@ -77,6 +79,8 @@ class Context:
                 label_values=options.label_values or roles.label_values,
                 tag_separator=options.tag_separator or roles.tag_separator,
             )
+            if options.label_threshold is None:
+                self.settle(label_threshold=roles.label_threshold)
             if not options.label_columns and all(name in names for name in roles.tag_columns):
                 self.settle(label_columns=roles.tag_columns)
             if not options.id_column and roles.id_column in names:

@@ -38,6 +38,7 @@ _ZONE_HOURS = {"z": 0, "utc": 0, "gmt": 0, "cet": 1, "cest": 2, "eet": 2, "eest"
 _ZONE_HOURS |= {"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8}
 _ZONE_HOURS |= {"pdt": -7, "bst": 1, "jst": 9}
 
+_SERIAL_OF_1970 = 25_569
 _LONGEST = 64
 _ISO = re.compile(r"[0-9]{4}-[0-9]{2}-|[0-9]{8}T")
 _TIME = re.compile(
@@ -77,13 +78,20 @@ def readings(text: str) -> Readings:
     return {order: start + seconds for order, start in starts.items() if start is not None}
 
 
+def is_serial(number: float) -> bool:
+    """Whether it may be a spreadsheet's count of days, for a date from 1927 to 2099."""
+    return 10_000 <= number < 73_051
+
+
 def from_number(number: float) -> Readings:
-    """A year, a day such as 20210924, or seconds to nanoseconds since 1970, told by size."""
-    start = None
+    """A year, a spreadsheet's serial, 20210924, or seconds to nanoseconds since 1970, by size."""
+    start: float | None = None
     if 1e8 <= abs(number) < 1e20:
         start = next(number / unit for unit in (1, 1e3, 1e6, 1e9) if abs(number) / unit < 1e11)
     elif number in range(1000, 3000):
         start = _midnight(int(number), 1, 1)
+    elif is_serial(number):
+        start = round((number - _SERIAL_OF_1970) * 86_400)
     elif 1e7 <= number < 3e7 and number % 1 == 0:
         start = _midnight(int(number) // 10_000, int(number) // 100 % 100, int(number) % 100)
     return {} if start is None else {ANY_ORDER: start}

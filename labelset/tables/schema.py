@@ -59,6 +59,7 @@ class Roles:
     tag_separator: str | None = None
     tag_columns: tuple[str, ...] = ()
     """Only if there were several; a single one is found by its tags."""
+    label_threshold: Annotated[float | None, _OMIT_NONE] = None
 
 
 @dataclass(frozen=True)

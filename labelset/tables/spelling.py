@@ -1,8 +1,9 @@
 """How people write numbers, truth values, categories and missing values."""
 
 import re
-import unicodedata
 from collections.abc import Iterable
+
+from core.features.unicode import normalize
 
 FLAGS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 
@@ -114,4 +115,4 @@ def category_name(text: str) -> str:
 
 
 def _composed(text: str) -> str:
-    return text if text.isascii() else unicodedata.normalize("NFC", text.translate(_LOOKALIKES))
+    return text if text.isascii() else normalize("NFC", text.translate(_LOOKALIKES))

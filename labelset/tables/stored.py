@@ -27,6 +27,7 @@ from labelset.tables.body import BodyRows
 from labelset.tables.cells import is_missing
 from labelset.tables.columns.inference import date_reading, infer_feature, usual_size
 from labelset.tables.columns.plan import output_columns, settle_columns
+from labelset.tables.columns.plan import bookkeeping_columns
 from labelset.tables.columns.reader import ColumnReader
 from labelset.tables.context import NO_DATASET, Context, KnownDataset, Purpose
 from labelset.tables.formats.batches import is_string, join_chunks
@@ -85,7 +86,9 @@ def read_table(
         labels = from_body(source, table, context)
 
     outputs = output_columns(table.names)
+    wanted = {*known.columns, *options.feature_types, *options.role_columns.values()}
     dropped = {*labels.columns, *context.options.ignore_columns, *outputs}
+    dropped |= bookkeeping_columns(table.arrow.column_names) - wanted
     positions = [position for position, name in enumerate(table.names) if name not in dropped]
     table = _with_known_dates(table, context)
     reader = ColumnReader(table, labels.rows, context)

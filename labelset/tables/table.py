@@ -84,6 +84,8 @@ class Table:
     """The decimal mark that the source as a whole appears to use."""
     tags: tuple[list[list[str] | None], list[str]] | None = None
     """The labels of each row and their order, if the format keeps them apart from its columns."""
+    class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """What the numbers in a column stand for, if the source says."""
     first_row: int = 0
     """How many rows of the file come before these."""
     evidence: Mapping[str, Sequence[str]] = field(default_factory=dict)

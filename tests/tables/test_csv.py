@@ -98,7 +98,7 @@ def test_numbers_are_tags_when_listed_and_vectors_when_binary():
         ("x,t\n1,yes\n2,no\n3,maybe\n", ["Row 3", "'maybe'"]),
         ("x,t\n1,['a\n", ["Row 1", "list"]),
         ("x,t\n1,\n2,\n", ["No row has"]),
-        ("x,t,t\n1,a,b\n", ["Several columns are named 't'"]),
+        ("x,t,t\n1,0,1\n", ["Several 0/1 columns", "one name"]),
         ("x,t\n", ["no rows"]),
         ("1,a\n2,b\n", ["no header row"]),
         ("x,tags\n2,b\n", ["`label_columns` names 't'"]),

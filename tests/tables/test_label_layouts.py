@@ -132,7 +132,8 @@ def test_a_row_for_each_item_and_tag(shuffled):
     assert dict(zip(dataset.ids, label_sets(dataset), strict=True)) == {
         f"p{n}": tags for n, tags in enumerate(sets)
     }
-    assert (dataset.warnings, len(read(content, "evaluate", dataset.schema))) == ((), 40)
+    assert dataset.warnings == ("Joined 72 rows into 40 items by 'photo'.",)
+    assert len(read(content, "evaluate", dataset.schema)) == 40
 
 
 def test_one_tag_a_row_is_not_taken_for_the_long_format():

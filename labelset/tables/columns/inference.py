@@ -21,6 +21,7 @@ from labelset.tables.columns.reader import (
     find_categories,
     missing_words,
 )
+from labelset.tables.context import Context
 from labelset.tables.dates import parse_duration
 from labelset.tables.printed import parse_printed
 from labelset.tables.schema import Feature, LeftOut, Reading
@@ -33,6 +34,12 @@ NESTED = "its cells are objects, or arrays that are neither lists of names nor v
 
 SAMPLE_ROWS = 1_000
 MOSTLY = 0.9
+
+_SERIAL = re.compile(r"[1-6][0-9]{4}(?:[.,][0-9]+)?")
+_DATE_NAME = re.compile(
+    r"date|datum|fecha|timestamp|birth|(?:\b|_)(?:at|on|day|dob|due)$|created|opened|closed",
+    re.IGNORECASE,
+)
 
 
 def infer_feature(reader: ColumnReader, position: int) -> Feature | LeftOut:
@@ -58,15 +65,18 @@ def infer_feature(reader: ColumnReader, position: int) -> Feature | LeftOut:
         return Feature(name, reading=reading) if reading else LeftOut(name, NESTED)
 
     column, texts = reader.text(position), list(map(str, sample))
-    # A dataset's column of words stays one, however many numbers are added to it.
-    may_be_numbers = context.dataset.columns.get(name) in (None, "numeric")
+    # A dataset's column keeps its type, however many numbers are added to one of words.
+    settled, are_dates = context.dataset.columns.get(name), declared is None and _are_dates(texts)
+    may_be_numbers = settled in (None, "numeric") and not are_dates
+    if declared is None and settled is None and _are_padded_codes(column, context):
+        return Feature(name, find_categories(column, context))
     if declared in (None, "numeric") and _are_durations(texts):
         return Feature(name, reading=Reading("duration"))
     if declared == "numeric" or (
         declared is None and may_be_numbers and _are_numbers(column, texts)
     ):
         return _numeric(reader, position)
-    if declared == "date" or (declared is None and _share(texts, dates.readings) >= MOSTLY):
+    if declared == "date" or are_dates:
         try:
             return Feature(name, reading=date_reading(reader, position))
         except InvalidDataError as doubt:
@@ -110,9 +120,15 @@ def _numeric(reader: ColumnReader, position: int) -> Feature | LeftOut:
         are_whole = all(word.removesuffix(".0").isdigit() for word in present)
         if are_whole and len(present) > 1 and distinct_share(column) >= DISTINCT_SHARE:
             return LeftOut(name, IDENTIFIER)
-    if reader.table.is_numeric(position) and _are_plain(
-        reader.table.numbers(position, SAMPLE_ROWS)
-    ):
+    is_typed = reader.table.is_numeric(position)
+    first = reader.table.numbers(position, SAMPLE_ROWS) if is_typed else reader.numbers(position)
+    if name not in options.feature_types and _may_be_serials(name, first):
+        reader.context.warn(
+            f"Column {show(name)} is read as numbers, but looks like a spreadsheet's dates, "
+            "which count days from 1900. Set `feature_types=date` for it, or "
+            "`feature_types=numeric`."
+        )
+    if is_typed and _are_plain(first):
         return Feature(name)
     numbers = reader.numbers(position)
     if may_go and is_counter(numbers):
@@ -120,6 +136,42 @@ def _numeric(reader: ColumnReader, position: int) -> Feature | LeftOut:
     if name not in options.feature_types and _are_days(numbers):
         return Feature(name, reading=Reading("date"))
     return Feature(name, reading=Reading("precise") if _needs_float64(numbers) else None)
+
+
+def _may_be_serials(name: str, numbers: Floats) -> bool:
+    """Days of the years 1950 to 2050 under a date's name, or many of 2015 to 2030 under any."""
+    low, high = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
+    if not 18_264 <= low <= high < 55_154:
+        return False
+    are_recent = low >= 42_005 and high < 47_849 and len(np.unique(numbers)) >= FEWEST_DISTINCT
+    return bool(_DATE_NAME.search(name) or (are_recent and not is_counter(numbers)))
+
+
+def _are_dates(texts: list[str]) -> bool:
+    """A spreadsheet may have turned some of them into its serial numbers."""
+    share = _share(texts, dates.readings)
+    return share > 0 and share + _share(texts, _SERIAL.fullmatch) >= MOSTLY
+
+
+def _are_padded_codes(column: TextColumn, context: Context) -> bool:
+    """Whether digits that are equal as numbers are written apart, as 0117 and 117 are."""
+    words = column.counts.keys() - missing_words(column)
+    if not column.is_loose or not all(map(str.isdigit, words)) or is_identifier_name(column.name):
+        return False
+    # Two digits, as in 07, are more often an hour or a month.
+    padded = sorted(word for word in words if word.startswith("0") and len(word) > 2)
+    spellings = Counter(word.lstrip("0") for word in words)
+    if twins := [word for word in padded if spellings[word.lstrip("0")] > 1]:
+        context.warn(
+            f"Column {show(column.name)} has {show(twins[0])} with and without leading zeros, so "
+            "it is read as categories. If they are one number, set `feature_types=numeric` for it."
+        )
+    elif padded and distinct_share(column) < DISTINCT_SHARE:
+        context.warn(
+            f"Column {show(column.name)} is read as numbers, but {show(padded[0])} looks like a "
+            "code. Set `feature_types=categorical` for it, or `feature_types=numeric`."
+        )
+    return bool(twins)
 
 
 def _are_plain(first: Floats) -> bool:

@@ -41,12 +41,14 @@ def treatments(names: Sequence[str], context: Context) -> list[Treatment]:
     verbatim = {*options.keep_columns, options.id_column, options.group_column}
     precise = {options.time_column, options.weight_column, ROW_WEIGHT}
     precise.update([schema.names[position] for position in schema.typed] if schema else ())
-    ignored = set(options.ignore_columns)
+    ignored, tools = set(options.ignore_columns), bookkeeping_columns(names)
     labels = set(options.label_columns or (schema.labels if schema else ()))
 
     def treatment(name: str) -> Treatment:
         declared = declared_type(name, context)
         if name in verbatim or declared not in (None, "numeric"):
+            return "text"
+        if name in _VERDICTS and context.purpose != "predict" and name in tools:
             return "text"
         if name in precise:
             return "precise"
@@ -141,7 +143,7 @@ def expand_patterns(names: Sequence[str], context: Context) -> tuple[str, ...]:
     A column of that very name comes first. A pattern that matches nothing is left as it is.
     """
     options = context.options
-    taken = {*options.ignore_columns, *options.role_columns.values()}
+    taken = {*options.ignore_columns, *options.feature_types, *options.role_columns.values()}
     taken.update(context.schema.positions if context.schema else ())
     present, free = set(names), [name for name in names if name not in taken]
     chosen: list[str] = []
@@ -151,6 +153,26 @@ def expand_patterns(names: Sequence[str], context: Context) -> tuple[str, ...]:
         matches = ([name for name in free if fnmatchcase(name, pattern)] for pattern in patterns)
         chosen += next(filter(None, matches), [given])
     return tuple(dict.fromkeys(chosen))
+
+
+# The exports of labelling tools
+
+ANNOTATIONS, TASK_DATA = "annotations", "data."
+ANNOTATION_ID, ANSWER, INPUT_HASH = _VERDICTS = "annotation_id", "answer", "_input_hash"
+_LABEL_STUDIO = {ANNOTATION_ID, "annotator", "lead_time"}
+_PRODIGY = {INPUT_HASH, "_task_hash", "_view_id"}
+
+
+def bookkeeping_columns(names: Collection[str]) -> set[str]:
+    """What a labelling tool records of its own work, which new rows will lack."""
+    if ANNOTATIONS in names and any(name.startswith(TASK_DATA) for name in names):
+        return {name for name in names if not name.startswith(TASK_DATA)}
+    if len(_LABEL_STUDIO.intersection(names)) > 1:
+        return {*_LABEL_STUDIO, "id", "created_at", "updated_at", "agreement"}.intersection(names)
+    if ANSWER in names and not _PRODIGY.isdisjoint(names):
+        usual = {ANSWER, "accept", "label", "options", "config", "meta", "score", "flagged"}
+        return {name for name in names if name in usual or name.startswith("_")}
+    return set()
 
 
 # A file of our own predictions that comes back, corrected, to be learned from

@@ -11,6 +11,7 @@ import pyarrow as pa
 from scipy.sparse import csc_array, csr_array, hstack
 
 from core.arrays import Floats, Floats32, Ints
+from core.features.unicode import simplify
 from core.frame import Column, Frame, Numbers
 from labelset.errors import InvalidDataError
 from labelset.messages import OUT_OF_RANGE, cell_error, listing, show
@@ -186,11 +187,11 @@ def find_categories(column: TextColumn, context: Context) -> tuple[str, ...]:
 
     spellings = defaultdict(list)
     for category in categories:
-        spellings[category.casefold()].append(category)
+        spellings[simplify(category).casefold()].append(category)
     if alike := next((group for group in spellings.values() if len(group) > 1), None):
         context.warn(
-            f"Column {show(column.name)} has categories that differ only in letter case, such as "
-            f"{listing(alike)}. They are kept apart; if they are one, spell them alike."
+            f"Column {show(column.name)} has categories that differ only in letter case or form, "
+            f"such as {listing(alike)}. They are kept apart; if they are one, spell them alike."
         )
     return tuple(categories)
 

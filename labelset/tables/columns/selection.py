@@ -10,12 +10,13 @@ from core.arrays import Floats32, Matrix
 from labelset.errors import InvalidDataError
 from labelset.messages import MOST_NAMED, and_more, listing, show
 from labelset.tables.columns.inference import ROW_COUNTER, infer_feature
-from labelset.tables.columns.plan import UNNAMED, output_columns
+from labelset.tables.columns.plan import UNNAMED, bookkeeping_columns, output_columns
 from labelset.tables.columns.reader import ColumnReader
 from labelset.tables.schema import Feature, LeftOut, Schema
 from labelset.tables.table import ROW_WEIGHT
 
 _TO_KEEP = "To keep a column, give its type, as with `feature_types=categorical`."
+_BOOKKEEPING = "it is a labelling tool's bookkeeping"
 _OUTPUT = "it is a column of labelset's own predictions"
 
 
@@ -27,15 +28,18 @@ def select_features(
     roles = options.role_columns.items()
     asked = {name: f"it is the {option}" for option, name in roles if option != "time_column"}
     asked |= dict.fromkeys(options.ignore_columns, "it is named in ignore_columns")
-    outputs = output_columns(table.arrow.column_names).difference(options.feature_types)
+    records = dict.fromkeys(bookkeeping_columns(table.arrow.column_names), _BOOKKEEPING)
+    records |= dict.fromkeys(output_columns(table.arrow.column_names), _OUTPUT)
+    reasons = {name: why for name, why in records.items() if name not in options.feature_types}
+    reasons |= asked
     unused = {*label_columns, ROW_WEIGHT}
 
     columns: list[Feature | LeftOut] = []
     for position, name in enumerate(table.names):
         if name in unused or (name.startswith(UNNAMED) and not any(reader.text(position).counts)):
             continue
-        if name in asked or name in outputs:
-            columns.append(LeftOut(name, asked.get(name, _OUTPUT)))
+        if name in reasons:
+            columns.append(LeftOut(name, reasons[name]))
         elif position in table.arrays or name in options.feature_types:
             columns.append(infer_feature(reader, position))
         else:

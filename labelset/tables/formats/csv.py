@@ -12,7 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice, pairwise, zip_longest
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ from labelset.messages import cause, count, show
 from labelset.tables.columns.plan import Treatment, settle_columns, treatments
 from labelset.tables.context import NO_ROWS, THREADS, Context
 from labelset.tables.formats.batches import (
+    CODE,
     Batch,
     build_tables,
     find_decimal,
@@ -37,6 +38,7 @@ from labelset.tables.formats.header import (
     find_header,
     header_cells,
     is_repeated_header,
+    warn_of_blank_rows,
 )
 from labelset.tables.formats.source import LONGEST_LINE, Block, TextFile
 from labelset.tables.spelling import MISSING_NUMBER, may_need_float64
@@ -55,12 +57,15 @@ def read_csv(file: TextFile, context: Context) -> Iterator[Table]:
     least_bytes = min(len(names) * BATCH_BYTES_PER_COLUMN, LONGEST_LINE)
 
     def batches(numbers: NumberTypes | None = None) -> Iterator[Batch]:
-        texts = with_closed_quotes(_body(file, dialect), dialect.delimiter, least_bytes)
+        blocks = _without_stray_quotes(_body(file, dialect), dialect, context)
+        texts = with_closed_quotes(blocks, dialect.delimiter, least_bytes)
         return parse_records(filter(None, texts), dialect, numbers, context)
 
     def read(decimal: str | None) -> Iterator[Table]:
-        numbers = find_number_types(dialect.sample, treatments(names, context), decimal)
-        typed = partial(batches, None if context.is_part else numbers)
+        numbers = find_number_types(
+            dialect.sample, treatments(names, context), decimal, not context.schema
+        )
+        typed = partial(batches, None if context.is_part or len(names) == 1 else numbers)
         return build_tables(format, names, typed, context, "loose", decimal, as_written=batches)
 
     decimal = find_decimal(names, dialect.sample, context, doubt_points=dialect.delimiter == ";")
@@ -163,14 +168,20 @@ class NumberTypes(NamedTuple):
 
 
 def find_number_types(
-    rows: Sequence[Sequence[str]], plan: Sequence[Treatment], decimal: str | None
+    rows: Sequence[Sequence[str]],
+    plan: Sequence[Treatment],
+    decimal: str | None,
+    may_be_codes: bool,
 ) -> NumberTypes | None:
     """Single precision halves a table's memory, and is all that most features keep anyway."""
     types, nulls = {}, {""}
     columns = zip_longest(*rows[:_TYPED_ROWS], fillvalue="")
     for position, (treatment, cells) in enumerate(zip(plan, columns, strict=False)):
         missing = {cell for cell in cells if cell.lower() in MISSING_NUMBER}
-        numbers = _numbers(set(cells) - missing, decimal)
+        numbers = _numbers(present := set(cells) - missing, decimal)
+        # Only as text can 0117 be told from 117, in these rows or in later ones.
+        if may_be_codes and treatment == "infer" and _may_be_codes(present):
+            continue
         if numbers and treatment not in ("skip", "text"):
             is_precise = treatment == "precise" or may_need_float64(min(numbers), max(numbers))
             types[position] = pa.float64() if is_precise else pa.float32()
@@ -178,6 +189,11 @@ def find_number_types(
     if len(nulls) > 1:  # in a label's column, ? and a blank differ
         types = {position: kind for position, kind in types.items() if plan[position] != "label"}
     return NumberTypes(types, sorted(nulls), decimal or ".") if types else None
+
+
+def _may_be_codes(cells: set[str]) -> bool:
+    are_long = all(len(cell) > 2 and cell.isdigit() for cell in cells)
+    return are_long or any(re.match(CODE, cell) for cell in cells)
 
 
 def _numbers(cells: set[str], decimal: str | None) -> list[float]:
@@ -190,6 +206,55 @@ def _numbers(cells: set[str], decimal: str | None) -> list[float]:
 
 # Left alone, Arrow lets a quote that is never closed swallow the rows after it, and reads a quote
 # after a space as text. So it is given only text in which every quote is closed.
+
+
+def _without_stray_quotes(
+    blocks: Iterator[Block], dialect: Dialect, context: Context
+) -> Iterator[Block]:
+    """If every line is a whole row, a quote that runs past its line's end is probably text.
+
+    TSV is often written without quoting, so there it is read as text. Elsewhere it gets a warning.
+    """
+    delimiter, is_tsv = dialect.delimiter.encode(), dialect.delimiter == "\t"
+    mark = re.escape(delimiter)
+    opening = re.compile(rb'(?<![^%b\n]) *+"((?:[^"\n]++|"")*+\n[^"]*+)' % mark)
+    for (text, last_line), following in pairwise(chain(blocks, [Block(b"", 0)])):
+        is_suspect = dialect.width > 1 and _has_odd_quotes(text)
+        # The rest of a cell that spans lines may be in the next block.
+        lines = [*text.split(b"\n"), *following.text.split(b"\n", 9)[:-1]] if is_suspect else []
+        are_rows = is_suspect and {row.count(delimiter) + 1 for row in lines if row} == {
+            dialect.width
+        }
+        # In prose, a comma has a space after it.
+        strays = opening.finditer(text) if are_rows else ()
+        if stray := next((s for s in strays if is_tsv or re.search(mark + rb"\S", s[1])), None):
+            line = last_line - text.count(b"\n", stray.start()) + 1
+            if is_tsv:
+                text = re.sub(rb'(?<![^\t\n]) *+"[^\t\n]*+', _as_quoted, text)
+                context.warn(
+                    f"A quote that its line does not close is read as text: line {line:,}."
+                )
+            else:
+                spanned = count(stray[1].count(b"\n") + 1, "line")
+                context.warn(
+                    f"A quote on line {line:,} makes one row of {spanned} that each look like a "
+                    'row. If they are rows, put the cell in quotes and write its " twice.'
+                )
+        yield Block(text, last_line)
+
+
+def _has_odd_quotes(lines: bytes) -> bool:
+    """Whether any line has an odd number."""
+    if b'"' not in lines:
+        return False
+    letters = np.frombuffer(lines, np.uint8)
+    quotes, ends = np.flatnonzero(letters == ord('"')), np.flatnonzero(letters == ord("\n"))
+    return bool((quotes.searchsorted(ends) % 2).any())
+
+
+def _as_quoted(cell: re.Match[bytes]) -> bytes:
+    is_quoted = re.fullmatch(rb' *+"(?:[^"]++|"")*+" *+', cell[0])
+    return cell[0] if is_quoted else b'"%b"' % cell[0].replace(b'"', b'""')
 
 
 def with_closed_quotes(
@@ -256,17 +321,24 @@ def parse_records(
 
     A text whose cells do not fit `numbers` is read as strings, which takes half as long again.
     """
-    rows = 0
+    rows = skipped = pending = 0
     for text, table in _prefetch(partial(_typed, dialect=dialect, numbers=numbers), texts):
         if table is None:
             table = _strings(text, dialect, rows)
             if context.options.header:
                 table = _without(table, _headers(table, dialect.cells, context))
-        table = _without(table, _blank_rows(table))
+        blank = _blank_rows(table)
+        table = _without(table, blank)
+        # Those after the last row are only the margin of a sheet.
+        trailing = sum(row - index == len(table) for index, row in enumerate(blank))
+        if len(table):
+            skipped, pending = skipped + pending + len(blank) - trailing, 0
+        pending += trailing
         _refuse_surplus(table, dialect, rows)
         rows += len(table)
         if len(table):
             yield [column.chunk(0) for column in table.combine_chunks().columns]
+    warn_of_blank_rows(skipped, context)
 
 
 def _prefetch(
@@ -320,10 +392,17 @@ def _strings(text: bytes, dialect: Dialect, rows_before: int) -> pa.Table:
         use_threads=False, block_size=len(text) + 1, column_names=_keys(dialect)
     )
     parsing = pa.csv.ParseOptions(
-        delimiter=delimiter, newlines_in_values=True, invalid_row_handler=judge
+        delimiter=delimiter,
+        newlines_in_values=True,
+        invalid_row_handler=judge,
+        ignore_empty_lines=dialect.width > 1,
     )
+    conversion = _conversion(dialect, {})
+    if dialect.width == 1:  # an empty line becomes null, while "" is a row with an empty text
+        conversion.null_values, conversion.strings_can_be_null = [""], True
+        conversion.quoted_strings_can_be_null = False
     try:
-        return pa.csv.read_csv(pa.BufferReader(text), reading, parsing, _conversion(dialect, {}))
+        return pa.csv.read_csv(pa.BufferReader(text), reading, parsing, conversion)
     except pa.ArrowInvalid as error:
         problem = f"The file cannot be read as CSV ({cause(error)}). Export it again."
         raise InvalidDataError(ragged[0] if ragged else problem) from None
@@ -349,6 +428,9 @@ def _is_blank(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _blank_rows(table: pa.Table) -> list[int]:
+    if table.num_columns == 1:
+        is_blank = pc.utf8_is_space(table[0]).fill_null(True)
+        return list(pc.indices_nonzero(is_blank).to_pylist())
     blank = pa.scalar(True)
     for cells in table.itercolumns():
         blank = pc.and_(blank, _is_blank(cells))

@@ -25,6 +25,10 @@ from labelset.tables.table import Table
 
 _ARFF = re.compile(r"(?:\s++|%.*+)*+@(?:relation|attribute)\b", re.IGNORECASE)
 _PARQUET = re.compile(rb"PAR1[\x00-\x08\x0e-\x1f]")  # a CSV file's first column may be named PAR1
+# The first line has a label and a word that is none, with only a space between them.
+_FASTTEXT = re.compile(
+    r"\s*+(?:(?:__label__[^\s,;]++ ++)++(?!__label__)\S|.*?[^,;\s] __label__\S++$)", re.MULTILINE
+)
 _OLD_OFFICE = b"\xd0\xcf\x11\xe0"
 
 
@@ -96,6 +100,11 @@ def _read(source: Source, context: Context) -> Iterable[Table]:
         return [read_arff(file, context)]
     if is_json(file.head):
         return read_json_lines(file, context)
+    if _FASTTEXT.match(file.head) and context.options.header:
+        raise InvalidDataError(
+            "The file is in fastText's format, with __label__ before each tag. Convert it to CSV "
+            "with the columns text and tags, write tags as a|b, and name them in `label_columns`."
+        )
     if is_libsvm(file.head):
         return [read_libsvm(file, context)]
     return read_csv(file, context)

@@ -1,15 +1,16 @@
 """The row that names the columns."""
 
-import unicodedata
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from statistics import median_high
 from typing import NamedTuple
 
+from core.features.unicode import normalize
 from labelset.errors import InvalidDataError
 from labelset.messages import count, listing, show
-from labelset.tables.columns.plan import UNNAMED, in_our_case, unguarded_names
+from labelset.tables.columns.plan import TASK_DATA, UNNAMED, in_our_case, unguarded_names
 from labelset.tables.context import Context, check_width
 from labelset.tables.spelling import parse_number
 from labelset.tables.table import LABELS, UNKNOWN_LABELS
@@ -56,6 +57,15 @@ def header_cells(
     return cells
 
 
+def warn_of_blank_rows(skipped: int, context: Context) -> None:
+    """They hold nothing to learn from, but the answers to the rows below them move up."""
+    if skipped and context.purpose == "predict":
+        context.warn(
+            f"Skipped {count(skipped, 'blank row')}, so answers and rows do not line up by "
+            "position. To match them, copy a column beside the answers with `keep_columns`."
+        )
+
+
 def is_repeated_header(row: Iterable[object], header: Sequence[str], context: Context) -> bool:
     """Whether a row is the header of a file that was joined on. It is then reported."""
     cells = [text for cell in row if (text := str(cell or "").strip('\ufeff" '))]
@@ -76,16 +86,15 @@ def column_names(cells: Sequence[str], context: Context) -> list[str]:
     check_width(context.limits, len(cells))
     names = [cell.strip() or f"{UNNAMED}{position}" for position, cell in enumerate(cells)]
     names = _as_expected(unguarded_names(names), context)
-    if context.dataset.labels:
-        lowered = zip(names, in_our_case(names), strict=True)
-        names = [name if name in context.dataset.columns else ours for name, ours in lowered]
+    own = {*context.dataset.columns, *_expected_names(context)}
+    names = [n if n in own else ours for n, ours in zip(names, in_our_case(names), strict=True)]
     taken = set(names)
     if len(taken) == len(names):
         return names
 
     schema = context.schema
     features = schema.positions if schema else {}
-    labels = {*context.options.label_columns, *(schema.labels if schema else ())}
+    labels, chosen = set(schema.labels if schema else ()), context.options.label_columns
     seen: Counter[str] = Counter()
     renamed = []
     for position, name in enumerate(names):
@@ -96,6 +105,9 @@ def column_names(cells: Sequence[str], context: Context) -> list[str]:
                     f"Several columns are named {show(name)}. Rename or remove all but one."
                 )
             renamed.append(new)
+            if name in chosen:  # as trackers such as Jira give each tag a column
+                context.settle(label_columns=(*context.options.label_columns, new))
+                context.repeats_labels = True
         seen[name] += 1
     context.warn(f"Columns that repeat a name are numbered: {listing(renamed)}.")
     return names
@@ -111,7 +123,22 @@ def _is_data(cells: Sequence[str], below: Sequence[str], context: Context) -> bo
         b == a + 1 for a, b in pairwise(numbers)
     )
     pairs = ((cell, under) for cell, under in zip(cells, below, strict=False) if under.strip())
-    return bool(numbers) and not count_up and all(_is_number(a) == _is_number(b) for a, b in pairs)
+    are_alike = all(_holds_numbers(cell) == _holds_numbers(under) for cell, under in pairs)
+    named = [name for name in context.options.label_columns if name.isdigit() and name in cells]
+    is_prose = any(cell.count(" ") > 2 for cell in cells)
+    if numbers and are_alike and (not count_up or (named and is_prose)):
+        return True
+    if named and (is_prose or not count_up):
+        context.warn(
+            f"The first row, {listing(cells)}, is read as the header, as it holds "
+            f"{show(named[0])}. If it is a row of data, set `header=false`."
+        )
+    return False
+
+
+def _holds_numbers(cell: str) -> bool:
+    """One number, or tags such as 4,15."""
+    return _is_number(cell) or re.fullmatch(r"[0-9]++(?:[,;| ]++[0-9]++)++", cell) is not None
 
 
 def _is_number(cell: str) -> bool:
@@ -128,7 +155,7 @@ def _expected_names(context: Context) -> list[str]:
 
 
 def _folded(name: str) -> str:
-    return unicodedata.normalize("NFKC", name).strip().casefold()
+    return normalize("NFKC", name).strip().casefold().removeprefix(TASK_DATA)
 
 
 def _as_expected(names: list[str], context: Context) -> list[str]:

@@ -10,9 +10,15 @@ from typing import Any
 import pyarrow as pa
 
 from labelset.errors import InvalidDataError
-from labelset.messages import cell_error, line_error, listing, show
+from labelset.messages import cell_error, count, line_error, listing, show
 from labelset.tables.body import BodyRows, json_category, json_number
-from labelset.tables.columns.plan import check_named, declared_type, settle_columns
+from labelset.tables.columns.plan import (
+    ANNOTATIONS,
+    TASK_DATA,
+    check_named,
+    declared_type,
+    settle_columns,
+)
 from labelset.tables.context import NO_ROWS, Context, check_dense, check_width
 from labelset.tables.dates import parse_duration
 from labelset.tables.formats.batches import (
@@ -27,11 +33,14 @@ from labelset.tables.formats.batches import (
 from labelset.tables.formats.header import column_names
 from labelset.tables.formats.source import TextFile
 from labelset.tables.json_text import check_nesting, check_rows, parse_unchecked
+from labelset.tables.labels.checks import DISAGREEMENT
+from labelset.tables.labels.tag_cells import UnreadableError, read_structure
 from labelset.tables.spelling import FLAGS, parse_number
 from labelset.tables.table import Table, arrow_table, is_number
 
 # A comment or a fence above the rows is then refused as such, and not taken for a CSV title.
 _JSON = re.compile(r'(?:\s++|(?:#|//|```).*+)*+(?:\{\s*+["}]|\[\s*+[\[\]{])')
+_CHOICES = ("choices", "taxonomy", "labels")
 _STRING_OR_NAN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(NaN)')
 _ONE_OBJECT_A_LINE = 'Write each row on one line, as an object such as {"size": 3, "tags": ["a"]}.'
 
@@ -46,7 +55,7 @@ def read_json_lines(file: TextFile, context: Context) -> Iterator[Table]:
     settle_columns(names, context)
 
     def rows() -> Iterator[list[object]]:
-        return (list(map(row.get, keys)) for row in _objects(file, context))
+        return (list(map(_flat(row, context).get, keys)) for row in _objects(file, context))
 
     def batches() -> Iterator[Batch]:
         return python_batches(rows(), len(keys), decimal)
@@ -58,19 +67,57 @@ def read_json_lines(file: TextFile, context: Context) -> Iterator[Table]:
 def _survey(file: TextFile, context: Context) -> list[str]:
     """The keys of all rows, from a first pass that also checks the limits."""
     uses: Counter[str] = Counter()
-    rows = 0
+    rows, disputed = 0, 0
     for rows, row in enumerate(_objects(file, context), start=1):
+        if not {list, dict}.isdisjoint(map(type, row.values())):
+            check_nesting([v for v in row.values() if type(v) in (list, dict)], context.limits)
+            if (flat := _flat(row, context)) is not row:
+                row, disputed = flat, disputed + _is_disputed(flat.get(ANNOTATIONS))
         uses.update(row.keys())
         check_width(context.limits, len(uses))
         if not context.in_batches:
             check_dense(context.limits, rows, len(uses))
-        if not {list, dict}.isdisjoint(map(type, row.values())):
-            check_nesting([v for v in row.values() if type(v) in (list, dict)], context.limits)
     if not uses:
         raise InvalidDataError(NO_ROWS)
+    if disputed and context.purpose != "predict":
+        context.warn(DISAGREEMENT.format(count(disputed, "item")))
     if absent := [key for key, times in uses.items() if times < rows]:
         context.warn(f"Keys that some rows lack are read as missing there: {listing(absent)}.")
     return list(uses)
+
+
+def _flat(row: dict[str, Any], context: Context) -> dict[str, Any]:
+    """A task of Label Studio has its columns under `data`, and labels only if it was annotated."""
+    data, annotations = row.get("data"), row.get(ANNOTATIONS)
+    if not isinstance(data, dict):
+        return row
+    names = context.schema.names if context.schema else ()
+    if not isinstance(annotations, list) and not any(n.startswith(TASK_DATA) for n in names):
+        return row
+    flat = {TASK_DATA + key: value for key, value in data.items()}
+    flat |= {key: value for key, value in row.items() if key != "data"}
+    if isinstance(annotations, list) and all(isinstance(each, dict) for each in annotations):
+        done = (each for each in annotations if not each.get("was_cancelled"))
+        flat[ANNOTATIONS] = list(map(_without_notes, done)) or None
+    return flat
+
+
+def _without_notes(annotation: dict[str, Any]) -> dict[str, Any]:
+    """Only what it chose, and no comment, rating or time."""
+    if not isinstance(results := annotation.get("result"), list):
+        return annotation
+    values = (result.get("value") for result in results if isinstance(result, dict))
+    chosen = ({k: v[k]} for v in values if isinstance(v, dict) for k in _CHOICES if k in v)
+    return {"result": list(chosen)}
+
+
+def _is_disputed(annotations: object) -> bool:
+    if not isinstance(annotations, list) or len(annotations) < 2:
+        return False
+    try:
+        return len({frozenset(read_structure(each) or ()) for each in annotations}) > 1
+    except UnreadableError:  # refused later, with its row
+        return False
 
 
 def _objects(file: TextFile, context: Context) -> Iterator[dict[str, Any]]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -85,7 +86,22 @@ def read_arrow(
         if is_sparse:  # only now are all of the names known
             table = from_maps(table, context)
             settle_columns(table.names, context)
-        yield table
+        yield replace(table, class_names=_class_names(schema, names))
+
+
+def _class_names(schema: pa.Schema, names: Sequence[str]) -> dict[str, list[str]]:
+    """Hugging Face's datasets number their classes, and keep the names in the metadata."""
+    try:
+        features = orjson.loads((schema.metadata or {})[b"huggingface"])["info"]["features"]
+        declared = {name: features.get(own) for name, own in zip(names, schema.names, strict=True)}
+    except (LookupError, TypeError, AttributeError, orjson.JSONDecodeError):
+        return {}
+    found = {}
+    for name, feature in declared.items():
+        match feature:
+            case {"names": [*own]} | {"feature": {"names": [*own]}} | [{"names": [*own]}]:
+                found[name] = list(map(str, own))
+    return found
 
 
 def _survey(metadata: pq.FileMetaData, limits: Limits) -> list[int]:

@@ -26,6 +26,7 @@ from labelset.tables.formats.header import (
     find_header,
     header_cells,
     is_repeated_header,
+    warn_of_blank_rows,
 )
 from labelset.tables.formats.source import DAMAGE, Source
 from labelset.tables.spelling import as_text
@@ -40,6 +41,8 @@ class _Sheet:
     header: Header
     rows: Sequence[Sequence[object]]
     """Without the blank ones; None is an empty cell."""
+    places: Sequence[int]
+    """Of those rows in the sheet."""
 
 
 def read_xlsx(source: Source, context: Context) -> Iterator[Table]:
@@ -50,6 +53,7 @@ def read_xlsx(source: Source, context: Context) -> Iterator[Table]:
         with CalamineWorkbook.from_filelike(stream) as workbook:
             sheet = _choose_sheet(workbook, context)
     body = sheet.rows[sheet.header.row :]
+    warn_of_blank_rows(sheet.places[-1] - sheet.places[sheet.header.row] + 1 - len(body), context)
     cells = _texts(body[0])
     names = column_names(
         header_cells(sheet.header, cells, [*map(_texts, body[1:2])], context), context
@@ -109,14 +113,15 @@ def _choose_sheet(workbook: CalamineWorkbook, context: Context) -> _Sheet:
 
 
 def _load(workbook: CalamineWorkbook, name: str, context: Context) -> _Sheet | None:
-    rows = [
-        [None if cell == "" else cell for cell in row]
-        for row in workbook.get_sheet_by_name(name).to_python()
+    filled = {
+        place: [None if cell == "" else cell for cell in row]
+        for place, row in enumerate(workbook.get_sheet_by_name(name).to_python())
         if any(not isinstance(cell, str) or cell.strip() for cell in row)
-    ]
-    if not rows:
+    }
+    if not (rows := list(filled.values())):
         return None
-    return _Sheet(name, find_header(list(map(_texts, rows[: 2 * DEEPEST_HEADER])), context), rows)
+    header = find_header(list(map(_texts, rows[: 2 * DEEPEST_HEADER])), context)
+    return _Sheet(name, header, rows, list(filled))
 
 
 def _texts(row: Sequence[object]) -> list[str]:

@@ -1,12 +1,14 @@
 """A last look at the labels that came out, for signs that their cells were misread."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import compress
+from itertools import compress, pairwise
 from string import punctuation
 
+import numpy as np
+
+from core.features.unicode import simplify
 from labelset.errors import InvalidDataError
 from labelset.messages import MOST_NAMED, and_more, listing, show
 from labelset.tables.context import Context
@@ -17,8 +19,13 @@ from labelset.tables.table import TextColumn
 _BRACKETS = (("[", "]"), ("{", "}"), ("(", ")"))
 _ENCLOSED = re.compile(r"""\[.*\]|\{.*\}|<.*>|(?:\w+\.)*\w*\(["'].*\)|'.*'|".*"|“.*”""", re.DOTALL)
 _VALUED = re.compile(r"(.+)[:=(] ?(?:[01](?:\.[0-9]+)?|true|false|yes|no)\)?", re.IGNORECASE)
+_SUFFIXED = re.compile(r"(.+?)[\W_]-?(?:[0-9]|true|false|yes|no)", re.IGNORECASE)
 _MARKS = re.compile(r"\s(?:and|AND|or|OR)\s|[\W_]+")
 _MOST_MARKS = 12
+DISAGREEMENT = (
+    "The annotations of {} disagree on the labels. An item has every label that any of them gives; "
+    "to decide otherwise, keep one annotation for each."
+)
 _ADVICE = "Write each cell as a|b or as a JSON list, or set `tag_separator`."
 
 
@@ -35,6 +42,25 @@ def check_separators(
             if all(part in cells or part in labels for part in _parts(tag, mark)):
                 problem = "mixes separators with other rows. Use one, or set `tag_separator`."
                 raise column.error([cells[tag]], problem)
+    if not context.schema and (name := _split_at_comma(column, tags)):
+        context.warn(
+            f"{show(name)} is read as two labels, though its second part never comes alone. If "
+            "the comma is part of one name, put | between the tags, or the name in double quotes."
+        )
+
+
+def _split_at_comma(column: TextColumn, tags: Mapping[str, list[str] | None]) -> str | None:
+    """A tag that always follows one other, as when a form joins its options with commas."""
+    uses, pairs = Counter[str](), Counter[tuple[str, str]]()
+    for word, row in tags.items() if any(", " in word for word in tags) else ():
+        uses.update(dict.fromkeys(row or (), column.counts[word]))
+        joined = (pair for pair in pairwise(row or ()) if ", ".join(pair) in word)
+        pairs.update(dict.fromkeys(joined, column.counts[word]))
+    for (first, second), rows in pairs.items():
+        reads_on = first[0].isupper() and second[0].islower()
+        if rows == uses[second] and (reads_on or rows == uses[first] >= 3):
+            return f"{first}, {second}"
+    return None
 
 
 def check_names(labels: LabelMatrix, context: Context, *, are_stated: bool) -> None:
@@ -49,8 +75,7 @@ def check_names(labels: LabelMatrix, context: Context, *, are_stated: bool) -> N
         context.warn(message)
     elif enclosed := [name for name in new if _ENCLOSED.fullmatch(name)]:
         context.warn(f"Brackets or quotes are read as part of {listing(enclosed)}. {_ADVICE}")
-    stems = [found[1] if (found := _VALUED.fullmatch(name)) else None for name in new]
-    if None not in stems and 1 < len(set(stems)) < len(stems):
+    if _have_values(new, labels):
         context.warn(
             f"Values are read as part of the labels {listing(new)}. To give each label a value, "
             'write objects such as {"beach": 1}, or name a column for each in `label_columns`.'
@@ -58,7 +83,7 @@ def check_names(labels: LabelMatrix, context: Context, *, are_stated: bool) -> N
 
     everything = {*labels.names, *context.known_labels}
     is_single = labels.on.nnz <= labels.is_labelled.sum()
-    if joined := _joined(new, everything, is_single):
+    if joined := _joined(new, everything, is_single, are_listed=are_stated or labels.are_listed):
         name, mark = joined
         advice = "list them one by one" if are_stated else "set `tag_separator` or list them"
         context.warn(
@@ -93,6 +118,16 @@ def training_warnings(labels: LabelMatrix) -> Iterator[str]:
         yield f"Duplicate labels: {', '.join(twins[:MOST_NAMED])}{and_more(len(twins))}."
 
 
+def _have_values(names: Sequence[str], labels: LabelMatrix) -> bool:
+    """Whether names are labels with their values: beach:1, or beach_1 if each row has them all."""
+    for pattern in (_VALUED, _SUFFIXED):
+        stems = {found[1] if (found := pattern.fullmatch(name)) else None for name in names}
+        has_all = (np.diff(labels.on.indptr)[labels.is_labelled] == len(stems)).all()
+        if None not in stems and 1 < len(stems) < len(names) and (pattern is _VALUED or has_all):
+            return True
+    return False
+
+
 def _fragments(names: Sequence[str]) -> list[str]:
     """Names that open a bracket or a quotation which other names close."""
     for opener, closer in _BRACKETS:
@@ -110,7 +145,9 @@ def _has_letters(name: str) -> bool:
     return any(map(str.isalnum, name))
 
 
-def _joined(new: Sequence[str], names: Collection[str], is_single: bool) -> tuple[str, str] | None:
+def _joined(
+    new: Sequence[str], names: Collection[str], is_single: bool, *, are_listed: bool
+) -> tuple[str, str] | None:
     """A name that seems to join several labels, and the mark between them.
 
     Its parts are labels themselves; or no row has two labels, and many names share their parts.
@@ -118,6 +155,8 @@ def _joined(new: Sequence[str], names: Collection[str], is_single: bool) -> tupl
     found = Counter(mark.strip() or mark for name in new for mark in set(_MARKS.findall(name)))
     marks = [f" {mark} " if mark.isalpha() else mark for mark, _ in found.most_common(_MOST_MARKS)]
     marks.append(" ")  # which may lie hidden in a longer mark, as in "#beach #night"
+    if are_listed:  # unless a whole cell was put in a list
+        marks = [mark for mark in marks if mark in SEPARATORS]
     splits = [(mark, {name: _parts(name, mark) for name in new if mark in name}) for mark in marks]
     for mark, parts in splits:
         for name, own in parts.items():
@@ -140,9 +179,7 @@ def _check_case(names: Sequence[str], new: Collection[str], context: Context) ->
     alike = [
         f"{show(original)} and {show(name)}"
         for name in names
-        if (original := first.setdefault(unicodedata.normalize("NFKC", name).casefold(), name))
-        != name
-        and name in new
+        if (original := first.setdefault(simplify(name).casefold(), name)) != name and name in new
     ]
     if alike:
         context.warn(

@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 from core.arrays import Ints
 from labelset.errors import InvalidDataError
 from labelset.messages import listing, show
+from labelset.options import FileOptions
 from labelset.tables.context import Context
 from labelset.tables.labels.matrix import LabelMatrix, indicator_matrix
 from labelset.tables.spelling import FLAGS, MISSING_NUMBER, parse_number
@@ -16,7 +17,8 @@ from labelset.tables.table import TextColumn
 
 NOT_A_VALUE = (
     "is not a label value. Use 0/1, true/false or yes/no, and ? where it is unknown; or say what "
-    "it means with `label_values`, as on, off or unknown."
+    "it means with `label_values`, as on, off or unknown. For shares of votes or scores, set "
+"`label_threshold=0.5`."
 )
 
 
@@ -43,12 +45,13 @@ _STATED = {"on": Mark.ON, "off": Mark.OFF, "unknown": Mark.UNKNOWN}
 
 
 class Marks:
-    """What a cell says: by `label_values` if that names it, else by convention."""
+    """What a cell says: by `label_values` if that names it, else by the threshold or convention."""
 
-    def __init__(self, label_values: Mapping[str, str], decimal: str | None = None) -> None:
+    def __init__(self, options: FileOptions, decimal: str | None = None) -> None:
         self._decimal = decimal or "."
+        self._threshold = options.label_threshold
         self._stated: dict[str | float, Mark] = {}
-        for word, meaning in label_values.items():
+        for word, meaning in options.label_values.items():
             if not isinstance(meaning, str) or meaning not in _STATED:
                 raise InvalidDataError(
                     f"`label_values` gives {show(meaning)} for {show(word)}. "
@@ -59,6 +62,8 @@ class Marks:
     def __call__(self, word: str) -> Mark | None:
         key = self._key(word)
         usual = _WORDS.get(key) if isinstance(key, str) else _NUMBERS.get(key)
+        if self._threshold is not None and not isinstance(key, str) and key != -1:
+            usual = Mark.ON if key >= self._threshold else Mark.OFF
         return self._stated.get(key, usual)
 
     @property

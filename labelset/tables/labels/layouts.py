@@ -79,6 +79,8 @@ def _is_tag_column(source: TagColumn, marks: Marks, context: Context) -> bool:
         return source.column.name not in LabelIndex(context.schema.labels)
     if context.options.tag_separator or _are_known_tags([source], context):
         return True
+    if source.is_ours or len(source.class_names) > 2:
+        return True
     # A lone x is a tag, unless it ticks some rows and leaves the others empty.
     column = source.column
     if all(marks(word) is Mark.CROSS for word in column.counts if word):
@@ -131,7 +133,8 @@ def _are_slots(table: Table, names: Sequence[str], marks: Marks, context: Contex
                 return False
             sources.append(source)
     words = {word for s in sources for word in s.column.counts if marks(word) is None}
-    if not words or context.options.tag_separator or any(map(shows_list, words)):
+    are_tags = context.options.tag_separator or context.repeats_labels
+    if not words or are_tags or any(map(shows_list, words)):
         return bool(words)
 
     # A row names a tag once, whereas "checked" or "negative" fills several of its columns.
@@ -157,7 +160,7 @@ def _mentions(source: TagColumn, labels: LabelIndex, marks: Marks, context: Cont
 
 _NOT_BINARY = (
     "is not 0 or 1. Integers are never indices: use 0/1 vectors in every row, or names in every "
-    "row; or say what it means with `label_values`."
+    "row; or say what it means with `label_values` or `label_threshold`."
 )
 
 

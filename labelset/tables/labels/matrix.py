@@ -30,6 +30,8 @@ class LabelMatrix:
     """The rows of which any label is known."""
     from_tags: bool
     """Tags rule out every label that they omit; 0/1 columns speak only for themselves."""
+    are_listed: bool = False
+    """Whether the cells were lists, in which no name can hide a separator."""
 
     @classmethod
     def of_tags(

@@ -10,11 +10,18 @@ import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_array
 
-from core.arrays import Bools, Ints
+from core.arrays import Bools, Floats, Ints
 from labelset.errors import InvalidDataError
 from labelset.messages import count, listing, show
+from labelset.tables.columns.plan import (
+    ANNOTATION_ID,
+    ANSWER,
+    INPUT_HASH,
+    bookkeeping_columns,
+    is_identifier_name,
+)
 from labelset.tables.context import Context, check_labels
-from labelset.tables.labels.checks import check_names, training_warnings
+from labelset.tables.labels.checks import DISAGREEMENT, check_names, training_warnings
 from labelset.tables.labels.indicators import Marks
 from labelset.tables.labels.layouts import label_columns_of, read_body, read_columns
 from labelset.tables.labels.matrix import (
@@ -51,12 +58,13 @@ _MOST_DENSE = 2_000
 
 
 def from_table(table: Table, context: Context) -> Labels:
-    marks = Marks(context.options.label_values, table.decimal)
+    marks = Marks(context.options, table.decimal)
     chosen = set(context.options.label_columns)
     if context.schema and not chosen:
         chosen = label_columns_of(context.schema, table, marks, context)
     columns = tuple(name for name in table.names if name in chosen)
     labels = without_summary_rows(read_columns(table, columns, marks, context), table, context)
+    _check_repeats(labels, table, columns, context)
     if columns == (LABELS,) and UNKNOWN_LABELS in table.positions:  # a dataset's export
         quiet = replace(context, warnings=[])
         unknown = read_tags(TagColumn.of(table, UNKNOWN_LABELS), marks, quiet)
@@ -64,16 +72,18 @@ def from_table(table: Table, context: Context) -> Labels:
     if labels.from_tags:
         labels = merge_spellings(labels, context)
         check_names(labels, context, are_stated=False)
-    return replace(_finish(*join_items(labels, table, chosen, context), context), columns=columns)
+    labels, key = _as_annotated(labels, table, columns, context)
+    items = join_items(labels, table, chosen, context.options.id_column or key, context)
+    return replace(_finish(*items, context), columns=columns)
 
 
 def from_body(body: Mapping[str, Any], table: Table, context: Context) -> Labels:
     """`table` holds the body's features."""
-    labels = read_body(body, len(table), Marks(context.options.label_values), context)
+    labels = read_body(body, len(table), Marks(context.options), context)
     if labels.from_tags and body.get("label_names") is None:
         labels = merge_spellings(labels, context)
         check_names(labels, context, are_stated=True)
-    return _finish(*join_items(labels, table, (), context), context)
+    return _finish(*join_items(labels, table, (), context.options.id_column, context), context)
 
 
 def from_lists(
@@ -131,18 +141,74 @@ def _finish(labels: LabelMatrix, rows: Ints, context: Context) -> Labels:
     return Labels(labels.names, on, known, rows, len(left_out), from_tags=labels.from_tags)
 
 
+def _check_repeats(
+    labels: LabelMatrix, table: Table, columns: Sequence[str], context: Context
+) -> None:
+    """A header may repeat the name of a column of tags. pandas then numbers the repeats."""
+    if context.repeats_labels and not labels.from_tags:
+        raise InvalidDataError(
+            f"Several 0/1 columns among {listing(columns)} have one name. Rename or remove them."
+        )
+    if not labels.from_tags:
+        return
+    used = {*columns, *context.options.ignore_columns, *context.options.feature_types}
+    numbered = (f"{name}.{n}" for name in columns for n in range(1, _MOST_COLUMNS))
+    if others := [name for name in numbered if name in table.positions and name not in used]:
+        context.warn(
+            f"Columns named like the labels' are not read as labels: {listing(others)}. If they "
+            "hold further tags, name them in `label_columns` too."
+        )
+
+
+# The exports of labelling tools
+
+
+def _as_annotated(
+    labels: LabelMatrix, table: Table, columns: Sequence[str], context: Context
+) -> tuple[LabelMatrix, str | None]:
+    """Such an export has a row for each annotation, which may not count, and a key to its item."""
+    tools, key = bookkeeping_columns(table.arrow.column_names), None
+    if ANNOTATION_ID in tools:
+        labels = replace(
+            labels, is_labelled=labels.is_labelled & (_codes(table, ANNOTATION_ID) >= 0)
+        )
+        key = "id"
+    elif ANSWER in tools or (ANSWER in table.positions and {*columns} <= {"accept", "label"}):
+        answers = table.text(table.positions[ANSWER])
+        if not labels.from_tags or not answers.counts.keys() <= {"accept", "reject", "ignore", ""}:
+            return labels, None
+        if ANSWER not in tools and ANSWER not in context.options.feature_types:
+            context.settle(ignore_columns=(*context.options.ignore_columns, ANSWER))
+        verdicts = answers.translate({"accept": 1, "reject": 0})
+        if columns == ("label",):
+            labels, key = _with_verdicts(labels, verdicts, context), INPUT_HASH
+        else:
+            labels = replace(labels, is_labelled=labels.is_labelled & (verdicts == 1))
+        context.warn(f"The column {show(ANSWER)} says which rows' labels were accepted.")
+    return labels, key
+
+
+def _with_verdicts(labels: LabelMatrix, verdicts: Floats, context: Context) -> LabelMatrix:
+    """Each row accepts or rejects the label that it names, and says nothing of the others."""
+    check_labels(context.limits, *labels.on.shape)
+    asked = labels.on.toarray() & ~np.isnan(verdicts)[:, np.newaxis]
+    on = csr_array(asked & (verdicts == 1)[:, np.newaxis])
+    return LabelMatrix(labels.names, on, csr_array(~asked), asked.any(axis=1), from_tags=False)
+
+
 # The long format: a row for each item and tag, tied together by `id_column`
 
 _SCIENTIFIC = re.compile(r"-?[0-9](?:[.,][0-9]+)?[eE]\+[0-9]{2}")
+_FILE_NAME = re.compile("image|img|file|path", re.IGNORECASE)
 _MOST_COLUMNS = 64
 _MOST_ROWS = 20_000
 
 
 def join_items(
-    labels: LabelMatrix, table: Table, label_columns: Collection[str], context: Context
+    labels: LabelMatrix, table: Table, label_columns: Collection[str], id_column: str | None, context: Context
 ) -> tuple[LabelMatrix, Ints]:
     """The labels of each item, and the first of its rows."""
-    id_column, n_rows = context.options.id_column, len(labels.is_labelled)
+    n_rows = len(labels.is_labelled)
     if id_column not in table.positions:
         if labels.from_tags and np.diff(labels.on.indptr).max() == 1:
             _warn_of_long_format(labels, table, label_columns, context)
@@ -157,19 +223,27 @@ def join_items(
     if len(rows) == n_rows:
         return labels, rows
 
-    others = _other_columns(table, {*label_columns, id_column})
+    joined = f"Joined {count(n_rows, 'row')} into {count(len(rows), 'item')} by {show(id_column)}."
+    tools = bookkeeping_columns(table.arrow.column_names)
+    others = _other_columns(table, {*label_columns, *context.options.ignore_columns, *tools})
     if varying := [name for name, cells in others if (cells != cells[rows][items]).any()]:
-        context.warn(
-            f"Rows with one id differ in {listing(varying)}. The first row of each id is used."
-        )
+        joined += f" Rows with one id differ in {listing(varying)}; the first row of each is used."
+    context.warn(joined)
+
     # A cell is known if any of the item's rows knows it.
     labelled = np.flatnonzero(labels.is_labelled)
-    members = indicator_matrix(items[labelled], labelled, (len(rows), n_rows))
-    sizes = members.sum(axis=1)
-    unknown = members.astype(np.int32) @ labels.unknown
+    members = indicator_matrix(items[labelled], labelled, (len(rows), n_rows)).astype(np.int32)
+    sizes, votes, unknown = members.sum(axis=1), members @ labels.on, members @ labels.unknown
+    on = votes > 0
+    # In the long format, each row gives its item one new tag.
+    is_long = labels.from_tags and np.diff(labels.on.indptr).max() <= 1 and not tools
+    if not is_long or (votes.data > 1).any():
+        cells = csr_array(votes + unknown.multiply(on)).tocoo()
+        if disputed := len(np.unique(cells.row[cells.data < sizes[cells.row]])):
+            context.warn(DISAGREEMENT.format(count(disputed, "item")))
     unknown.data = unknown.data == sizes.repeat(np.diff(unknown.indptr))
     unknown.eliminate_zeros()
-    return replace(labels, on=members @ labels.on, unknown=unknown, is_labelled=sizes > 0), rows
+    return replace(labels, on=on, unknown=unknown, is_labelled=sizes > 0), rows
 
 
 def check_keys(table: Table, name: str, context: Context) -> None:
@@ -202,13 +276,24 @@ def _warn_of_long_format(
     tags = labels.on.indices[: len(rows)]
     chance_of_same_tag = ((np.bincount(tags) / len(tags)) ** 2).sum()
     found: dict[str, int] = {}
-    for name, cells in _other_columns(table, label_columns):
+    others = list(_other_columns(table, label_columns))
+    # A customer comes back with new messages, but an image with only numbers for each finding.
+    has_own_text = any(
+        not table.is_numeric(table.positions[name]) and cells.max() >= 0.9 * len(cells) - 1
+        for name, cells in others
+    )
+    for name, cells in others:
         is_given = cells[rows] >= 0
         codes = cells[rows][is_given]
         n_items = len(np.unique(codes))
         repeats = len(codes) - n_items
         same_tag = len(codes) - len(np.unique(codes * len(labels.names) + tags[is_given]))
-        if n_items < 3 or repeats < max(2, len(rows) / 50) or same_tag > repeats / 20:
+        if n_items < 3 or repeats < max(2, len(rows) / 50):
+            continue
+        is_key = is_identifier_name(name) or _FILE_NAME.search(name)
+        if is_key and not has_own_text and same_tag < repeats and n_items >= len(rows) / 20:
+            found[name] = n_items
+        if same_tag > repeats / 20:
             continue
         are_adjacent = np.count_nonzero(np.diff(codes) == 0) >= 0.9 * repeats
         if are_adjacent or repeats * chance_of_same_tag >= 5 + 3 * same_tag:

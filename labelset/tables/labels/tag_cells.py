@@ -53,6 +53,10 @@ def split_cells(column: TextColumn, typed: Mapping[str, Any], context: Context) 
         else:
             plain.append(word)
 
+    # Label Studio lists several choices, but writes a lone one bare, commas and all.
+    listed = {tag for cell in cells.values() for tag in cell or ()}
+    cells |= {word: [word] for word in plain if word in listed and not given}
+    plain = [word for word in plain if word not in cells]
     filled = [word for word in plain if word]
     if not given and not brackets and are_bits(filled):
         return cells | {word: list(word) for word in plain}

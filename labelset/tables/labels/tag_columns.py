@@ -10,6 +10,7 @@ import numpy as np
 from core.arrays import Bools, Ints
 from labelset.errors import InvalidDataError
 from labelset.messages import count, listing, show
+from labelset.tables.columns.plan import predicted_labels
 from labelset.tables.context import Context, check_labels
 from labelset.tables.labels.checks import check_separators
 from labelset.tables.labels.indicators import Mark, Marks, read_indicators
@@ -17,8 +18,10 @@ from labelset.tables.labels.matrix import LabelMatrix
 from labelset.tables.labels.tag_cells import Cell, split_cells
 from labelset.tables.printed import are_values
 from labelset.tables.spelling import parse_number
-from labelset.tables.table import Table, TextColumn
+from labelset.tables.table import LABELS, Table, TextColumn
 
+_NO_CLASS = "-1"  # as Hugging Face marks the rows of a test set
+_QUOTED_LIST = re.compile(r"""[\[{].*["']""")
 _DELIMITED = re.compile(r"""^[\[{(]|["']""")
 
 
@@ -27,12 +30,16 @@ class TagColumn(NamedTuple):
 
     column: TextColumn
     typed: Mapping[str, Any]
+    class_names: Sequence[str] = ()
+    is_ours: bool = False
+    """Whether labelset wrote it, and so lists names, whatever they look like."""
 
     @classmethod
     def of(cls, table: Table, name: str) -> "TagColumn":
-        position = table.positions[name]
+        position, class_names = table.positions[name], table.class_names.get(name, ())
+        is_ours = name.endswith(LABELS) and name == predicted_labels(table.names)
         if (values := table.objects(position)) is None:
-            return cls(table.text(position), {})
+            return cls(table.text(position), {}, class_names, is_ours)
         places: dict[str, int] = {}
         codes, typed = [], {}
         for value in values:
@@ -40,23 +47,41 @@ class TagColumn(NamedTuple):
             codes.append(-1 if value is None else places.setdefault(word, len(places)))
             if value is not None and not isinstance(value, str):
                 typed[word] = value
-        return cls(TextColumn(name, list(places), "category", np.array(codes, np.intp)), typed)
+        column = TextColumn(name, list(places), "category", np.array(codes, np.intp))
+        return cls(column, typed, class_names, is_ours)
 
 
 def read_tags(source: TagColumn, marks: Marks, context: Context) -> LabelMatrix:
+    labels = _read_cells(source, marks, context)
+    classes = {str(number): name for number, name in enumerate(source.class_names)}
+    # A model that learned the numbers goes on knowing them.
+    is_numbered = context.schema and not classes.keys().isdisjoint(context.schema.labels)
+    if not classes or is_numbered or not classes.keys() >= {*labels.names} - {_NO_CLASS}:
+        return labels
+    kept = [place for place, name in enumerate(labels.names) if name != _NO_CLASS]
+    on, unknown = labels.on[:, kept], labels.unknown[:, kept]
+    is_labelled = labels.is_labelled & (np.diff(on.indptr) == np.diff(labels.on.indptr))
+    names = tuple(classes[labels.names[place]] for place in kept)
+    return replace(labels, names=names, on=on, unknown=unknown, is_labelled=is_labelled)
+
+
+def _read_cells(source: TagColumn, marks: Marks, context: Context) -> LabelMatrix:
     column = source.column
     cells = split_cells(column, source.typed, context)
     # A null list is unknown, but in a column of text nothing tells null from an empty cell.
     missing: list[Any] | None = [] if column.is_loose else None
     distinct = [*map(cells.get, column.words), missing]
-    if any(isinstance(cell, dict) and cell for cell in distinct):
+    has_objects = any(isinstance(cell, dict) and cell for cell in distinct)
+    width = 0 if has_objects or source.is_ours else vector_width(column, cells, marks)
+    if has_objects:
         if not lists_only_what_is_on(distinct, marks):
             return read_named_values(column, distinct, marks, context)
-    elif (width := vector_width(column, cells, marks)) and not _are_known(cells, width, context):
+    elif width and not _are_known(cells, width, context):
         return read_vectors(column, distinct, width, marks, context)
 
     tags = _tags_of(column, cells, marks, context)
     labels = _spread([*map(tags.get, column.words), missing], column.codes, context)
+    labels = replace(labels, are_listed=all(_QUOTED_LIST.match(w) for w in tags if tags[w]))
     is_empty = np.array([*(not word for word in column.words), column.is_loose])[column.codes]
     return _with_empty_rows(labels, is_empty, f"Column {show(column.name)} is", marks, context)
 
@@ -70,7 +95,7 @@ def _are_known(cells: Mapping[str, Cell], width: int, context: Context) -> bool:
 def read_slots(sources: Sequence[TagColumn], marks: Marks, context: Context) -> LabelMatrix:
     """Several columns of tags, such as tag1, tag2 and tag3. A blank is then an unused slot."""
     by_column: list[list[list[str] | None]] = []
-    for column, typed in sources:
+    for column, typed, *_ in sources:
         cells = split_cells(column, typed, context)
         if not lists_only_what_is_on(cells.values(), marks) or vector_width(column, cells, marks):
             raise InvalidDataError(
