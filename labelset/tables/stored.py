@@ -26,8 +26,7 @@ from labelset.tables.assembly import assemble, listed_labels, read_times, read_w
 from labelset.tables.body import BodyRows
 from labelset.tables.cells import is_missing
 from labelset.tables.columns.inference import date_reading, infer_feature, usual_size
-from labelset.tables.columns.plan import output_columns, settle_columns
-from labelset.tables.columns.plan import bookkeeping_columns
+from labelset.tables.columns.plan import bookkeeping_columns, output_columns, settle_columns
 from labelset.tables.columns.reader import ColumnReader
 from labelset.tables.context import NO_DATASET, Context, KnownDataset, Purpose
 from labelset.tables.formats.batches import is_string, join_chunks

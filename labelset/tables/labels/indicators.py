@@ -1,6 +1,6 @@
 """A column for each label, whose cells say on, off or unknown."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
 import numpy as np
@@ -18,7 +18,7 @@ from labelset.tables.table import TextColumn
 NOT_A_VALUE = (
     "is not a label value. Use 0/1, true/false or yes/no, and ? where it is unknown; or say what "
     "it means with `label_values`, as on, off or unknown. For shares of votes or scores, set "
-"`label_threshold=0.5`."
+    "`label_threshold=0.5`."
 )
 
 

@@ -205,7 +205,11 @@ _MOST_ROWS = 20_000
 
 
 def join_items(
-    labels: LabelMatrix, table: Table, label_columns: Collection[str], id_column: str | None, context: Context
+    labels: LabelMatrix,
+    table: Table,
+    label_columns: Collection[str],
+    id_column: str | None,
+    context: Context,
 ) -> tuple[LabelMatrix, Ints]:
     """The labels of each item, and the first of its rows."""
     n_rows = len(labels.is_labelled)
