@@ -35,6 +35,7 @@ class RowFields(TypedDict, total=False):
     sheet: str | None
     tag_separator: str | None
     label_values: Mapping[str, str] | None
+    label_threshold: float | None
     id_column: str | None
     group_column: str | None
     time_column: str | None

@@ -1,7 +1,6 @@
 """Text as TF-IDF of words, pairs of words and runs of characters, in any script and language."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from numpy.typing import NDArray
 
 from core.arrays import Floats, Floats32, Ints
 from core.features.cells import Cells
+from core.features.unicode import normalize, simplify
 from core.frame import Objects
 from core.state import Stored, require
 
@@ -109,6 +109,8 @@ class TextTerms(Stored, kind="text_terms"):
     longest_gram: int
     words: Vocabulary
     grams: Vocabulary
+    simplifies: bool = False
+    """Whether it decodes entities and drops optional marks, which older models do not."""
 
     @classmethod
     def fit(cls, strings: Objects) -> "TextTerms":
@@ -117,7 +119,7 @@ class TextTerms(Stored, kind="text_terms"):
         sample = distinct[:: 1 + sum(map(len, distinct)) // _SAMPLED_LETTERS]
         # In codes, such as SMILES, case carries meaning. Prose shows itself by its spaces.
         keeps_case = 10 * sum(" " in text for text in sample) < sum(map(bool, sample))
-        texts = [_normalise(text, keeps_case) for text in sample]
+        texts = [_normalise(text, keeps_case, simplifies=True) for text in sample]
         word_rows = Counter(chain.from_iterable({*_word_terms(text)} for text in texts))
         longest = _longest_gram(texts)
         gram_rows = _within_budget(_gram_rows(texts, longest), len(texts))
@@ -127,11 +129,12 @@ class TextTerms(Stored, kind="text_terms"):
             longest,
             Vocabulary.of(word_rows, len(texts), fewest, _MOST_WORDS),
             Vocabulary.of(gram_rows, len(texts), fewest, _MOST_GRAMS),
+            simplifies=True,
         )
 
     def cells(self, strings: Sequence[str]) -> tuple[Cells, Cells]:
         """Of the words, and of the character n-grams."""
-        texts = [_normalise(text, self.keeps_case) for text in strings]
+        texts = [_normalise(text, self.keeps_case, self.simplifies) for text in strings]
         words = [self.words.find(_word_terms(text)) for text in texts]
         find = self._chunk_grams.__getitem__
         grams = [b"".join(map(find, _CHUNK.findall(text))) for text in texts]
@@ -139,7 +142,7 @@ class TextTerms(Stored, kind="text_terms"):
 
     def columns_by_word(self, text: str) -> dict[str, list[int]]:
         """The columns that each word of a text gives rise to, once for each time that it does."""
-        text, columns = _normalise(text, self.keeps_case), dict[str, list[int]]()
+        text, columns = _normalise(text, self.keeps_case, self.simplifies), dict[str, list[int]]()
         words = _WORD.findall(text)
         for term in _word_terms(text):
             if (place := self.words.places.get(term)) is not None:
@@ -166,7 +169,7 @@ class TextTerms(Stored, kind="text_terms"):
                 *compress(vocabulary.terms, vocabulary.rarity < vocabulary.rarity.max(initial=0))
             }
         for row, text in enumerate(strings):
-            if text := _normalise(text, self.keeps_case).strip():
+            if text := _normalise(text, self.keeps_case, self.simplifies).strip():
                 size = (self.longest_gram + 1) // 2
                 terms = (
                     [text[start : start + size] for start in range(max(len(text) - size, 0) + 1)]
@@ -197,8 +200,8 @@ class _ChunkGrams(dict[str, bytes]):
         return found
 
 
-def _normalise(text: str, keeps_case: bool) -> str:
-    text = unicodedata.normalize("NFKC", text)
+def _normalise(text: str, keeps_case: bool, simplifies: bool) -> str:
+    text = simplify(text) if simplifies else normalize("NFKC", text)
     return text if keeps_case else text.casefold()
 
 
@@ -260,7 +263,9 @@ def _within_budget(gram_rows: dict[str, int], n_rows: int) -> dict[str, int]:
 
 def without_word(text: str, word: str) -> str:
     """`word` is as `columns_by_word` names it."""
-    text = _normalise(text, keeps_case=True)
+    text = normalize("NFKC", text)
+    if word not in text and word not in text.casefold():
+        text = simplify(text)
     return _WORD.sub(
         lambda found: "" if word in (found[0], found[0].casefold()) else found[0], text
     )

@@ -29,6 +29,7 @@ from labelset.tables.columns.inference import date_reading, infer_feature, usual
 from labelset.tables.columns.plan import bookkeeping_columns, output_columns, settle_columns
 from labelset.tables.columns.reader import ColumnReader
 from labelset.tables.context import NO_DATASET, Context, KnownDataset, Purpose
+from labelset.tables.dates import ANY_ORDER, from_number, is_serial
 from labelset.tables.formats.batches import is_string, join_chunks
 from labelset.tables.formats.detection import file_table
 from labelset.tables.formats.json import body_table
@@ -52,7 +53,6 @@ from labelset.tables.table import (
 _RESERVED = (LABELS, UNKNOWN_LABELS, SPARSE_FEATURES)
 _CELLS_MEASURED = 100
 # Spreadsheets count days from here. The range is 1927 to 2119, well clear of a year's number.
-_SERIAL_EPOCH, _FIRST_SERIAL, _LAST_SERIAL = datetime(1899, 12, 30), 10_000, 80_000
 _LOOSEST_FIRST: tuple[TextKind, ...] = ("loose", "string", "flag", "category")
 
 
@@ -259,8 +259,8 @@ def _with_known_dates(table: Table, context: Context) -> Table:
 def _with_serials_as_dates(table: Table, name: str, context: Context) -> Table:
     column, dates = table.text(table.positions[name]), {}
     for word in column.counts:
-        if _FIRST_SERIAL <= (days := parse_number(word, table.decimal or ".") or 0) < _LAST_SERIAL:
-            moment = _SERIAL_EPOCH + timedelta(seconds=round(days * 86_400))
+        if is_serial(days := parse_number(word, table.decimal or ".") or 0):
+            moment = datetime(1970, 1, 1) + timedelta(seconds=from_number(days)[ANY_ORDER])
             dates[word] = moment.isoformat().removesuffix("T00:00:00")
     if not dates:
         return table

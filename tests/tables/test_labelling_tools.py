@@ -6,8 +6,8 @@ import pyarrow as pa
 import pytest
 
 from labelset.limits import Limits
-from labelset.tables import FileOptions, read_table
-from tests.tables.support import label_sets, read, refusal, warned
+from labelset.tables import FileOptions, read_table, stored
+from tests.tables.support import label_sets, read, read_body, refusal, warned
 from tests.tables.writers import as_csv, as_json_lines, as_parquet, as_xlsx
 
 TEXTS = [f"Message number {n} is about one thing or about another" for n in range(6)]
@@ -212,3 +212,35 @@ def test_a_pattern_skips_columns_with_a_type_or_a_role():
     content = as_csv({"ID": [1, 2], "TITLE": ["it", "broke"], "a": [0, 1], "b": [1, 0]})
     rows = read(content, labels="*", feature_types={"TITLE": "text"}, id_column="ID")
     assert (rows.schema.labels, rows.schema.names) == (("a", "b"), ["TITLE"])
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        {"a": [0.6666667, 0.3, 0.7, 0], "b": [0, 0.7, 0.69, 1]},
+        {"y": [[0.6666667, 0], [0.3, 0.7], [0.7, 0.69], [0, 1]]},
+        {"y": [{"a": a, "b": b} for a, b in [(0.6666667, 0), (0.3, 0.7), (0.7, 0.69), (0, 1)]]},
+    ],
+    ids=["columns", "vectors", "objects"],
+)
+@pytest.mark.parametrize("write", [as_csv, as_json_lines, as_parquet])
+def test_shares_of_votes_need_a_threshold(labels, write):
+    content = write({"x": [1, 2, 3, 4], **labels})
+    assert "`label_threshold=0.5`" in refusal(content, labels=tuple(labels))
+    rows = read(content, labels=tuple(labels), label_threshold=0.7)
+    assert rows.labels.tolist() == [[False, False], [False, True], [True, False], [False, True]]
+    again = read(content, "evaluate", rows.schema, labels=tuple(labels))
+    assert again.labels.tolist() == rows.labels.tolist()
+
+
+def test_shares_of_votes_in_a_body():
+    body = {"features": [[1], [2]], "labels": [[0.5, 0.2], [None, 0.9]], "label_threshold": 0.5}
+    rows = read_body(json.dumps(body).encode())
+    assert (label_sets(rows), rows.known.sum()) == ([{"0"}, {"1"}], 3)
+
+
+def test_a_dataset_keeps_no_bookkeeping(tmp_path):
+    export = {"id": [1, 1], "annotator": [1, 2], "annotation_id": [7, 8], "text": TEXTS[:1] * 2}
+    (path := tmp_path / "export").write_bytes(as_csv(export | {"topic": ["a", "b"]}))
+    added = stored.read_table(path, FileOptions(label_columns=("topic",)), Limits())
+    assert added.table.to_pylist() == [{"text": TEXTS[0], "labels": ["a", "b"]}]

@@ -1,6 +1,7 @@
 """Files that a spreadsheet or a careless writer has changed: no row vanishes, no value collides."""
 
 import csv
+import json
 import random
 
 import pytest
@@ -137,3 +138,15 @@ def test_fifty_ordinary_rows_give_no_warning(pytestconfig, is_single):
         table["tags"] = [row["tags"].split("|")[0] if is_single else row["tags"] for row in rows]
         table["age"] = random.Random(seed).choices(range(18, 80), k=50)
         assert read(as_csv(table), labels="tags").warnings == ()
+
+
+@pytest.mark.parametrize("case", [str, str.upper, str.title])
+@pytest.mark.parametrize(
+    "sets",
+    [[["1"], ["0"]], [["y"], []], [["0", "1"], ["1", "0"]], [["Food, drink"], ["a|b", "NA"]]],
+)
+def test_a_review_file_lists_names_whatever_they_look_like(case, sets):
+    review = {"x": [1, 2], "labels": list(map(json.dumps, sets)), "probability": [0.5, 0.6]}
+    review |= {"exact": [True, True], "": [None, None]}
+    found = read(as_csv({case(name): cells for name, cells in review.items()}))
+    assert (label_sets(found), found.schema.names) == (list(map(set, sets)), [case("x")])
