@@ -15,8 +15,8 @@ from labelset.tables.columns.selection import feature_warnings, select_features
 from labelset.tables.context import Context
 from labelset.tables.labels.reading import Labels, check_keys, from_lists, from_table
 from labelset.tables.parsed import ParsedRows
-from labelset.tables.schema import Feature, LeftOut, Roles, Schema
-from labelset.tables.table import LABELS, ROW_WEIGHT, UNKNOWN_LABELS, Table, is_list
+from labelset.tables.schema import LABELS, UNKNOWN_LABELS, Feature, LeftOut, Roles, Schema
+from labelset.tables.table import ROW_WEIGHT, Table, is_list
 
 
 def table_labels(table: Table, context: Context) -> Labels:

@@ -6,8 +6,7 @@ from typing import Any, Literal
 
 from labelset.limits import Limits
 from labelset.options import FeatureType, FileOptions
-from labelset.tables.schema import Schema
-from labelset.tables.table import LABELS
+from labelset.tables.schema import LABELS, Schema
 
 Purpose = Literal["train", "evaluate", "predict"]
 

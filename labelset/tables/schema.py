@@ -11,6 +11,9 @@ from labelset.errors import InvalidDataError
 from labelset.messages import count, listing, suggestion
 from labelset.options import FeatureType
 
+# The columns in which datasets keep what formats and layouts differ in.
+LABELS, UNKNOWN_LABELS, SPARSE_FEATURES = "labels", "unknown_labels", "sparse_features"
+
 # A schema is part of the data's fingerprint, so a field that plain data lacks is not written.
 _OMIT_NONE = Field(exclude_if=lambda value: value is None)
 

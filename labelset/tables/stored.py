@@ -37,18 +37,9 @@ from labelset.tables.formats.parquet import as_maps, from_maps
 from labelset.tables.labels.matrix import LabelIndex
 from labelset.tables.labels.reading import Labels, from_body
 from labelset.tables.parsed import ParsedRows
-from labelset.tables.schema import Feature, Reading, Schema
+from labelset.tables.schema import LABELS, SPARSE_FEATURES, UNKNOWN_LABELS, Feature, Reading, Schema
 from labelset.tables.spelling import parse_number
-from labelset.tables.table import (
-    LABELS,
-    SPARSE_FEATURES,
-    UNKNOWN_LABELS,
-    Table,
-    TextKind,
-    arrow_table,
-    python_cells,
-    text_kind,
-)
+from labelset.tables.table import Table, TextKind, arrow_table, python_cells, text_kind
 
 _RESERVED = (LABELS, UNKNOWN_LABELS, SPARSE_FEATURES)
 _CELLS_MEASURED = 100

@@ -27,9 +27,6 @@ JSON = pa.json_(pa.large_string())
 ROW_WEIGHT = "{weight}"
 """The column that holds the weights which an ARFF file gives its rows."""
 
-# The columns in which datasets keep what formats and layouts differ in.
-LABELS, UNKNOWN_LABELS, SPARSE_FEATURES = "labels", "unknown_labels", "sparse_features"
-
 _KINDS: dict[bytes, TextKind] = {b"string": "string", b"category": "category", b"flag": "flag"}
 _UNITS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from labelset.errors import InvalidDataError, LimitExceededError
+from labelset.errors import RequestError
 from tests.tables.support import columns, dense, read, read_body
 from tests.tables.writers import WRITERS, rows, unzipped, zipped
 
@@ -96,7 +96,7 @@ def survives(reader, content, chance, schema, **options):
     purpose = chance.choice(["train", "train", "evaluate", "predict"])
     try:
         dataset = reader(content, purpose, None if purpose == "train" else schema, **options)
-    except (InvalidDataError, LimitExceededError) as error:
+    except RequestError as error:
         assert len(str(error).encode()) < 1_500  # noqa: PT017
         return
     assert dataset.values.shape == (len(dataset), len(dataset.schema.features))

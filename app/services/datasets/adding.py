@@ -24,6 +24,7 @@ from labelset.names import DatasetRevision
 from labelset.options import FeatureType, FileOptions
 from labelset.sources import InlineRows, SentRows
 from labelset.tables.context import KnownDataset
+from labelset.tables.schema import LABELS, SPARSE_FEATURES, UNKNOWN_LABELS
 from labelset.tables.stored import (
     StoredRows,
     check_types,
@@ -33,7 +34,6 @@ from labelset.tables.stored import (
     read_table,
     vector_sizes,
 )
-from labelset.tables.table import LABELS, SPARSE_FEATURES, UNKNOWN_LABELS
 
 
 def add_rows(workspace: Workspace, name: str, sent: SentRows, key: str | None) -> Addition:

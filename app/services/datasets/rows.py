@@ -18,9 +18,9 @@ from labelset.names import DatasetRevision
 from labelset.options import FileOptions
 from labelset.tables import Purpose
 from labelset.tables.parsed import ParsedRows
-from labelset.tables.schema import Schema
+from labelset.tables.schema import LABELS, UNKNOWN_LABELS, Schema
 from labelset.tables.stored import join_tables, to_dataset
-from labelset.tables.table import LABELS, UNKNOWN_LABELS, python_cells
+from labelset.tables.table import python_cells
 from labelset.writers import Format, write_table
 
 _ROWS_PER_BATCH = 4_096

@@ -13,7 +13,8 @@ from labelset.errors import InvalidDataError
 from labelset.messages import listing, show, suggestion
 from labelset.options import FeatureType
 from labelset.tables.context import NAME_THE_LABELS, Context, KnownDataset
-from labelset.tables.table import LABELS, ROW_WEIGHT, SPARSE_FEATURES, UNKNOWN_LABELS, Table
+from labelset.tables.schema import LABELS, SPARSE_FEATURES, UNKNOWN_LABELS
+from labelset.tables.table import ROW_WEIGHT, Table
 
 _IDENTIFIER_NAME = re.compile(r"(?i:(.*[ _.-])?(id|uuid|guid)|unnamed: \d+)|.*[a-z]I[dD]")
 UNNAMED = "Unnamed: "

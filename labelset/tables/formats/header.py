@@ -12,8 +12,8 @@ from labelset.errors import InvalidDataError
 from labelset.messages import count, listing, show
 from labelset.tables.columns.plan import TASK_DATA, UNNAMED, in_our_case, unguarded_names
 from labelset.tables.context import Context, check_width
+from labelset.tables.schema import LABELS, UNKNOWN_LABELS
 from labelset.tables.spelling import parse_number
-from labelset.tables.table import LABELS, UNKNOWN_LABELS
 
 DEEPEST_HEADER = 50
 

@@ -18,9 +18,10 @@ from labelset.tables.context import Context, check_dense, check_sparse, check_wi
 from labelset.tables.formats.batches import TABLE_ROWS, Batch, build_tables
 from labelset.tables.formats.header import column_names
 from labelset.tables.formats.source import Source
+from labelset.tables.schema import SPARSE_FEATURES
 from labelset.tables.sparse import sparse_matrix
 from labelset.tables.spelling import FLOAT32_OVERFLOW
-from labelset.tables.table import JSON, SPARSE_FEATURES, Table, is_list, is_number
+from labelset.tables.table import JSON, Table, is_list, is_number
 
 BATCH_CELLS = 1 << 20
 FEWEST_BATCH_ROWS = 256

@@ -32,8 +32,9 @@ from labelset.tables.labels.matrix import (
     merge_spellings,
 )
 from labelset.tables.labels.tag_columns import TagColumn, read_tags
+from labelset.tables.schema import LABELS, UNKNOWN_LABELS
 from labelset.tables.spelling import MISSING
-from labelset.tables.table import LABELS, UNKNOWN_LABELS, Table
+from labelset.tables.table import Table
 
 
 @dataclass(frozen=True)

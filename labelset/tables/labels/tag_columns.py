@@ -17,8 +17,9 @@ from labelset.tables.labels.indicators import Mark, Marks, read_indicators
 from labelset.tables.labels.matrix import LabelMatrix
 from labelset.tables.labels.tag_cells import Cell, split_cells
 from labelset.tables.printed import are_values
+from labelset.tables.schema import LABELS
 from labelset.tables.spelling import parse_number
-from labelset.tables.table import LABELS, Table, TextColumn
+from labelset.tables.table import Table, TextColumn
 
 _NO_CLASS = "-1"  # as Hugging Face marks the rows of a test set
 _QUOTED_LIST = re.compile(r"""[\[{].*["']""")
