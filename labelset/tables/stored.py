@@ -26,8 +26,13 @@ from labelset.tables.assembly import assemble, listed_labels, read_times, read_w
 from labelset.tables.body import BodyRows
 from labelset.tables.cells import is_missing
 from labelset.tables.columns.inference import date_reading, infer_feature, usual_size
-from labelset.tables.columns.plan import bookkeeping_columns, output_columns, settle_columns
-from labelset.tables.columns.reader import ColumnReader
+from labelset.tables.columns.plan import (
+    UNNAMED,
+    bookkeeping_columns,
+    output_columns,
+    settle_columns,
+)
+from labelset.tables.columns.reader import ColumnReader, check_range
 from labelset.tables.context import NO_DATASET, Context, KnownDataset, Purpose
 from labelset.tables.dates import ANY_ORDER, from_number, is_serial
 from labelset.tables.formats.batches import is_string, join_chunks
@@ -80,6 +85,11 @@ def read_table(
     dropped = {*labels.columns, *context.options.ignore_columns, *outputs}
     dropped |= bookkeeping_columns(table.arrow.column_names) - wanted
     positions = [position for position, name in enumerate(table.names) if name not in dropped]
+    # Spreadsheets leave columns with no name and no values beside their tables.
+    unnamed = [p for p in positions if table.names[p].startswith(UNNAMED)]
+    for position in unnamed:
+        if table.names[position] not in known.columns and not any(table.text(position).counts):
+            positions.remove(position)
     table = _with_known_dates(table, context)
     reader = ColumnReader(table, labels.rows, context)
     _check_cells(reader, positions, known.columns)
@@ -146,15 +156,16 @@ def to_dataset(
     try:
         return parse(options, [])
     except InvalidDataError:
-        # No addition is checked against a column that has no type, so its parts may not agree.
+        # Parts that were each sound may not agree, as in a column that has no type.
         used = {*options.feature_types, *options.role_columns.values(), *options.ignore_columns}
-        untyped = [name for name, kind in known.columns.items() if not kind and name not in used]
-        reader, faults = _reader(stored.select(untyped), FileOptions(), limits), {}
-        for position, name in enumerate(() if schema else untyped):
+        inferred = [name for name in known.columns if name not in used]
+        reader, faults = _reader(stored.select(inferred), FileOptions(), limits), {}
+        reader.context.dataset = known
+        for position, name in enumerate(() if schema else inferred):
             try:
-                infer_feature(reader, position)
+                _checked_type(reader, position)
             except InvalidDataError as fault:
-                faults[name] = f"Left out {show(name)}, whose cells are of several types. {fault}"
+                faults[name] = f"Left out {show(name)}, as it cannot be read. {fault}"
         if not faults:
             raise
     ignored = (*options.ignore_columns, *faults)
@@ -210,8 +221,7 @@ def _first_types(reader: ColumnReader, positions: Sequence[int]) -> dict[str, Fe
         else:
             is_blank = all(map(is_missing, reader.cells(position)[0]))
         if not is_blank and table.names[position] not in roles:
-            feature = infer_feature(reader, position)
-            types[table.names[position]] = feature.type if isinstance(feature, Feature) else None
+            types[table.names[position]] = _checked_type(reader, position)
     del context.warnings[n_warnings:]
     return types
 
@@ -290,9 +300,20 @@ def _check_cells(
     reader.context.settle(feature_types={**strict, **reader.context.options.feature_types})
     for position in positions:
         if reader.table.names[position] in reader.context.options.feature_types:
-            feature = infer_feature(reader, position)
-            if isinstance(feature, Feature) and feature.reading:
-                reader.typed(position, feature.reading)
+            _checked_type(reader, position)
+
+
+def _checked_type(reader: ColumnReader, position: int) -> FeatureType | None:
+    """Refuses the cells that training would. None for a column that it would leave out."""
+    feature = infer_feature(reader, position)
+    if not isinstance(feature, Feature):
+        return None
+    reading = feature.reading
+    if reading and reading.kind not in ("text", "precise"):
+        reader.typed(position, reading)
+    elif feature.type == "numeric":
+        check_range(reader, position, reader.numbers(position))
+    return feature.type
 
 
 def _stored_column(reader: ColumnReader, position: int) -> pa.Array | pa.ChunkedArray:

@@ -191,6 +191,15 @@ def test_first_rows_that_training_would_refuse_are_refused(empty):
         empty.add("x,tags", "4,a", "2,b", "tall,a", labels=["tags"])
 
 
+@pytest.mark.parametrize("cells", ['inf,"[1, 2]"', '1e39,"[1, 2]"', '1,"[1, 2, 3]"'])
+def test_a_number_or_vector_that_training_would_refuse_never_enters(empty, cells):
+    lines = ["x,v,tags", *(f'{n % 5},"[{n}.5, 1]",{"ab"[n % 2]}' for n in range(19))]
+    with pytest.raises(InvalidDataError, match="Row 20"):
+        empty.add(*lines, f"{cells},a", labels=["tags"])
+    empty.add(*lines, labels=["tags"])
+    assert "column '" in empty.refusal(lines[0], f"{cells},a")
+
+
 def test_a_late_type_must_fit_the_rows_that_stay(empty):
     empty.add("id,x,tags", "a,tall,p", "b,wide,q", labels=["tags"], id_column="id")
     options = {"labels": ["tags"], "feature_types": {"x": "numeric"}}
@@ -263,6 +272,11 @@ def test_a_review_file_may_come_back_in_capitals_with_another_separator(tickets)
     found = tickets.labels()
     assert (found["t1"], found["t2"]) == ({"bug", "urgent"}, {"billing", "shipping"})
     assert found["t3"] == {"Food, drink", "bug"}
+
+
+def test_an_empty_column_without_a_name_is_skipped(tickets):
+    assert tickets.add("id,size,zone,tags,", "new,1,a1,bug,").rows == 13
+    assert "'Unnamed: 4'" in tickets.refusal("id,size,zone,tags,", "new,1,a1,bug,kept")
 
 
 _AWKWARD = ["=1+1", "@x1", "-a", "+4 b", "007", "1e5", "a;=b", 'say "hi"', "a,b", "a|b", "é\nà"]

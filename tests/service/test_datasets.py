@@ -2,10 +2,12 @@ import csv
 import io
 from concurrent.futures import ThreadPoolExecutor
 
+import openpyxl
 import pyarrow.parquet as pq
 import pytest
 from filelock import FileLock
 
+from labelset import Client
 from labelset.replies import EXPORT_TYPES
 from tests.service.support import problem
 
@@ -148,6 +150,13 @@ def test_an_export_can_be_added_to_a_new_dataset(http, name):
         form = {"label_columns": "labels", "id_column": "id"}
         http.post(f"/datasets/{name}-{number}/rows", files={"file": file}, data=form)
         assert exported(http, f"{name}-{number}") == exported(http, name)
+
+
+def test_the_client_exports_a_workbook(service, name, tmp_path):
+    with Client(service.url) as client:
+        client.export_dataset(name, tmp_path / "rows.xlsx")
+    header, first, *_ = openpyxl.load_workbook(tmp_path / "rows.xlsx").active.values
+    assert (header, first) == (("id", "size", "zone", "labels"), ("t0", 0, "00x", '["small"]'))
 
 
 def test_a_damaged_part_is_named_and_deleting_frees_the_disk(service, http, name):

@@ -227,7 +227,6 @@ def _settle_types(table: pa.Table, rows: StoredRows, manifest: Manifest, part: P
 # Ids
 
 _WHOLE_NUMBER = re.compile(r"0*([0-9]+?)(?:[.,]0+)?")
-_SCIENTIFIC = re.compile(r"[0-9](?:[.,][0-9]+)?[eE]\+[0-9]+")
 _SPREADSHEET_DIGITS = 15
 _KEEP_IDS = "Start again from the original file: as .xlsx, or with that column imported as text."
 
@@ -255,7 +254,7 @@ def _with_restored_ids(
     """A spreadsheet takes ids for numbers. Lost zeros are put back, and lost digits refused."""
     ids = _ids(table, manifest)
     unknown = list(compress(ids, ~store.holds(name, manifest, ids)))
-    rounded = list(filter(_SCIENTIFIC.fullmatch, unknown))
+    rounded: list[str] = []
     restored: dict[str, str] = {}
     numbers = list(filter(_WHOLE_NUMBER.fullmatch, unknown))
     # One id that kept its zeros or its digits shows that the file's ids were treated as text.

@@ -177,7 +177,9 @@ def _are_padded_codes(column: TextColumn, context: Context) -> bool:
 def _are_plain(first: Floats) -> bool:
     """Most columns show in their first rows that they are neither counters nor too precise."""
     low, high = np.fmin.reduce(first), np.fmax.reduce(first)
-    may_count = low >= 0 and high - low + 1 >= len(first) and (first == first.round()).all()
+    may_count = (
+        0 <= low < np.inf and high - low + 1 >= len(first) and (first == first.round()).all()
+    )
     return bool(np.isfinite(high) and not may_count and not may_need_float64(low, high))
 
 

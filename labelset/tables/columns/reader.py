@@ -216,7 +216,7 @@ def build_frame(reader: ColumnReader, schema: Schema) -> Frame:
     typed = {place: reader.typed(positions[place], how) for place, how in schema.typed.items()}
     for place, column in typed.items():
         if isinstance(column, Numbers):
-            _check_range(reader, positions[place], column.values)
+            check_range(reader, positions[place], column.values)
 
     # Plain numbers are copied in bulk, the rest column by column.
     def is_plain(position: int) -> bool:
@@ -258,7 +258,7 @@ def _dense(
             block = (block if kept.all() else block[kept]).astype(np.float32, copy=False)
         if (is_infinite := np.isinf(block)).any():
             position = plain[places[is_infinite.any(axis=0).argmax()]]
-            _check_range(reader, position, reader.numbers(position))
+            check_range(reader, position, reader.numbers(position))
         values[written : written + len(block), chosen] = block
 
     batches = numbers.to_batches(max(256, BATCH_CELLS // width)) if plain else []
@@ -289,7 +289,7 @@ def _sparse(
     return matrix
 
 
-def _check_range(reader: ColumnReader, position: int, numbers: Floats) -> None:
+def check_range(reader: ColumnReader, position: int, numbers: Floats) -> None:
     if (huge := np.abs(numbers) >= FLOAT32_OVERFLOW).any():
         row = int(huge.argmax())
         raise reader.error(row, position, float(numbers[row]), OUT_OF_RANGE)
