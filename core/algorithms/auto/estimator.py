@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import InitVar, dataclass, replace
-from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -16,16 +15,14 @@ from core.algorithms.auto.experts.neural import NeuralNetworks
 from core.algorithms.auto.experts.svm import LinearSvms
 from core.algorithms.auto.heads import commonest_sets
 from core.algorithms.auto.mixing import fit_heads
-from core.algorithms.auto.plan import Effort, plan_for
+from core.algorithms.auto.plan import Effort, plan_for, suits_shortlist
 from core.algorithms.auto.problem import build_problem
 from core.algorithms.auto.race import race
 from core.algorithms.auto.stack import Candidate, Selected, Stack
-from core.algorithms.chains.estimators import ProbabilisticChain
-from core.algorithms.shortlist.predictor import fit_shortlist, shortlist_memory, suits_shortlist
-from core.calibration.conditions import Conditions
+from core.algorithms.shortlist.predictor import fit_shortlist, shortlist_memory
 from core.estimator import Estimator, Fitted, parameter
 from core.examples import Examples, Size
-from core.monitor import SILENT, Monitor
+from core.monitor import Monitor
 from core.predictor import Predictor
 
 FAMILIES: tuple[Family, ...] = (
@@ -37,9 +34,6 @@ FAMILIES: tuple[Family, ...] = (
 )
 """The longest tasks come first, so that threads end together."""
 
-# With fewer rows, held-out scores are too noisy to build further layers on.
-_FEWEST_ROWS_TO_STACK = 40
-_PLAIN_PENALTIES = (0.02, 0.1, 0.5)
 # The heads of a table too large for kernels, which see a bounded number of held-out rows.
 _HEAD_BYTES = 400 << 20
 
@@ -61,11 +55,6 @@ class Auto(Estimator):
     def _fit(self, examples: Examples, monitor: Monitor) -> Fitted:
         if suits_shortlist(examples.size):
             return fit_shortlist(examples, self.seed, monitor)
-        if len(examples) < _FEWEST_ROWS_TO_STACK:
-            return self._plain_chain(examples)
-        return self._stack(examples, monitor)
-
-    def _stack(self, examples: Examples, monitor: Monitor) -> Fitted:
         plan = plan_for(self.effort, examples.size)
         used = np.sort(np.random.default_rng(self.seed).permutation(len(examples))[: plan.rows])
         if len(used) < len(examples):
@@ -103,24 +92,3 @@ class Auto(Estimator):
         size = size._replace(rows=plan.rows, stored=size.stored * plan.rows // size.rows)
         of_experts = sum(f.memory(size, plan) for f in self._families if f.suits(size, plan))
         return of_experts + 200 * size.rows * size.labels + (0 if plan.kernels else _HEAD_BYTES)
-
-    def _plain_chain(self, examples: Examples) -> Fitted:
-        chain = partial(ProbabilisticChain, seed=self.seed, calibrate=True)
-        fits = [chain(penalty=penalty)._fit(examples, SILENT) for penalty in _PLAIN_PENALTIES]
-        losses = [_held_out_loss(fit, examples) for fit in fits]
-        best = int(np.argmin([loss or 0 for loss in losses]))
-        candidates = tuple(
-            Candidate("plain chain", "head", f"penalty {penalty:g}", loss, index == best)
-            for index, (penalty, loss) in enumerate(zip(_PLAIN_PENALTIES, losses, strict=True))
-        )
-        return Fitted(Selected(fits[best].predictor, candidates, len(examples)), fits[best].unseen)
-
-
-def _held_out_loss(fit: Fitted, examples: Examples) -> float | None:
-    conditions, logs = Conditions(examples.has_empty_set, None, 0), []
-    for rows, posteriors, _ in fit.unseen:
-        for places, posterior in posteriors(slice(None)):
-            truth = examples.take(rows[places])
-            logs.append(conditions.log_likelihood(posterior, truth.labels, truth.known))
-    found = [own for own in logs if own is not None]
-    return -float(np.concatenate(found).mean()) if found else None

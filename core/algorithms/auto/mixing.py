@@ -52,6 +52,13 @@ class _Tried(NamedTuple):
 
 def fit_heads(examples: Examples, pooled: Pooled, sets: Bools, plan: Plan, seed: int) -> Mixed:
     """`pooled` holds each example's scores from experts that have not seen it."""
+    if len(examples) < 2:
+        return Mixed(
+            Heads(ChainHead.independent(examples.n_labels), None, None, np.ones(1)), [], []
+        )
+    if plan.trust < 1:
+        weights = np.ones(len(examples)) if examples.weights is None else examples.weights
+        examples = replace(examples, weights=plan.trust * weights)
     folds, penalties = _head_splits(examples, seed), plan.chain_penalties
     # The heads read no features, which would only be copied for each split.
     examples = replace(examples, values=examples.values[:, :0], source=None)

@@ -1,22 +1,30 @@
-"""What each level of effort tries. Budgets count work, never time, so results are repeatable."""
+"""What `auto` tries, by the effort that is asked for and the size of the table.
+
+`plan_for` is the whole policy. Budgets count work, never time, so results are repeatable.
+"""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from core.estimator import MOST_PAIRED_LABELS
 from core.examples import Size
 
 Effort = Literal["fast", "balanced", "best"]
 
 FEWEST_FOLDS = 3
-# From here, a fit to fewer of the rows foretells the fit to all of them well enough.
-_MANY_ROWS = 4_000
+_TRUSTED_ROWS, _FEW_ROWS = 40, 3_000
 _FEWEST_CENTRES = 128
-# Past this many times `kernel_rows`, the network learns more than a kernel, in less memory.
-_KERNEL_REACH = 6
-# On text a kernel only corrects the linear expert, for which this share of the centres is enough.
-_BESIDE_TERMS = 0.6
-_MOST_LABEL_CELLS = 20_000_000
-_MOST_HEAD_WORK = 1 << 32
+_MOST_LABEL_CELLS, _MOST_HEAD_WORK = 20_000_000, 1 << 32
+_MOST_SPARSE_LABELS, _SPARSE_BELOW = 300, 0.15
+
+
+class Schedule(NamedTuple):
+    """How the neural network learns."""
+
+    batch: int
+    peak_rate: float
+    decay: float = 0
+    lasso: float = 0
 
 
 @dataclass(frozen=True)
@@ -27,12 +35,12 @@ class Plan:
     """From this many rows, dense and sparse, one held-out split serves as well as several."""
     enough_held_out: int
     """Below that, folds are fitted only until they have held out this many rows."""
-    races_from: int
-    """From this many rows or columns, an expert must show promise before it gets its budget."""
+    races: bool
+    """Whether an expert must show promise before it gets its whole budget."""
     linear_focus: tuple[float, ...]
     linear_folds: int
     logistic_work: int
-    """Sparse rows get a logistic fit, if that takes no more than this."""
+    """Sparse columns that are not terms get a logistic fit, if that takes no more than this."""
     kernels: int
     centres: int
     kernel_rows: int
@@ -40,14 +48,16 @@ class Plan:
     boosted_trees: int
     """For each split, shared among the labels."""
     neural_samples: int
-    """The rows that all networks see together, counting each epoch. It grows with a large table."""
+    """The rows that all networks see together, counting each epoch."""
     sets: int
     chain_penalties: tuple[float, ...]
     validation_rows: int
     """Heads are tried on as many folds as it takes to hold out this many rows."""
-    races: bool = False
-    kernels_race: bool = False
-    solves_in_rows: bool = False
+    trust: float = 1
+    """What a held-out row counts for. Near 0, penalties and weights stay at their first guesses."""
+    has_few_rows: bool = True
+    """The SVM is then solved in the rows' space, and the kernels do not race."""
+    schedule: Schedule = Schedule(batch=128, peak_rate=5e-3, decay=0.08)  # noqa: RUF009
 
 
 _PLANS: dict[Effort, Plan] = {
@@ -55,7 +65,7 @@ _PLANS: dict[Effort, Plan] = {
         rows=50_000,
         one_split_from=(15_000, 30_000),
         enough_held_out=12_000,
-        races_from=1_000_000,
+        races=False,
         linear_focus=(1,),
         linear_folds=3,
         logistic_work=0,
@@ -72,7 +82,7 @@ _PLANS: dict[Effort, Plan] = {
         rows=1_000_000,
         one_split_from=(15_000, 100_000),
         enough_held_out=12_000,
-        races_from=1_500,
+        races=True,
         linear_focus=(1,),
         linear_folds=5,
         logistic_work=20_000_000,
@@ -89,7 +99,7 @@ _PLANS: dict[Effort, Plan] = {
         rows=2_000_000,
         one_split_from=(100_000, 300_000),
         enough_held_out=300_000,
-        races_from=20_000,
+        races=False,
         linear_focus=(0, 1, 2),
         linear_folds=10,
         logistic_work=200_000_000,
@@ -105,25 +115,35 @@ _PLANS: dict[Effort, Plan] = {
 }
 
 
+def suits_shortlist(size: Size) -> bool:
+    """Sparse rows suit it sooner, as an expert holds a weight for each column and label."""
+    is_sparse = size.terms > 0 or size.stored < _SPARSE_BELOW * size.rows * size.features
+    return size.labels > (_MOST_SPARSE_LABELS if is_sparse else MOST_PAIRED_LABELS)
+
+
 def plan_for(effort: Effort, size: Size) -> Plan:
     plan = _PLANS[effort]
     rows = min(size.rows, plan.rows, _MOST_LABEL_CELLS // size.labels)
-    centres = plan.centres * min(
-        _BESIDE_TERMS if size.terms else 1, (plan.kernel_rows / rows) ** 0.5
-    )
+    # On terms a kernel only corrects the linear expert, for which fewer centres are enough.
+    centres = plan.centres * min(0.6 if size.terms else 1, (plan.kernel_rows / max(rows, 1)) ** 0.5)
     plan = replace(
         plan,
         rows=rows,
-        races=max(rows, size.columns) >= plan.races_from,
-        solves_in_rows=rows <= 3_000,
-        kernels_race=rows > 2_500,
+        trust=min(rows / _TRUSTED_ROWS, 1) ** 2,
         centres=max(int(centres), _FEWEST_CENTRES),
         neural_samples=int(plan.neural_samples * max(1, rows / 10_000) ** 0.6),
     )
-    if plan.neural_samples and rows > _KERNEL_REACH * plan.kernel_rows:
-        plan = replace(plan, kernels=0)
-    if rows >= _MANY_ROWS:
-        plan = replace(plan, linear_folds=max(plan.linear_folds // 2, FEWEST_FOLDS))
+    if rows < _TRUSTED_ROWS:  # Too few to choose among experts.
+        plan = replace(plan, kernels=0, boosted_trees=0, neural_samples=0)
+    if rows > _FEW_ROWS:  # A fit to fewer of the rows now foretells the fit to all of them.
+        folds = max(plan.linear_folds // 2, FEWEST_FOLDS)
+        schedule = Schedule(batch=256, peak_rate=12e-3, decay=0.08)
+        plan = replace(plan, has_few_rows=False, linear_folds=folds, schedule=schedule)
+    if rows > 6 * plan.kernel_rows and plan.neural_samples:
+        # The network now learns more than a kernel, in less memory. A lasso finds the few inputs
+        # that a unit needs, and larger batches cost less for each row.
+        schedule = Schedule(batch=max(256, min(rows // 500, 1024)), peak_rate=16e-3, lasso=0.03)
+        plan = replace(plan, kernels=0, races=True, schedule=schedule)
     if rows * size.labels**2 > _MOST_HEAD_WORK:
         plan = replace(plan, chain_penalties=(3,), validation_rows=1)
     return plan

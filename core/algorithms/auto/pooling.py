@@ -36,7 +36,9 @@ class Pooling(Stored, kind="pooling"):
 
     def __call__(self, scores: Sequence[Scores]) -> Pooled:
         terms = _terms(scores)
-        logits = (self.weights.ravel() @ terms.reshape(len(terms), -1)).reshape(terms.shape[1:])
+        logits = (self.weights.ravel() @ terms.reshape(len(terms), terms[0].size)).reshape(
+            terms.shape[1:]
+        )
         affinities = [o.affinities for o in scores if o.affinities is not None]
         mean = sum(affinities[1:], affinities[0]) / len(affinities) if affinities else None
         return Pooled(logits + self.bias, mean)
@@ -75,10 +77,14 @@ def choose_experts(scores: Sequence[Scores], problem: Problem) -> Choice:
         common = np.stack([np.broadcast_to(priors, outcomes.shape), np.ones(outcomes.shape)])
         design = np.concatenate([_terms([scores[n].take(rows) for n in experts]), common])
         guess = np.append(np.tile([1 / len(experts), 0, 0], len(experts)), [0, 0])
-        cases = problem.weights[rows].ravel()
-        weights, loss = fit_binary(design.reshape(len(design), -1), outcomes.ravel(), guess, cases)
+        cases = problem.weights[rows].ravel() * problem.plan.trust
+        weights, loss = fit_binary(
+            design.reshape(len(design), outcomes.size), outcomes.ravel(), guess, cases
+        )
         bias = weights[-2] * priors + weights[-1]
-        return Pooling(weights[:-2].reshape(len(experts), -1), bias), loss / len(rows)
+        return Pooling(weights[:-2].reshape(len(experts), -1), bias), loss / (
+            len(rows) * problem.plan.trust or 1
+        )
 
     alone = list(in_parallel(lambda n: fit([n], has_scored[n]), range(len(scores))))
     first, *others = sorted(range(len(scores)), key=lambda n: (-has_scored[n].sum(), alone[n][1]))
@@ -90,7 +96,9 @@ def choose_experts(scores: Sequence[Scores], problem: Problem) -> Choice:
         wider, loss = fit([*kept, expert], is_used)
         # Each new weight gains about a nat by chance alone.
         n_used = min(int(is_used.sum()), _MOST_CELLS // len(rates))
-        gains[expert] = 1 - (loss + _TERMS_PER_EXPERT / n_used) / max(before, 1e-9)
+        gains[expert] = 1 - (loss + _TERMS_PER_EXPERT / (n_used * problem.plan.trust or 1)) / max(
+            before, 1e-9
+        )
         if gains[expert] > _LEAST_GAIN:
             kept, pooling, lowest = [*kept, expert], wider, loss
             poolings[int(is_used.sum())] = pooling
@@ -105,7 +113,7 @@ def choose_experts(scores: Sequence[Scores], problem: Problem) -> Choice:
 
 def evenly_spaced(table: Bools | Floats, most_cells: int) -> slice:
     """Enough rows to fit a few shared weights."""
-    return slice(None, None, -(-table.size // most_cells))
+    return slice(None, None, -(-table.size // most_cells) or 1)
 
 
 def _terms(scores: Sequence[Scores]) -> Annotated[Floats, "terms rows labels"]:
@@ -117,4 +125,4 @@ def _terms(scores: Sequence[Scores]) -> Annotated[Floats, "terms rows labels"]:
     terms[:, 0] = [own.logits for own in scores]
     terms[:, 1] = shares
     terms[:, 2] = np.where(shares == first, second, first)
-    return terms.reshape(-1, *shares.shape[1:])
+    return terms.reshape(len(scores) * _TERMS_PER_EXPERT, *shares.shape[1:])

@@ -27,13 +27,17 @@ def build_problem(examples: Examples, plan: Plan, seed: int, monitor: Monitor = 
     members = frequent_members(examples.labels, commonest_sets(examples.labels, n_sets))
     if len(examples) < plan.one_split_from[features.is_sparse]:
         counts = FEWEST_FOLDS, plan.linear_folds, _MANY_FOLDS
-        few, usual, many = (splits(examples, count, seed) for count in counts)
+        few, usual, many = (_splits(examples, count, seed) for count in counts)
         few, usual = (_first(own, plan.enough_held_out) for own in (few, usual))
         return Problem(examples, plan, features, matrix, members, few, usual, many, seed, monitor)
     parts = max(_FEWEST_PARTS, len(examples) // _MOST_HELD_OUT)
     # Splits by time test only the later half of the rows.
     one = splits(examples, parts if examples.times is None else parts // 2, seed)[:1]
     return Problem(examples, plan, features, matrix, members, one, one, one, seed, monitor)
+
+
+def _splits(examples: Examples, count: int, seed: int) -> list[Split]:
+    return splits(examples, min(count, len(examples)), seed) if len(examples) > 1 else []
 
 
 def _first(folds: list[Split], rows: int) -> list[Split]:
@@ -47,7 +51,11 @@ def _best_scaling(examples: Examples, plan: Plan, seed: int) -> FeatureMap:
     likeliest = fit_scaling(examples)
     if isinstance(likeliest, Standardiser):
         return BlockScaler.fit(examples)
-    if not isinstance(likeliest, TermWeighter) or examples.n_features > _PILOT_COLUMNS:
+    if (
+        not isinstance(likeliest, TermWeighter)
+        or examples.n_features > _PILOT_COLUMNS
+        or plan.trust < 1
+    ):
         return likeliest
     split = splits(examples, FEWEST_FOLDS, seed)[0]
     train, test = (rows[:: -(-len(rows) // _PILOT_ROWS)] for rows in split)

@@ -38,6 +38,7 @@ def race(problem: Problem, trials: Sequence[Trial]) -> tuple[list[Trained], Choi
     losses = choice.losses_alone
     leaders = {trials[number].name: number for number in np.argsort(losses)[::-1]}.values()
     close = [n for n in leaders if losses[n] < min(losses) * (1 + (trials[n].within or 0))]
-    if promising := [n for n in racing if n in close or choice.gains[n] > _USEFUL]:
+    unfinished = [number for number in racing if not trained[number].is_complete]
+    if promising := [n for n in unfinished if n in close or choice.gains[n] > _USEFUL]:
         choice = run(dict.fromkeys(promising, 1), total - 1 - len(promising))
     return [trained[number] for number in sorted(trained)], choice

@@ -19,7 +19,7 @@ from core.algorithms.shortlist.machines import Machine, MachineLearner, weight_m
 from core.algorithms.shortlist.similarity import RowIndex
 from core.arrays import Floats, Ints, Matrix
 from core.calibration import Unseen
-from core.estimator import MOST_PAIRED_LABELS, Fitted
+from core.estimator import Fitted
 from core.examples import Examples, Size
 from core.features.base import FeatureMap
 from core.features.scaling import fit_scaling
@@ -79,16 +79,9 @@ class Shortlist(Predictor, kind="shortlist"):
 
 # Fitting the model for very many labels.
 
-_MOST_LABELS_IF_SPARSE, _SPARSE_BELOW = 300, 0.15
 _HELD_OUT_ROWS, _FEWEST_FOLDS, _MOST_FOLDS = 3_000, 5, 20
 # The model holds its training rows, and a prediction reads a share of them.
 _MOST_ROWS, _MOST_VALUES = 200_000, 40_000_000
-
-
-def suits_shortlist(size: Size) -> bool:
-    """Sparse rows suit it sooner, as an expert holds a weight for each column and label."""
-    is_sparse = size.terms > 0 or size.stored < _SPARSE_BELOW * size.rows * size.features
-    return size.labels > (_MOST_LABELS_IF_SPARSE if is_sparse else MOST_PAIRED_LABELS)
 
 
 def fit_shortlist(examples: Examples, seed: int, monitor: Monitor) -> Fitted:

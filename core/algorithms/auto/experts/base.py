@@ -52,7 +52,8 @@ class Problem:
     def tested(self) -> Ints:
         """The rows that all three kinds of split hold out. An expert may score only some."""
         kinds = self.few_splits, self.splits, self.many_splits
-        return reduce(np.intersect1d, (np.concatenate([s.test for s in own]) for own in kinds))
+        none = np.empty(0, np.int64)
+        return reduce(np.intersect1d, (np.hstack([none, *(s.test for s in own)]) for own in kinds))
 
     @cached_property
     def weights(self) -> Annotated[Floats32, "rows labels"]:
@@ -119,6 +120,8 @@ class Trained(NamedTuple):
     held_out: Scores
     """Of each training row, from a fit without that row. NaN for a row that was not tested."""
     settings: dict[str, Any]
+    is_complete: bool = False
+    """A larger budget would change nothing."""
 
     def in_words(self) -> str:
         return ", ".join(

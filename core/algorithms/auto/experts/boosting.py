@@ -254,6 +254,8 @@ _MOST_SEEN, _MOST_VALIDATED = 150_000, 10_000
 # One tree is offered this share of the columns and rows, up to these numbers.
 _SHARE, _MOST_COLUMNS, _MOST_ROWS = 0.7, 24, 5_000
 _HIGHEST_CHANCE = 0.8
+# Once most rows are easy, as for a rare label, the sample shrinks.
+_LARGEST_SCALE = 8
 _LEARNING_RATE = 0.2
 _PATIENCE, _FEWEST_ROUNDS = 10, 20
 _BINNED_COLUMNS = 512
@@ -308,6 +310,8 @@ class BoostedTrees(Family):
         return 4 * size.rows * min(size.columns, _BINNED_COLUMNS)
 
     def trials(self, problem: Problem) -> list[Trial]:
+        if (encoded := problem.examples.blocks) and not encoded[0].start:
+            return []  # Among terms and vectors alone, trees find nothing that the others miss.
         features = np.unique(problem.features.sources[problem.relevant_columns(_BINNED_COLUMNS)])
 
         def train(share: float) -> Trained:
@@ -337,7 +341,7 @@ def train_boosted(problem: Problem, features: Ints, n_trees: int) -> Trained:
         held_out[test] = BoostedExpert.mean_of(binning, [booster], rounds).logits(bins[test])
     expert = BoostedExpert.mean_of(binning, boosters, rounds)
     settings = {"depth": depth, "trees": len(expert.trees)}
-    return Trained(expert, scores_from_logits(held_out), settings)
+    return Trained(expert, scores_from_logits(held_out), settings, is_complete=not len(active))
 
 
 class _Booster:
@@ -399,7 +403,8 @@ class _Booster:
     def _sample(self, residuals: Floats32, curvatures: Floats32) -> Sample:
         """Rows with more to teach are likelier to be drawn, and weigh less to make up for it."""
         chances = np.sqrt(residuals**2 + 0.1 * curvatures + 1e-6)
-        chances *= min(_MOST_ROWS, _SHARE * self._n_seen) / chances.sum(axis=1, keepdims=True)
+        scales = min(_MOST_ROWS, _SHARE * self._n_seen) / chances.sum(axis=1, keepdims=True)
+        chances *= np.minimum(scales, _LARGEST_SCALE)
         np.minimum(chances, _HIGHEST_CHANCE, out=chances)
         items = np.flatnonzero(self._random.random(chances.shape, np.float32) < chances)
         moments = (residuals.take(items) + 1j * curvatures.take(items)) / chances.take(items)

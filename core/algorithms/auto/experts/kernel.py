@@ -172,7 +172,7 @@ class Kernels(Family):
             return train_kernel(problem, recipe, int(share * plan.centres))
 
         # A fifth of the centres understates a kernel more than a short run does other experts.
-        within = 0.08 if plan.kernels_race else None
+        within = None if plan.has_few_rows else 0.08
         name = f"kernel on {problem.scaling}"
         return [Trial(name, partial(train, own), within) for own in _RECIPES[: plan.kernels]]
 

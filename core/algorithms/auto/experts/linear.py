@@ -30,7 +30,7 @@ Fit = TypeVar("Fit")
 _TOLERANCE = 0.05
 _FIRST_PENALTY = 0.5
 _PENALTY_STEP = 3.0
-_LONGEST_WALK = 7
+_LONGEST_WALK, _LEAST_FALL = 7, 1e-3
 _LEAST_VARIANCE = 0.01
 # The penalty is chosen on as many splits as it takes to hold out this many rows.
 _VALIDATION_ROWS = 1_500
@@ -95,19 +95,23 @@ class _Attempt(NamedTuple):
 
 
 class LogisticRegressions(Family):
+    def suits(self, size: Size, plan: Plan) -> bool:
+        return size.rows > 0
+
     def memory(self, size: Size, plan: Plan) -> int:
         return 20 * size.columns * size.labels + 16 * size.stored
 
     def trials(self, problem: Problem) -> list[Trial]:
-        focuses = problem.plan.linear_focus if logistic_fits_budget(problem) else ()
+        focuses = problem.plan.linear_focus if suits_logistic(problem) else ()
         name = f"linear on {problem.scaling}"
         return [Trial(name, partial(train_linear, problem, focus)) for focus in focuses]
 
 
-def logistic_fits_budget(problem: Problem) -> bool:
-    """Logistic regression is the better, but on wide sparse rows an SVM is far cheaper."""
+def suits_logistic(problem: Problem) -> bool:
+    """On terms an SVM is the better, and on other wide sparse rows it is far cheaper."""
     work = (problem.matrix.size + 100 * problem.matrix.shape[1]) * problem.labels.shape[1]
-    return not problem.features.is_sparse or work <= problem.plan.logistic_work
+    is_cheap = work <= problem.plan.logistic_work and not problem.examples.blocks
+    return not problem.features.is_sparse or is_cheap
 
 
 def train_linear(problem: Problem, focus: float, share: float = 1) -> Trained:
@@ -116,7 +120,7 @@ def train_linear(problem: Problem, focus: float, share: float = 1) -> Trained:
     penalty, plain = _walk(problem, folds, _FIRST_PENALTY, None)
     folds = [fold.sharpened(own) for fold, own in zip(folds, plain.weights, strict=True)]
     second_penalty, sharp = _walk(problem, folds, penalty, plain.weights)
-    is_sharp = sharp.loss < plain.loss
+    is_sharp = sharp.loss < plain.loss and problem.plan.trust == 1
     del folds
 
     def fit(rows: Ints | slice, start: Weights | None) -> Weights:
@@ -128,7 +132,7 @@ def train_linear(problem: Problem, focus: float, share: float = 1) -> Trained:
     fitted = [*fitted, *(fit(split.train, None) for split in splits[len(fitted) :])]
     for (_, test), weights in zip(splits, fitted, strict=True):
         logits[test] = problem.matrix[test] @ weights[:-1] + weights[-1]
-    expert = LinearExpert(fit(slice(None), np.mean(plain.weights, axis=0)))
+    expert = LinearExpert(fit(slice(None), np.mean(plain.weights, axis=0) if splits else None))
     settings = {"penalty": penalty, "focus": focus} | (
         {"adaptive penalty": second_penalty} if is_sharp else {}
     )
@@ -155,24 +159,25 @@ def _walk(
             loss -= float((logs * problem.weights[test]).sum())
         return loss, _Attempt(loss, fitted)
 
-    return walk_penalty(attempt, first, (_PENALTY_STEP, 1 / _PENALTY_STEP))
+    return walk_penalty(attempt, first, (_PENALTY_STEP, 1 / _PENALTY_STEP), problem.plan.trust)
 
 
 def n_tuning_splits(problem: Problem) -> int:
-    return -(-_VALIDATION_ROWS // len(problem.splits[0].test))
+    return -(-_VALIDATION_ROWS // len(problem.splits[0].test)) if problem.splits else 0
 
 
 def walk_penalty(
     attempt: Callable[[float, Fit | None], tuple[float, Fit]],
     first: float,
     factors: tuple[float, ...],
+    trust: float,
 ) -> tuple[float, Fit]:
     """Step the way that the loss falls, for as long as it does. Each fit starts from the best."""
     penalty, (lowest, best) = first, attempt(first, None)
     for factor in factors:
-        for _ in range(_LONGEST_WALK):
+        for _ in range(int(_LONGEST_WALK * trust)):
             loss, fit = attempt(penalty * factor, best)
-            if loss >= lowest:
+            if loss >= lowest * (1 - _LEAST_FALL):
                 break
             penalty, lowest, best = penalty * factor, loss, fit
         if penalty != first:

@@ -7,7 +7,7 @@ The expert is the mean of one network for each split.
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
 from scipy.special import expit
@@ -32,23 +32,6 @@ from core.features.cells import dense_columns
 from core.folds import Split
 from core.state import Stored, require, within
 
-
-class _Schedule(NamedTuple):
-    from_rows: int
-    batch: int
-    peak_rate: float
-    decay: float = 0
-    lasso: float = 0
-
-
-# Large batches cost less for each row. With many rows, a lasso finds the few inputs that a unit
-# needs, where decay leaves it a little noise from all the others.
-_SCHEDULES = (
-    _Schedule(400_000, batch=1024, peak_rate=16e-3, lasso=0.03),
-    _Schedule(50_000, batch=256, peak_rate=16e-3, lasso=0.03),
-    _Schedule(4_000, batch=256, peak_rate=12e-3, decay=0.08),
-    _Schedule(0, batch=128, peak_rate=5e-3, decay=0.08),
-)
 _MOST_COLUMNS = 512
 _HIDDEN = (192, 96)
 _MOST_EPOCHS, _CHECKS = 40, 10
@@ -122,8 +105,9 @@ def train_neural(problem: Problem, samples: int) -> Trained:
         networks.append(_train(problem, split, samples // len(splits), random))
         for rows in blocks(len(split.test), _HIDDEN[0]):
             logits[split.test[rows]] = networks[-1].logits(problem.matrix[split.test[rows]])
+    is_complete = samples >= _MOST_EPOCHS * sum(len(split.train) for split in splits)
     settings = {"networks": len(networks), "inputs": len(networks[0].columns)}
-    return Trained(NeuralExpert(tuple(networks)), scores_from_logits(logits), settings)
+    return Trained(NeuralExpert(tuple(networks)), scores_from_logits(logits), settings, is_complete)
 
 
 def _train(problem: Problem, split: Split, samples: int, random: np.random.Generator) -> Perceptron:
@@ -139,7 +123,7 @@ def _train(problem: Problem, split: Split, samples: int, random: np.random.Gener
     weights, rates = problem.weights[split.train], problem.rates(split.train)
     learner = _Learner([len(columns), *_HIDDEN, len(rates)], np.log(rates / (1 - rates)), random)
 
-    _, batch, peak, decay, lasso = next(s for s in _SCHEDULES if len(inputs) >= s.from_rows)
+    batch, peak, decay, lasso = problem.plan.schedule
     n_steps = max(min(samples, _MOST_EPOCHS * len(inputs)) // batch, _CHECKS)
     epochs = -(-n_steps * batch // len(inputs))
     order = np.concatenate([random.permutation(len(inputs)) for _ in range(epochs)])

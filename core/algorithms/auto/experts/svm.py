@@ -28,7 +28,7 @@ from core.algorithms.auto.experts.base import (
     prior_variances,
     scores_from_logits,
 )
-from core.algorithms.auto.experts.linear import logistic_fits_budget, n_tuning_splits, walk_penalty
+from core.algorithms.auto.experts.linear import n_tuning_splits, suits_logistic, walk_penalty
 from core.algorithms.auto.newton import fit_binary
 from core.algorithms.auto.plan import Plan
 from core.arrays import Bools, Floats, Floats32, Ints, blocks, dots, to_sparse
@@ -294,7 +294,7 @@ class _Fitter:
         variances = np.ones((len(labels), problem.matrix.shape[1] + 1), np.float32)
         variances[:, :-1] = prior_variances(correlations, len(self._centred), self._focus).T
         targets, weights = problem.labels.T[labels], problem.weights.T[labels] * self._is_seen
-        if problem.plan.solves_in_rows:
+        if problem.plan.has_few_rows:
             return fit_in_row_space(self._rows, targets, weights, variances, penalty)
         if start is None:
             guess = variances * np.pad(correlations.T, ((0, 0), (0, 1)))
@@ -303,14 +303,14 @@ class _Fitter:
 
 
 class LinearSvms(Family):
+    def suits(self, size: Size, plan: Plan) -> bool:
+        return size.rows > 0
+
     def memory(self, size: Size, plan: Plan) -> int:
         return 20 * size.columns * size.labels + 16 * size.stored
 
     def trials(self, problem: Problem) -> list[Trial]:
-        has_terms = problem.features.is_sparse and bool(problem.examples.blocks)
-        focuses = (
-            () if logistic_fits_budget(problem) and not has_terms else problem.plan.linear_focus
-        )
+        focuses = () if suits_logistic(problem) else problem.plan.linear_focus
         name = f"linear SVM on {problem.scaling}"
         return [Trial(name, partial(train_svm, problem, focus)) for focus in focuses]
 
@@ -347,6 +347,8 @@ def train_svm(problem: Problem, focus: float, share: float = 1) -> Trained:
 
 def _best_penalty(problem: Problem, rows: Rows, focus: float) -> float:
     """By the held-out log-loss of the scores once they are calibrated."""
+    if not problem.splits:
+        return _FIRST_PENALTY
     rates, splits = problem.rates(), problem.splits[: n_tuning_splits(problem)]
     # Drawn evenly from the labels' occurrences, as the common ones decide most answers.
     order, spread = np.argsort(-rates, kind="stable"), np.sqrt(np.sort(rates)[::-1]).cumsum()
@@ -364,7 +366,9 @@ def _best_penalty(problem: Problem, rows: Rows, focus: float) -> float:
         outcomes, weights = problem.labels[cells].ravel(), problem.weights[cells].ravel()
         return fit_binary(terms, outcomes, np.array([1.0, 0, 0]), weights)[1], fits
 
-    return walk_penalty(attempt, _FIRST_PENALTY, (1 / _PENALTY_STEP, _PENALTY_STEP))[0]
+    return walk_penalty(
+        attempt, _FIRST_PENALTY, (1 / _PENALTY_STEP, _PENALTY_STEP), problem.plan.trust
+    )[0]
 
 
 def _from_margins(scores: Floats | Floats32) -> Scores:
