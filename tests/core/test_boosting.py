@@ -14,7 +14,7 @@ from tests.core.support import problem_of
 
 def boosted(values, labels, categorical=()):
     problem = problem_of(values, labels, categorical)
-    return train_boosted(problem, np.arange(problem.examples.n_features), n_trees=200)
+    return train_boosted(problem, [np.arange(problem.examples.n_features)] * 3, n_trees=200)
 
 
 def logits(expert, values):

@@ -45,7 +45,7 @@ def assert_accepts_rightly(model, new, level):
     return answers.accepted.mean()
 
 
-@pytest.mark.parametrize("algorithm", ["br"])
+@pytest.mark.parametrize("algorithm", ["br", "auto"])
 def test_near_copies_are_no_evidence(algorithm):
     random = np.random.default_rng(0)
     texts, labels = gibberish(300, random, words=10), random.random((300, 2)) < 0.5
@@ -110,6 +110,11 @@ def unrelated(rows, n_labels, has_text):
     ("algorithm", "rows", "n_labels", "has_text"),
     [
         ("auto", 20, 20, True),
+        ("auto", 60, 60, True),
+        ("auto", 60, 30, True),
+        ("auto", 60, 12, True),
+        ("auto", 150, 50, False),
+        ("auto", 500, 40, False),
         ("br", 20, 20, True),
         ("br", 60, 30, False),
         ("cnet", 60, 30, False),

@@ -61,9 +61,9 @@ class ChainHeadLearner:
     def __init__(self, pooled: Floats, examples: Examples) -> None:
         """Unknown labels must have been drawn. They are read, but not learned from."""
         labels, counts = examples.labels, examples.case_weights
-        self._order = np.lexsort(
-            (-labels.sum(axis=0), ~np.isin(range(labels.shape[1]), examples.ruled_labels))
-        )
+        # Not by the labels' counts, which would put last the rare labels that a fold holds out.
+        is_free = ~np.isin(range(labels.shape[1]), examples.ruled_labels)
+        self._order = np.lexsort((-expit(pooled).sum(axis=0), is_free))
         logits, self._labels = pooled.take(self._order, axis=1), labels.take(self._order, axis=1)
         cases = np.broadcast_to(1.0 if counts is None else counts, labels.shape)[:, self._order]
         self._cases = None if counts is None else cases
@@ -185,6 +185,8 @@ def fit_set_head(pooled: Pooled, examples: Examples, sets: Bools) -> SetHead | N
     guess = np.array([1.0, 0, 0, 1, -1, 0, 0])
     offered, chosen = (others > 0) | members[rows], members[rows].argmax(axis=1)
     weights = fit_choice(terms, offered, chosen, guess, cases[rows])
+    if weights[3] < 0:  # It has learned that a set is rarer once its own row is left out.
+        return None
 
     bias = weights[3] * np.log(counts + 0.01) + weights[4:] @ of_sets
     return SetHead(sets, counts > 0, bias, weights[:3] * [1, 1, _AFFINITY_SCALE])

@@ -19,6 +19,7 @@ from core.monitor import SILENT, Monitor
 from core.state import Stored
 
 _SOFTENING = 0.02
+_RARE_BELOW = 30
 
 
 @dataclass(frozen=True)
@@ -75,12 +76,39 @@ class Problem:
         centred: Floats32 = (self.labels[rows] - self.rates(rows)) * (self.weights[rows] > 0)
         return centred
 
-    def relevant_columns(self, count: int) -> Ints:
-        return most_relevant(Correlations(self.matrix).overall(self.centred()), count)
+    def relevant_columns(self, count: int, rows: Ints) -> Ints:
+        if self.matrix.shape[1] <= count:
+            return np.arange(self.matrix.shape[1])
+        return most_relevant(Correlations(self.matrix[rows]).overall(self.centred(rows)), count)
 
     def untested(self, width: int | None = None) -> Floats:
         """Room for held-out scores, in which a row that no split tests stays NaN."""
         return np.full((len(self.labels), width or self.labels.shape[1]), np.nan)
+
+    def without_fold_bias(self, scores: Floats, splits: Sequence[Split]) -> Floats:
+        """Held-out scores, less each fold's offset on the rare labels.
+
+        A fold that holds a rare label's rows out trains on fewer of them, which shifts all of its
+        scores for that label. Stacking would read the held-out labels back from that shift.
+
+        offset = (fold's mean - mean) * max(0, 1 - variance within folds / variance between them)
+        """
+        counts = np.minimum(
+            self.labels.sum(axis=0), (~self.labels & (self.weights > 0)).sum(axis=0)
+        )
+        rare, sizes = np.flatnonzero(counts < _RARE_BELOW), np.array([len(s.test) for s in splits])
+        if not 1 < len(splits) < sizes.sum() or self.examples.times is not None:
+            return scores
+        cells = [np.ix_(split.test, rare) for split in splits]
+        means = np.array([scores[own].mean(axis=0) for own in cells])
+        offsets = means - sizes @ means / sizes.sum()
+        within = sizes @ [scores[own].var(axis=0) for own in cells] / (sizes - 1).sum()
+        between = sizes @ offsets**2 / (len(splits) - 1)
+        offsets *= np.maximum(1 - within / (between + 1e-30), 0)
+        scores = scores.copy()
+        for own, offset in zip(cells, offsets, strict=True):
+            scores[own] -= offset
+        return scores
 
 
 class Scores(NamedTuple):

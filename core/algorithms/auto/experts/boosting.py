@@ -307,12 +307,14 @@ class BoostedTrees(Family):
         return plan.boosted_trees >= _FEWEST_ROUNDS * size.labels
 
     def memory(self, size: Size, plan: Plan) -> int:
-        return 4 * size.rows * min(size.columns, _BINNED_COLUMNS)
+        return 4 * size.rows * min(size.columns, 2 * _BINNED_COLUMNS)
 
     def trials(self, problem: Problem) -> list[Trial]:
         if (encoded := problem.examples.blocks) and not encoded[0].start:
             return []  # Among terms and vectors alone, trees find nothing that the others miss.
-        features = np.unique(problem.features.sources[problem.relevant_columns(_BINNED_COLUMNS)])
+        # Chosen on all the rows, they would fit a split's held-out labels by chance.
+        columns = [problem.relevant_columns(_BINNED_COLUMNS, s.train) for s in problem.few_splits]
+        features = [problem.features.sources[own] for own in columns]
 
         def train(share: float) -> Trained:
             return train_boosted(problem, features, int(share * problem.plan.boosted_trees))
@@ -320,25 +322,34 @@ class BoostedTrees(Family):
         return [Trial("boosted trees", train, within=0.03)]
 
 
-def train_boosted(problem: Problem, features: Ints, n_trees: int) -> Trained:
-    """Each split grows about `n_trees`. What a label does not need goes to the others."""
+def train_boosted(problem: Problem, features: Sequence[Ints], n_trees: int) -> Trained:
+    """Each split grows about `n_trees` on its `features`. A label that stops leaves its share."""
     examples, splits = problem.examples, problem.few_splits
-    random, binning = np.random.default_rng(problem.seed), Binning.fit(examples, features)
+    random = np.random.default_rng(problem.seed)
+    binning = Binning.fit(examples, np.unique(np.hstack(features)))
     bins, labels = binning.bins(examples.values), examples.labels
     depth = min(max(int(np.log2(len(labels) / _ROWS_PER_LEAF)), _SHALLOWEST), _DEEPEST)
-    boosters = [_Booster(bins, binning.is_category, problem, split, random) for split in splits]
+    boosters = [
+        _Booster(bins, binning.is_category, np.isin(binning.features, own), problem, split, random)
+        for split, own in zip(splits, features, strict=True)
+    ]
 
-    lowest, rounds = np.full(examples.n_labels, np.inf), np.zeros(examples.n_labels, np.int64)
-    active, done = np.arange(examples.n_labels), 0
+    # All splits choose the expert's rounds. For a split's held-out scores, only the others do.
+    voters = np.vstack([1 - np.eye(len(splits)) * (len(splits) > 1), np.ones(len(splits))])
+    lowest = np.full((len(voters), examples.n_labels), np.inf)
+    best_rounds = np.zeros(lowest.shape, np.int64)
+    rounds, active, done = best_rounds[-1], np.arange(examples.n_labels), 0
     while len(active) and n_trees > 0:
-        losses = np.sum([booster.add_trees(active, depth) for booster in boosters], axis=0)
-        done, n_trees, is_better = done + 1, n_trees - len(active), losses < lowest[active]
-        lowest[active[is_better]], rounds[active[is_better]] = losses[is_better], done
+        losses = voters @ [booster.add_trees(active, depth) for booster in boosters]
+        done, n_trees = done + 1, n_trees - len(active)
+        best_rounds[:, active] = np.where(losses < lowest[:, active], done, best_rounds[:, active])
+        lowest[:, active] = np.minimum(losses, lowest[:, active])
         active = active[done < rounds[active] + _PATIENCE]
 
     held_out = problem.untested()
-    for booster, (_, test) in zip(boosters, splits, strict=True):
-        held_out[test] = BoostedExpert.mean_of(binning, [booster], rounds).logits(bins[test])
+    for booster, (_, test), own in zip(boosters, splits, best_rounds, strict=False):
+        held_out[test] = BoostedExpert.mean_of(binning, [booster], own).logits(bins[test])
+    held_out = problem.without_fold_bias(held_out, splits)
     expert = BoostedExpert.mean_of(binning, boosters, rounds)
     settings = {"depth": depth, "trees": len(expert.trees)}
     return Trained(expert, scores_from_logits(held_out), settings, is_complete=not len(active))
@@ -351,6 +362,7 @@ class _Booster:
         self,
         bins: Bins,
         is_category: Bools,
+        is_usable: Bools,
         problem: Problem,
         split: Split,
         random: np.random.Generator,
@@ -362,7 +374,7 @@ class _Booster:
         self._cases, rates = np.ascontiguousarray(problem.weights[rows].T), problem.rates(seen)
         self.bias = np.log(rates / (1 - rates), dtype=np.float64)
         self._logits = self.bias.astype(np.float32)[:, None].repeat(len(rows), axis=1)
-        self._uses = np.zeros(bins.shape[1])
+        self._uses, self._usable = np.zeros(bins.shape[1]), np.flatnonzero(is_usable)
         self.trees: list[list[Trees]] = [[] for _ in self.bias]
 
     def add_trees(self, labels: Ints, depth: int) -> Floats:
@@ -396,9 +408,9 @@ class _Booster:
 
     def _offer_columns(self) -> Ints:
         """Columns that were used before are likelier to be drawn, by the Gumbel top-k trick."""
-        width = len(self._uses)
-        noisy = np.log(self._uses + self._uses.mean() + 1e-9) + self._random.gumbel(size=width)
-        return np.argsort(-noisy)[: min(_MOST_COLUMNS, ceil(_SHARE * width))]
+        uses = self._uses[self._usable]
+        noisy = np.log(uses + uses.mean() + 1e-9) + self._random.gumbel(size=len(uses))
+        return self._usable[np.argsort(-noisy)[: min(_MOST_COLUMNS, ceil(_SHARE * len(uses)))]]
 
     def _sample(self, residuals: Floats32, curvatures: Floats32) -> Sample:
         """Rows with more to teach are likelier to be drawn, and weigh less to make up for it."""

@@ -223,6 +223,7 @@ def train_kernel(problem: Problem, recipe: KernelRecipe, n_centres: int) -> Trai
         for train, test in (splits[n] for n in bunch):
             held_out[test] = ridge.predict(train, test)
     settings = {**recipe._asdict(), "centres": len(centres), "penalty": penalty}
+    held_out = problem.without_fold_bias(held_out, splits)
     scores = scores_from_shares(held_out[:, :n_labels], held_out[:, n_labels:])
     return Trained(expert, scores, settings)
 

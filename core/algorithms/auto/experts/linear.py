@@ -136,7 +136,7 @@ def train_linear(problem: Problem, focus: float, share: float = 1) -> Trained:
     settings = {"penalty": penalty, "focus": focus} | (
         {"adaptive penalty": second_penalty} if is_sharp else {}
     )
-    return Trained(expert, scores_from_logits(logits), settings)
+    return Trained(expert, scores_from_logits(problem.without_fold_bias(logits, splits)), settings)
 
 
 def first_split_loss(problem: Problem) -> float:

@@ -106,6 +106,7 @@ def train_neural(problem: Problem, samples: int) -> Trained:
         for rows in blocks(len(split.test), _HIDDEN[0]):
             logits[split.test[rows]] = networks[-1].logits(problem.matrix[split.test[rows]])
     is_complete = samples >= _MOST_EPOCHS * sum(len(split.train) for split in splits)
+    logits = problem.without_fold_bias(logits, splits)
     settings = {"networks": len(networks), "inputs": len(networks[0].columns)}
     return Trained(NeuralExpert(tuple(networks)), scores_from_logits(logits), settings, is_complete)
 

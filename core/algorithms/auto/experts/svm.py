@@ -342,6 +342,7 @@ def train_svm(problem: Problem, focus: float, share: float = 1) -> Trained:
         return whole.fit(labels, penalty, mean.take(labels)).weights
 
     expert = SvmExpert(np.ascontiguousarray(np.vstack(list(in_parallel(finish, groups))).T))
+    scores = problem.without_fold_bias(scores, splits)
     return Trained(expert, _from_margins(scores), {"penalty": penalty, "focus": focus})
 
 
