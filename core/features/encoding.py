@@ -13,6 +13,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from core.arrays import Floats, Floats32, Ints, Matrix, blocks, stack_rows, to_dense
+from core.duplicates import clusters
 from core.errors import CoreError
 from core.examples import MOST_CATEGORIES, Block, Examples
 from core.features.cells import Cells, side_by_side
@@ -176,7 +177,7 @@ class TextEncoder(Encoder, kind="text_encoder"):
         require(self.embedding_size >= 0, "an embedding size that is not negative")
 
 
-def fit_encoder(frame: Frame, feature: int) -> Encoder:
+def fit_encoder(frame: Frame, feature: int, is_clustered: bool) -> Encoder:
     """For a typed column, or else one of category codes."""
     match frame.typed.get(feature):
         case Numbers(values):
@@ -187,11 +188,12 @@ def fit_encoder(frame: Frame, feature: int) -> Encoder:
             return VectorEncoder(feature, values.shape[1])
         case Texts(strings, embeddings):
             size = 0 if embeddings is None else embeddings.shape[1]
-            return TextEncoder(feature, TextTerms.fit(strings), size)
+            return TextEncoder(feature, TextTerms.fit(strings, is_clustered), size)
         case Lists(items):
             distinct = set(items)
             counts = Counter(chain.from_iterable(map(_one_line_each, distinct)))
-            return ListEncoder(feature, Vocabulary.of(counts, len(distinct), 1, _MOST_ITEMS))
+            known = Vocabulary.of(counts, len(distinct), 1, _MOST_ITEMS, counts_unknown=True)
+            return ListEncoder(feature, known)
     codes = to_dense(frame.values[:, [feature]])
     return CategoryEncoder(feature, np.unique(codes[~np.isnan(codes)]))
 
@@ -250,8 +252,11 @@ class Encoding(Stored, kind="encoding"):
         """None where the values serve as they are. It reads no label."""
         crowded = [f for f in examples.categorical if _n_categories(examples, f) > MOST_CATEGORIES]
         features = sorted({*examples.typed, *crowded})
-        encoders = tuple(fit_encoder(examples.frame, feature) for feature in features)
-        return cls(examples.n_features, encoders) if encoders else None
+        if not features:
+            return None
+        is_clustered = bool(2 * clusters(examples).max() < len(examples))
+        encoders = (fit_encoder(examples.frame, feature, is_clustered) for feature in features)
+        return cls(examples.n_features, tuple(encoders))
 
     @cached_property
     def width(self) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from heapq import nlargest
-from itertools import chain, compress, count, pairwise
+from itertools import chain, compress, count, pairwise, repeat
 from math import ceil
 from typing import Annotated
 
@@ -29,9 +29,22 @@ class Vocabulary(Stored, kind="vocabulary"):
     lines: str
     """A line for each term. One string loads many times faster than a list of them."""
     rarity: Annotated[Floats32, "terms"]
+    unknown_rarity: float = 0.0
+    """What an unknown term counts for in a row's length.
+
+    Where the terms of a single row or cluster are kept, they add to its length while it is held
+    out. A new row's own terms must too, or it would score higher than those that calibrated it.
+    """
 
     @classmethod
-    def of(cls, row_counts: Mapping[str, int], n_rows: int, fewest: int, most: int) -> "Vocabulary":
+    def of(
+        cls,
+        row_counts: Mapping[str, int],
+        n_rows: int,
+        fewest: int,
+        most: int,
+        counts_unknown: bool,
+    ) -> "Vocabulary":
         """The commonest `most` of the terms that stand in at least `fewest` rows.
 
         rarity = 1 + ln((1 + rows) / (1 + rows with the term))
@@ -39,7 +52,9 @@ class Vocabulary(Stored, kind="vocabulary"):
         frequent = sorted(term for term, rows in row_counts.items() if rows >= fewest)
         terms = nlargest(most, frequent, key=row_counts.__getitem__)
         counts = np.array([row_counts[term] for term in terms], np.float32)
-        return cls(_SEPARATOR.join(terms), 1 + np.log(np.float32(1 + n_rows) / (1 + counts)))
+        rarity = 1 + np.log(np.float32(1 + n_rows) / (1 + counts))
+        unknown = float(rarity.max(initial=0)) if counts_unknown else 0.0
+        return cls(_SEPARATOR.join(terms), rarity, unknown)
 
     def __len__(self) -> int:
         return len(self.rarity)
@@ -53,8 +68,9 @@ class Vocabulary(Stored, kind="vocabulary"):
         return dict(zip(self.terms, count(), strict=False))
 
     def find(self, terms: Iterable[str]) -> bytes:
-        """The places of the known terms, as 32-bit integers, in a form that is cheap to join."""
-        found = [place for place in map(self.places.get, terms) if place is not None]
+        """Places as 32-bit integers, which are cheap to join. Unknown is past the end."""
+        places = map(self.places.get, terms, repeat(len(self) if self.unknown_rarity else None))
+        found = [place for place in places if place is not None]
         return np.array(found, np.int32).tobytes()
 
     def weigh(self, found: Sequence[bytes]) -> Cells:
@@ -62,14 +78,22 @@ class Vocabulary(Stored, kind="vocabulary"):
 
         value = (1 + ln(times in the row)) * rarity / the row's length
         """
-        rows, columns, times = tally(found, len(self))
+        rows, columns, times = tally(found, len(self) + 1)
+        unknown = np.zeros(len(found))
+        if self.unknown_rarity:
+            is_known = columns < len(self)
+            unknown[rows[~is_known]] = times[~is_known] * self.unknown_rarity**2
+            rows, columns, times = rows[is_known], columns[is_known], times[is_known]
         values = (1 + np.log(times, dtype=np.float32)) * self.rarity[columns]
-        values /= np.sqrt(np.bincount(rows, values * values), dtype=np.float32)[rows]
+        values /= np.sqrt(
+            np.bincount(rows, values * values, len(found)) + unknown, dtype=np.float32
+        )[rows]
         return Cells(rows, columns, values)
 
     def check(self, n_features: int, n_labels: int) -> None:
         require(len(self.terms) == len(self), "a weight for each term")
         require((self.rarity >= 1).all(), "weights of at least 1")
+        require(0 <= self.unknown_rarity < 1e3, "a moderate weight for unknown terms")
 
 
 def tally(found: Sequence[bytes], width: int) -> tuple[Ints, Ints, Ints]:
@@ -113,8 +137,8 @@ class TextTerms(Stored, kind="text_terms"):
     """Whether it decodes entities and drops optional marks, which older models do not."""
 
     @classmethod
-    def fit(cls, strings: Objects) -> "TextTerms":
-        """A text counts once, however often it is repeated."""
+    def fit(cls, strings: Objects, is_clustered: bool) -> "TextTerms":
+        """A text counts once, however often it is repeated. Clusters are near copies or groups."""
         distinct = list(dict.fromkeys(strings))
         sample = distinct[:: 1 + sum(map(len, distinct)) // _SAMPLED_LETTERS]
         # In codes, such as SMILES, case carries meaning. Prose shows itself by its spaces.
@@ -122,13 +146,16 @@ class TextTerms(Stored, kind="text_terms"):
         texts = [_normalise(text, keeps_case, simplifies=True) for text in sample]
         word_rows = Counter(chain.from_iterable({*_word_terms(text)} for text in texts))
         longest = _longest_gram(texts)
-        gram_rows = _within_budget(_gram_rows(texts, longest), len(texts))
+        all_grams = _gram_rows(texts, longest)
+        gram_rows = _within_budget(all_grams, len(texts))
         fewest = _fewest_rows(len(texts))
+        # Common n-grams that are past the budget would pass for rare, unknown ones.
+        keeps_own, keeps_common = fewest == 1 or is_clustered, len(gram_rows) == len(all_grams)
         return cls(
             keeps_case,
             longest,
-            Vocabulary.of(word_rows, len(texts), fewest, _MOST_WORDS),
-            Vocabulary.of(gram_rows, len(texts), fewest, _MOST_GRAMS),
+            Vocabulary.of(word_rows, len(texts), fewest, _MOST_WORDS, keeps_own),
+            Vocabulary.of(gram_rows, len(texts), fewest, _MOST_GRAMS, keeps_own and keeps_common),
             simplifies=True,
         )
 

@@ -256,3 +256,15 @@ def test_precision_is_promised_falsely_in_at_most_a_tenth_of_draws(rows, togethe
         record = Precision.of(csr_array(marginals), csr_array(right), rows)
         promised.append(record.threshold(0.9) is not None)
     assert np.mean(promised) <= 0.1
+
+
+def test_a_new_text_scores_no_higher_than_it_would_have_when_held_out():
+    """Each text has a telling word, and words of its own that say nothing."""
+    random = np.random.default_rng(0)
+    labels = random.random((400, 1)) < 0.5
+    told = np.where(labels[:, 0] ^ (random.random(400) < 0.15), "refund", "thanks")
+    texts = [f"{word} {rest}" for word, rest in zip(told, gibberish(400, random), strict=True)]
+    model = fit(of_texts(texts[:200], labels[:200]))
+    new = model.answer(of_texts(texts[200:], labels[200:]).frame).log_probability
+    held_out = model.held_out.acceptance().log_probabilities
+    assert np.exp(new).mean() == pytest.approx(np.exp(held_out).mean(), abs=0.03)
