@@ -11,14 +11,14 @@ import numpy as np
 from scipy.sparse import csr_array, hstack
 
 from core.arrays import to_sparse
-from core.evaluation import Baseline, drift, evaluate
+from core.evaluation import Baseline, Difference, drift, evaluate
 from core.examples import Examples
 from core.frame import Frame
 from core.metrics import LabelCounts, Scores
 from core.query.types import Objective, Query
 from labelset.encoders import embed
 from labelset.errors import InvalidDataError, RequestError
-from labelset.messages import count
+from labelset.messages import count, listing
 from labelset.model_file import ModelFile
 from labelset.predicting import check_query
 from labelset.tables.parsed import ParsedRows
@@ -158,6 +158,7 @@ def score(
     if rival and baseline:
         result.comparison = {d.score: Interval(**d._asdict()) for d in evaluation.comparison}
         warnings += _overlap(rival.file, baseline.model.trained_rows(baseline.frame), rows.examples)
+        warnings += _other_labels(file, rival.file, evaluation.on_shared_labels)
     return result, warnings
 
 
@@ -175,15 +176,41 @@ def _overlap(file: ModelFile, trained_rows: int | None, examples: Examples) -> I
         )
 
 
+def _other_labels(file: ModelFile, rival: ModelFile, shared: Difference | None) -> Iterator[str]:
+    lists = [
+        f"only {one.name} has {listing(sorted(own))}"
+        for one, other in ((file, rival), (rival, file))
+        if (own := {*one.card.columns.labels} - {*other.card.columns.labels})
+    ]
+    if lists:
+        yield (
+            f"The models' labels differ: {', and '.join(lists)}. A model always misses a label "
+            "that it lacks, so a new name alone looks like a gain or a loss."
+        ) + (
+            f" On the labels that they share, {shared.score} differs by {shared.difference:+.3f} "
+            f"({shared.low:+.3f} to {shared.high:+.3f})."
+            if shared
+            else ""
+        )
+
+
 # Calibration
 
 
 def calibrate(file: ModelFile, examples: Examples) -> tuple[ModelFile, list[str]]:
     """The same model, with confidence and guarantees that rest on these rows; and warnings."""
-    model, warnings = file.model.recalibrated(examples), []
-    if trained := file.model.trained_rows(examples.frame):
-        warnings.append(f"Left out {count(trained, 'row')} that {file.name} was trained on.")
-    return ModelFile(file.card, model), warnings
+    model, warnings, profile = file.model.recalibrated(examples), [], file.model.profile
+    if profile is not None and (trained := file.model.trained_rows(examples.frame)):
+        left_out = int((~profile.surely_new(examples.frame)).sum())
+        warnings.append(
+            f"Left out {count(left_out, 'row')} that {file.name} was trained on."
+            if len(profile.hashes) == profile.distinct_rows
+            else f"{file.name} was trained on about {trained:,} of these rows, and is too large to "
+            f"tell which. Left out the {left_out:,} that may be among them."
+        )
+    return ModelFile(file.card, model), warnings + (
+        model.held_out.caveats() if model.held_out else []
+    )
 
 
 # Drift
@@ -221,9 +248,10 @@ def check_profile(file: ModelFile) -> None:
         )
 
 
-def find_drift(file: ModelFile, examples: Examples) -> DriftResult:
+def find_drift(file: ModelFile, examples: Examples) -> tuple[DriftResult, list[str]]:
+    """The result, and its warnings."""
     found, schema = drift(file.model, examples.frame), file.card.columns
-    return DriftResult(
+    result = DriftResult(
         columns=[
             ColumnDrift(name=schema.features[shift.feature].name, **shift._asdict())
             for shift in found.columns[:_MOST_DRIFTS_LISTED]
@@ -234,3 +262,10 @@ def find_drift(file: ModelFile, examples: Examples) -> DriftResult:
         ],
         unfamiliar=found.unfamiliar,
     )
+    is_older = file.model.profile is not None and file.model.profile.correlations is None
+    if not (is_older and schema.roles and schema.roles.group_column):
+        return result, []
+    return result, [
+        f"{file.name} is from an earlier release, which kept no measure of its groups, so chance "
+        "can look like drift. Train it again."
+    ]

@@ -90,3 +90,4 @@ class PredictFields(RowFields, total=False):
     thresholds: Mapping[str, float] | None
     accept: float | None
     coverage: float | None
+    precision: float | None

@@ -125,6 +125,7 @@ class Model:
         `as_frame`. Other rows give a list of dictionaries, as in a reply of `POST /predict`.
 
         accept: mark rows as `accepted`, so that this share of them is entirely right.
+        precision: list single labels as `applied`, so that this share of them is right.
         top_k, top_labels, marginals, coverage, known_labels, objective, thresholds, explain,
         keep_columns: as for `POST /predict`, like the options for reading.
 
@@ -225,8 +226,9 @@ class Model:
 
         check_profile(self._file)
         with _working():
-            found = find_drift(self._file, self._read(data, fields, labelled=False))
-        return found.model_dump(mode="json")
+            result, found = find_drift(self._file, self._read(data, fields, labelled=False))
+        _warn(found)
+        return result.model_dump(mode="json")
 
     def save(self, path: FilePath) -> None:
         """Write the one file that `load` opens and a service imports, such as m.safetensors."""

@@ -244,6 +244,8 @@ class PredictOptions(ScoreOptions):
     """Mark rows as accepted, so that at least this share of those have exactly the right set."""
     coverage: _Share | None = None
     """Also give sure and possible labels, which bound the true set for this share of rows."""
+    precision: _Share | None = None
+    """Also give applied labels, so that at least this share of all of those are right."""
 
 
 # Options as text

@@ -132,20 +132,7 @@ class Question(Generic[File]):
                 f"Flagged {count(findings.unfamiliar_rows, 'row')} as unfamiliar, for values "
                 f"unlike the training rows' in {listing(names)}."
             )
-        if self.query.accept is not None:
-            warnings += self._unreachable(self.query.accept)
-        return warnings
-
-    def _unreachable(self, level: float) -> Iterator[str]:
-        held_out = self.file.model.held_out
-        acceptance = held_out and held_out.acceptance(self.query.objective)
-        if acceptance and acceptance.cutoff(level) is None:
-            best = acceptance.best_level
-            yield (
-                f"No row is accepted, as {count(acceptance.rows, 'held-out row')} cannot guarantee "
-                f"`accept={level:g}`. "
-                + (f"The best level that can be is {best:g}." if best else "No level can be.")
-            )
+        return warnings + self.file.model.warnings(self.query)
 
 
 def check_query(file: ModelFile, query: Query) -> None:
@@ -222,6 +209,8 @@ def _records(answers: Answers, labels: Sequence[str]) -> list[Document]:
     if answers.sure is not None and answers.possible is not None:
         _add(rows, "sure", _names(answers.sure, labels))
         _add(rows, "possible", _names(answers.possible, labels))
+    if answers.applied is not None:
+        _add(rows, "applied", _names(answers.applied, labels))
     _add_alternatives(rows, answers, labels)
     _add_marginals(rows, answers, labels)
     return rows

@@ -57,7 +57,7 @@ def _flat(prediction: Mapping[str, Any], top_k: int) -> Document:
         flat[f"alternative_{place}"] = other.get("labels")
         flat[f"alternative_{place}_probability"] = other.get("probability")
     flat |= {f"marginal_{label}": p for label, p in prediction.get("marginals", {}).items()}
-    flat |= present("accepted", "unfamiliar", "sure", "possible")
+    flat |= present("accepted", "unfamiliar", "sure", "possible", "applied")
     for place, ranked in enumerate(prediction.get("ranked", ()), start=1):
         flat[f"ranked_{place}"] = ranked["label"]
         flat[f"ranked_{place}_probability"] = ranked["probability"]

@@ -48,6 +48,7 @@ class PredictionReply(TypedDict):
     unfamiliar: NotRequired[bool]
     sure: NotRequired[list[str]]
     possible: NotRequired[list[str]]
+    applied: NotRequired[list[str]]
     ranked: NotRequired[list[Document]]
     alternatives: NotRequired[list[Document]]
     marginals: NotRequired[dict[str, float]]

@@ -150,6 +150,8 @@ class Prediction(LabelSet):
     """With `coverage`: the true set holds all of these."""
     possible: list[str] = Field(default_factory=list)
     """With `coverage`: the true set holds nothing outside `sure` and these."""
+    applied: list[str] = Field(default_factory=list)
+    """With `precision`: the labels that are safe to apply. Empty if it is unfamiliar."""
     alternatives: list[LabelSet] = Field(default_factory=list)
     """The `top_k - 1` most probable other sets found, best first."""
     marginals: dict[str, float] = Field(default_factory=dict)

@@ -304,7 +304,8 @@ class DriftTask(_ModelTask):
 
     def finish(self, job: JobInput, parts: Sequence[State], monitor: Monitor) -> TaskResult:
         file, rows = self.load(job)
-        return _found(find_drift(file, rows.examples), model=self.model._asdict())
+        result, warnings = find_drift(file, rows.examples)
+        return _found(result, model=self.model._asdict(), warnings=warnings)
 
 
 class CalibrationTask(_ModelTask):

@@ -181,6 +181,7 @@ def bookkeeping_columns(names: Collection[str]) -> set[str]:
 _RENAMED = "predicted_"
 _OUTPUT = re.compile(
     rf"(?:{_RENAMED})*(labels|probability|confidence|exact|accepted|unfamiliar|sure|possible"
+    "|applied"
     r"|(?:alternative|ranked)_[0-9]+(?:_probability)?|marginal_.+)",
     re.DOTALL,
 )
