@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from itertools import compress
 
 import pandas as pd
 import pytest
@@ -38,8 +39,9 @@ def test_every_way_in_applies_the_same_labels(service, tmp_path):
 
     client = labelset.Client(service.url)
     client.import_model(saved, name="applying")
-    assert [p["applied"] for p in client.predict(file, model="applying", precision=0.9)] == expected
-    assert "applied" not in client.predict(file, model="applying")[0]
+    reply = client.predict(file, model="applying", precision=0.9)
+    assert [prediction["applied"] for prediction in reply["predictions"]] == expected
+    assert "applied" not in client.predict(file, model="applying")["predictions"][0]
     form = {"data": {"model": "applying", "precision": 0.9}, "files": {"file": file.read_bytes()}}
     tables = [service.http.post("/predict", **form, headers={"Accept": "text/csv"}).text]
     for name in ("applying", str(saved)):
@@ -61,8 +63,9 @@ def test_a_comparison_says_that_a_label_was_renamed(service):
     renamed = {"label_names": ["label0", "label1", "another"]}
     for names in ({}, renamed):
         service.train("renaming", algorithm="br", **rows(0, 300) | names)
-    body = rows(300, 600) | renamed | {"model": "renaming@2", "baseline": "renaming@1"}
-    job = service.finish(service.submit("/evaluate", **body))
+    tags = [list(compress(renamed["label_names"], row)) for row in ALL["labels"][300:]]
+    body = {"features": ALL["features"][300:], "labels": tags, "baseline": "renaming@1"}
+    job = service.finish(service.submit("/evaluate", model="renaming@2", **body))
     (warning,) = [text for text in job["warnings"] if "labels differ" in text]
     assert all(part in warning for part in ("another", "label2", "differs by +0.000"))
 
