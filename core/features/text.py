@@ -137,7 +137,7 @@ class TextTerms(Stored, kind="text_terms"):
     """Whether it decodes entities and drops optional marks, which older models do not."""
 
     @classmethod
-    def fit(cls, strings: Objects, is_clustered: bool) -> "TextTerms":
+    def fit(cls, strings: Objects, is_clustered: bool = False) -> "TextTerms":
         """A text counts once, however often it is repeated. Clusters are near copies or groups."""
         distinct = list(dict.fromkeys(strings))
         sample = distinct[:: 1 + sum(map(len, distinct)) // _SAMPLED_LETTERS]
