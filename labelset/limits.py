@@ -19,6 +19,7 @@ class Limits(BaseModel, frozen=True):
     max_rows: PositiveInt = 10_000_000
     max_features: PositiveInt = 1_000_000
     max_labels: PositiveInt = 50_000
+    max_alternatives: PositiveInt = 2_000_000
     max_nesting: PositiveInt = 32
     max_memory_bytes: PositiveInt = 8 * GIB
 

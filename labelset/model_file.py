@@ -9,13 +9,13 @@ from typing import Any
 
 from pydantic import AwareDatetime, BaseModel, FiniteFloat, ValidationError, field_validator
 
-from core.errors import CorruptModelError
+from core.errors import CorruptModelError, MissingExtraError
 from core.model import Model
 from core.registry import ALGORITHMS
 from core.state import State
 from labelset import __version__
 from labelset.archive import read_archive, write_archive
-from labelset.errors import DamagedFileError, LaterReleaseError
+from labelset.errors import ConflictError, DamagedFileError, LaterReleaseError
 from labelset.messages import show
 from labelset.names import DatasetRevision, EncoderId
 from labelset.tables.parsed import DataSummary
@@ -105,6 +105,8 @@ class ModelFile:
         except ValidationError as error:
             field = next(iter(error.errors()[0]["loc"]), "card")
             raise DamagedFileError(f"its {field} is not valid") from None
+        except MissingExtraError as error:
+            raise ConflictError(str(error), "missing_extra") from None
         except CorruptModelError as error:
             raise DamagedFileError(f"its model is not valid ({error})") from None
 

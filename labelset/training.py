@@ -136,6 +136,7 @@ class NamedExamples:
         shape = len(schema.features), len(schema.labels)
         extra = {n.removeprefix(_EXTRA): a for n, a in arrays.items() if n.startswith(_EXTRA)}
         examples = Examples.from_state(state, *shape, schema.categorical)
+        examples = replace(examples, label_names=schema.labels)
         return cls(schema, examples, State(document.get("extra", {}), extra))
 
 

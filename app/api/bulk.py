@@ -11,6 +11,7 @@ from app.api.parsing import MOST_IN_MEMORY, Content, Payload, append
 from app.serving.cache import LoadedModel
 from app.serving.workspace import Workspace
 from app.settings import Settings
+from core.query.answering import alternatives_work
 from labelset.errors import LimitExceededError
 from labelset.limits import MIB, Limits
 from labelset.predicting import Findings, Question
@@ -66,6 +67,8 @@ def _read(
 def _reply(
     question: Question[LoadedModel], payload: Payload, codec: Codec, settings: Settings
 ) -> Reply:
+    work = alternatives_work(question.query, len(question.rows), len(question.labels))
+    settings.check("max_alternatives", work, "alternative sets to find (rows times `top_k`)")
     settings.check("max_answer_bytes", _least_bytes(question), "or more bytes of predictions")
     start = time.thread_time()
     chunks = codec.encode(question, question.answer_in_blocks())

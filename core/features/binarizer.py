@@ -18,6 +18,8 @@ WIDE = 2048
 """With more features than this, those that are rarely filled are treated as sparse."""
 
 _RARE_BELOW = 0.15
+# A sample places a cut as well as all rows do, and sorting more than fit in cache is slow.
+_MOST_SORTED_ROWS = 100_000
 _JUST_BELOW_ZERO = -np.finfo(np.float32).tiny
 
 
@@ -40,8 +42,11 @@ class Binarizer(FeatureMap, kind="binarizer"):
         values = columns.expand(examples.values)
         cuts, mostly_above = np.zeros(len(columns), np.float32), np.zeros(len(columns), bool)
         others = values[:, np.flatnonzero(~at_zero)] if at_zero.any() else values
+        rows: Ints | slice = slice(None)
+        if len(examples) > _MOST_SORTED_ROWS:
+            rows = np.sort(np.random.default_rng(0).choice(len(examples), _MOST_SORTED_ROWS, False))
         cuts[~at_zero], mostly_above[~at_zero] = laim_cuts(
-            others, examples.labels, examples.weights
+            others[rows], examples.labels[rows], None if examples.weights is None else weights[rows]
         )
         if at_zero.any():
             sparse = to_sparse(values[:, np.flatnonzero(at_zero)])

@@ -22,6 +22,7 @@ def tight(tmp_path_factory):
             max_decompressed_bytes=2 * MIB,
             max_rows=5000,
             max_answer_bytes=MIB,
+            max_alternatives=70_000,
             max_queued_jobs=2,
             max_job_history=3,
             max_cached_models=2,
@@ -74,7 +75,8 @@ def test_a_compressed_body_is_held_to_the_limits_as_it_expands(tight):
 
 
 @pytest.mark.parametrize(
-    ("rows", "top_k", "limit"), [(5001, 1, "ROWS"), (5000, 16, "ANSWER"), (1000, 16, "ANSWER")]
+    ("rows", "top_k", "limit"),
+    [(5001, 1, "ROWS"), (5000, 16, "ALTERNATIVES"), (4500, 16, "ANSWER"), (1000, 16, "ANSWER")],
 )
 def test_rows_and_answers_are_bounded(tight, rows, top_k, limit):
     body = {"model": "plain", "features": ROWS["features"][:1] * rows, "top_k": top_k}

@@ -36,7 +36,7 @@ def apply_rules(spec: RuleSpec, examples: Examples, label_names: Sequence[str]) 
     if spec.hierarchy_separator and not any(_parent(spec, name) for name in names):
         separator = show(spec.hierarchy_separator)
         warnings.append(f"No label holds the hierarchy_separator {separator}.")
-    return RuledExamples(completed, names, rules, tuple(warnings))
+    return RuledExamples(replace(completed, label_names=names), names, rules, tuple(warnings))
 
 
 def compile_rules(spec: RuleSpec, label_names: Sequence[str]) -> Rules:
