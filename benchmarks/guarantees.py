@@ -33,8 +33,8 @@ Draw = tuple[Model, Examples, Examples]
 """A model, the rows that it was trained on, and test rows."""
 
 
-def fit(examples: Examples, seed: int = 0) -> Model:
-    return ALGORITHMS["auto"](effort="fast", seed=seed).fit_examples(examples)
+def fit(examples: Examples, seed: int = 0, effort: str = "fast") -> Model:
+    return ALGORITHMS["auto"](effort=effort, seed=seed).fit_examples(examples)
 
 
 def divided(examples: Examples, seed: int, rows: int) -> tuple[Examples, Examples]:
@@ -74,11 +74,13 @@ def shifted(checked: Examples, model: Model) -> Examples:
     return replace(checked, targets=np.where(is_moved[:, None], answers, checked.labels))
 
 
-def trained(examples: Examples, count: int, rows: int, spoil=lambda own: own) -> Iterator[Draw]:
+def trained(
+    examples: Examples, count: int, rows: int, spoil=lambda own: own, effort: str = "fast"
+) -> Iterator[Draw]:
     """A new fit for each draw, whose guarantees rest on its own training rows."""
     for seed in range(count):
         train, test = divided(examples, seed, rows)
-        yield fit(spoil(train), seed), train, test
+        yield fit(spoil(train), seed, effort), train, test
 
 
 def calibrated(examples: Examples, count: int, rows: int) -> Iterator[Draw]:
@@ -94,6 +96,7 @@ CASES = {
     "scene": ("scene", partial(trained, rows=1600)),
     "medical": ("medical", partial(trained, rows=652)),
     "banking": ("banking", partial(trained, rows=200)),
+    "banking-balanced": ("banking", partial(trained, rows=200, effort="balanced")),
     "semeval": ("semeval", partial(trained, rows=2000)),
     "duee": ("duee", partial(trained, rows=1000)),
     "banking-near-copies": ("banking", partial(trained, rows=300, spoil=near_copies)),

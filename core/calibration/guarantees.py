@@ -25,8 +25,8 @@ _RISK = 0.1
 # Where the tests start, in multiples of a first count, and each start's share of the risk.
 _SPREAD = {1: 0.25, 3: 0.25, 9: 0.25, 27: 0.25}
 _FOCUSED = {1: 0.8, 3: 0.1, 9: 0.1}
-_CLOSE_CALL = (-0.5, 3.0)
-"""The standard deviations by which the likeliest test should pass, for the risk to be focused."""
+_CLOSE_CALL = 6.0
+"""A test that should pass by more standard deviations has many rows, or an overconfident model."""
 _GROWTH = 1.02
 _CACHED_LEVELS = 256
 
@@ -83,7 +83,7 @@ class _BinomialTests:
         """The cutoffs to test, which are those that allow one more error, and the risk on each.
 
         In a close call, most of the risk starts where a pass is likeliest. Otherwise it is spread
-        evenly, so that neither early errors nor poor probabilities end the sequence.
+        evenly, so that poor probabilities cannot put it all in the wrong place.
         """
         trials, risk = np.maximum.accumulate(self.trials), _RISK * _FOCUSED[1]
         allowed = np.where(level**trials <= risk, bdtrik(risk, np.ceil(trials), 1 - level) // 1, -1)
@@ -91,7 +91,7 @@ class _BinomialTests:
         expected, trials = self.expected_errors[places], trials[places]
         margins = (allowed[places] + 0.5 - expected) / np.sqrt(expected + 0.25)
         first, shares = rows_needed(level, _RISK * _SPREAD[1]), _SPREAD
-        if _CLOSE_CALL[0] <= margins.max() <= _CLOSE_CALL[1]:
+        if margins.max() <= _CLOSE_CALL:
             first, shares = trials[margins.argmax()], _FOCUSED
         starts = np.minimum(trials.searchsorted([first * n for n in shares]), len(places) - 1)
         stakes = np.bincount(starts, [*shares.values()], len(places)).astype(np.float64)
