@@ -25,7 +25,7 @@ _RISK = 0.1
 # Where the tests start, in multiples of a first count, and each start's share of the risk.
 _SPREAD = {1: 0.25, 3: 0.25, 9: 0.25, 27: 0.25}
 _FOCUSED = {1: 0.8, 3: 0.1, 9: 0.1}
-_CLOSE_CALL = 6.0
+_CLOSE_CALL = 3.0
 """A test that should pass by more standard deviations has many rows, or an overconfident model."""
 _GROWTH = 1.02
 _CACHED_LEVELS = 256
@@ -89,10 +89,11 @@ class _BinomialTests:
         allowed = np.where(level**trials <= risk, bdtrik(risk, np.ceil(trials), 1 - level) // 1, -1)
         places = np.union1d(np.flatnonzero(np.diff(allowed, prepend=-1) > 0), [len(trials) - 1])
         expected, trials = self.expected_errors[places], trials[places]
-        margins = (allowed[places] + 0.5 - expected) / np.sqrt(expected + 0.25)
+        slack = allowed[places] + 0.5 - expected
+        best = (slack / np.sqrt(expected + 0.25)).argmax()
         first, shares = rows_needed(level, _RISK * _SPREAD[1]), _SPREAD
-        if margins.max() <= _CLOSE_CALL:
-            first, shares = trials[margins.argmax()], _FOCUSED
+        if slack[best] <= _CLOSE_CALL * np.sqrt(trials[best] * level * (1 - level)):
+            first, shares = trials[best], _FOCUSED
         starts = np.minimum(trials.searchsorted([first * n for n in shares]), len(places) - 1)
         stakes = np.bincount(starts, [*shares.values()], len(places)).astype(np.float64)
         return places, _RISK * stakes
