@@ -170,7 +170,7 @@ class Guarantees:
         for level in LEVELS:
             if record and (cutoff := record.cutoff(level)):
                 cutoffs.append(cutoff)
-                if cutoff.log_probability == record.log_probabilities[-1]:
+                if cutoff.log_probability == record.log_probabilities[record.reach - 1]:
                     break
         return cls(cutoffs) if cutoffs else None
 

@@ -28,6 +28,8 @@ _FOCUSED = {1: 0.8, 3: 0.1, 9: 0.1}
 _CLOSE_CALL = 3.0
 """A test that should pass by more standard deviations has many rows, or an overconfident model."""
 _GROWTH = 1.02
+_OUTLIERS, _OUTLIERS_FROM = 2, 50
+"""From so many rows, no cutoff reaches the least sure few, which can lie far below the rest."""
 _CACHED_LEVELS = 256
 
 
@@ -99,11 +101,11 @@ class _BinomialTests:
         return places, _RISK * stakes
 
 
-def _candidates(scores: Annotated[Floats, "answers"]) -> Ints:
+def _candidates(scores: Annotated[Floats, "answers"], most: int) -> Ints:
     """Growing counts of the answers, which are surest first. No cutoff parts equal answers."""
-    if not len(scores):
+    if not most:
         return np.empty(0, np.int64)
-    wanted = np.append(_GROWTH ** np.arange(log(len(scores), _GROWTH)), len(scores))
+    wanted = np.append(_GROWTH ** np.arange(log(most, _GROWTH)), most)
     return np.unique((-scores).searchsorted(-scores[wanted.astype(np.int64) - 1], "right"))
 
 
@@ -144,8 +146,13 @@ class Acceptance(Stored, kind="acceptance"):
     def rows(self) -> int:
         return len(self.correct)
 
+    @property
+    def reach(self) -> int:
+        """How many rows the lowest possible cutoff takes, but for ties."""
+        return self.rows - _OUTLIERS * (self.rows >= _OUTLIERS_FROM)
+
     def cutoff(self, level: float) -> Cutoff | None:
-        """The lowest that is guaranteed, never below every held-out answer; None if none is."""
+        """The lowest that is guaranteed; None if none is."""
         if (place := self._tests.lowest(level)) is None:
             return None
         count = int(self._tests.trials[place])
@@ -164,7 +171,7 @@ class Acceptance(Stored, kind="acceptance"):
 
     @cached_property
     def _tests(self) -> _BinomialTests:
-        counts = _candidates(self.log_probabilities)
+        counts = _candidates(self.log_probabilities, self.reach)
         wrong, doubt = ~self.correct, -np.expm1(np.minimum(self.log_probabilities, 0))
         errors, expected = (own.cumsum(dtype=np.float64)[counts - 1] for own in (wrong, doubt))
         return _BinomialTests(counts.astype(np.float64), errors, expected)
@@ -202,7 +209,7 @@ class Precision(Stored, kind="precision"):
     def of(cls, marginals: csr_array, right: csr_array, rows: int) -> "Precision":
         """`right` holds those of the `marginals` whose labels are known to be on."""
         ordered = np.sort(marginals.data)[::-1]
-        counts = _candidates(ordered)
+        counts = _candidates(ordered, len(ordered))
         thresholds = ordered[counts - 1]
 
         def reaching(cells: csr_array) -> Annotated[Floats, "rows thresholds"]:

@@ -77,7 +77,7 @@ def test_acceptance_breaks_its_promise_in_at_most_a_tenth_of_draws():
 
 def test_early_errors_do_not_stall_acceptance():
     correct = np.arange(1000) >= 8
-    assert acceptance(np.linspace(0.99, 0.5, 1000), correct).cutoff(0.95).share == 1
+    assert acceptance(np.linspace(0.99, 0.5, 1000), correct).cutoff(0.95).share > 0.99
 
 
 def test_few_rows_guarantee_only_a_low_level():

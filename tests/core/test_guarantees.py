@@ -135,8 +135,9 @@ def test_cross_validation_gives_no_credit_for_a_label_that_training_lacked():
 def test_nothing_is_accepted_below_the_scores_that_were_held_out():
     train = noisy(400, 0)
     values = train.values + 3 * np.sign(train.values)
+    values[0] = 0.4  # One stray row does not vouch for all above it.
     model = fit(Examples(values, values > 0))
-    assert model.answer([[0.05], [4]], Query(accept=0.95)).accepted.tolist() == [False, True]
+    assert model.answer([[0.8], [4]], Query(accept=0.95)).accepted.tolist() == [False, True]
 
 
 def test_a_small_table_accepts_a_fair_part_of_what_it_could():
