@@ -82,7 +82,7 @@ def trained(variant, data=None, names=None, categories=None, **params):
         fit_seconds=0,
         release="0",
     )
-    return LoadedModel(ModelVersion("tried", 1), card, estimator.model_, 0)
+    return LoadedModel(card, estimator.model_, version=ModelVersion("tried", 1))
 
 
 def renamed(loaded, names):
