@@ -179,7 +179,7 @@ _LONG_TAIL = 4.0
 _LINEAR = 1e38
 _FLAG_SPREAD = 0.5
 _MOST_BESIDE_TERMS = 0.5
-_WIDEST_TABLE = 2_000
+WIDEST_TABLE = 2_000
 _ROWS_AT_ONCE = 1_000
 
 
@@ -296,7 +296,7 @@ class BlockScaler(FeatureMap, kind="block_scaler"):
 def fit_scaling(examples: Examples) -> FeatureMap:
     """The map that suits the examples best, going by their values alone."""
     table = _first_features(examples, examples.blocks[0].start) if examples.blocks else examples
-    if examples.blocks and table.n_features <= _WIDEST_TABLE:
+    if examples.blocks and table.n_features <= WIDEST_TABLE:
         return BlockScaler.fit(examples)
     return TermWeighter.fit(examples) if looks_like_counts(table) else Standardiser.fit(examples)
 

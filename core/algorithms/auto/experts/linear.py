@@ -139,12 +139,6 @@ def train_linear(problem: Problem, focus: float, share: float = 1) -> Trained:
     return Trained(expert, scores_from_logits(problem.without_fold_bias(logits, splits)), settings)
 
 
-def first_split_loss(problem: Problem) -> float:
-    """Of logistic regressions at their best penalty: a quick measure of a problem's scaling."""
-    fold = _Regression.on(problem, problem.splits[0].train, focus=1)
-    return _walk(problem, [fold], _FIRST_PENALTY, None)[1].loss
-
-
 def _walk(
     problem: Problem, folds: list[_Regression], first: float, starts: list[Weights] | None
 ) -> tuple[float, _Attempt]:
