@@ -29,7 +29,7 @@ class Leak(NamedTuple):
 def leaks(examples: Examples) -> list[Leak]:
     """At most one entity is named, as its other columns repeat with it.
 
-    Repeats within a group, and identical rows, are not counted: the splits allow for those.
+    Repeats within a group, and copies, are not counted: the splits allow for those.
     """
     if is_coarse(examples):  # With nothing else to go by, a column that settles labels is the rule.
         return []
