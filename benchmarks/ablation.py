@@ -81,11 +81,6 @@ def main() -> None:
                 if name in COLUMNS
                 else folder.load("raw", name).splits()[0][0]
             )
-            print(
-                name,
-                {k: f"{100 * a:.1f}% {b:.1f}s" for k, (a, b) in results[name].items()},
-                flush=True,
-            )
     rows = []
     for part in dict.fromkeys(part for own in results.values() for part in own):
         names = [name for name, own in results.items() if part in own]
