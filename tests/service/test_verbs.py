@@ -115,7 +115,7 @@ def test_a_model_is_exported_imported_and_deleted(labelset):
         ("tsv", lambda name: pd.read_csv(name, sep="\t")),
         ("jsonl", lambda name: pd.read_json(name, lines=True)),
         ("parquet", pd.read_parquet),
-        ("xlsx", pd.read_excel),
+        ("xlsx", lambda name: pd.read_excel(name, engine="openpyxl")),
     ],
 )
 def test_output_has_the_format_that_its_ending_names(labelset, ending, reader):
