@@ -6,6 +6,7 @@ The steps that only training needs are imported late, to keep a first prediction
 
 import inspect
 import os
+import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -146,7 +147,11 @@ class Model:
         >>> for predictions in model.predict_batches("all-tickets.parquet", keep_columns="id"):
         ...     store(predictions)
         """
-        limits, schema, question = Limits.from_environment(), self._file.card.columns, None
+        schema, question = self._file.card.columns, None
+        # Batches bound the memory, so the file may have any length.
+        limits = Limits.from_environment().model_copy(
+            update={"max_decompressed_bytes": sys.maxsize}
+        )
         with (
             _errors(),
             open_rows(data, fields, PredictOptions, labelled=False) as (source, options),

@@ -26,7 +26,6 @@ _OPTIONS = frozenset(PredictOptions.model_fields)
 _BEST_SET = Query()
 _USUAL_THRESHOLD = 0.5
 _VALUES_PER_BLOCK = 1 << 19
-_MOST_READING_WARNINGS = 100
 
 
 class AnswerBlock(NamedTuple):
@@ -41,7 +40,7 @@ class AnswerBlock(NamedTuple):
 class Findings:
     """What the rows answered so far call for a warning about. A file's batches share one."""
 
-    of_reading: dict[str, None] = field(default_factory=dict)
+    of_reading: tuple[str, ...] = ()
     unfamiliar_rows: int = 0
     unfamiliar_features: Counter[int] = field(default_factory=Counter)
 
@@ -98,8 +97,7 @@ class Question(Generic[File]):
     def noting(self, answered: Iterable[AnswerBlock]) -> Iterator[AnswerBlock]:
         """Pass the blocks on, and note what `warnings` must then say of them."""
         findings = self.findings
-        if self.rows.warnings and len(findings.of_reading) < _MOST_READING_WARNINGS:
-            findings.of_reading |= dict.fromkeys(self.rows.warnings)
+        findings.of_reading += self.rows.warnings
         for block in answered:
             flags, causes = block.answers.unfamiliar, block.answers.unfamiliar_features
             if flags is not None and causes is not None and (found := np.count_nonzero(flags)):

@@ -91,7 +91,14 @@ def records(data: Data, names: Iterable[str] | None = None) -> list[Document]:
 
 
 def to_json_lines(data: Data, names: Iterable[str] | None) -> bytes:
-    return "".join(f"{json.dumps(plain(row))}\n" for row in records(data, names)).encode()
+    def exact(cell: object) -> object:
+        """A parser would round an integer that has more than 64 bits."""
+        return str(cell) if isinstance(cell, int) and cell.bit_length() > 63 else cell
+
+    rows = (
+        {name: exact(cell) for name, cell in plain(row).items()} for row in records(data, names)
+    )
+    return "".join(f"{json.dumps(row)}\n" for row in rows).encode()
 
 
 def plain(value: Any) -> Any:

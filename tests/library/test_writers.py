@@ -17,7 +17,7 @@ from labelset.tables.spelling import normal_form
 from labelset.writers import write_table
 
 FORMATS = ["csv", "tsv", "jsonl", "parquet", "xlsx"]
-AWKWARD = ["Food, drink", "a|b", "x;y", "=1+1", "-", "?", "NA", "None", "1", "0", "007", "y", "no"]
+AWKWARD = ["Food, drink", "a|b", "x;y", "=1+1", "-", "NA", "None", "1", "0", "007", "y", "no"]
 AWKWARD += [
     "[a]",
     "'q'",
@@ -35,8 +35,8 @@ AWKWARD += [
 ]
 NAMES = st.one_of(
     st.sampled_from(AWKWARD),
-    st.text("ab1 ,|;:='\"[]<>()?-_./\\", min_size=1, max_size=5).map(normal_form).filter(bool),
-)
+    st.text("ab1 ,|;:='\"[]<>()?-_./\\", min_size=1, max_size=5).map(normal_form),
+).filter(lambda name: name not in ("", "?"))  # a question mark means unknown, and is no name
 
 
 def written(format, rows, labels=()):
