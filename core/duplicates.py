@@ -8,9 +8,9 @@ from itertools import count
 from typing import Annotated
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 from scipy.sparse import coo_array, csr_array
-from scipy.sparse.csgraph import connected_components
 
 from core.arrays import Floats, Floats32, Ints, Matrix, blocks, row_blocks, to_dense, to_sparse
 from core.examples import Examples
@@ -170,7 +170,7 @@ def _bounded_components(pairs: Ints, similarity: Floats, size: int) -> Ints:
 
 def _components(pairs: Annotated[Ints, "2 pairs"], size: int) -> Ints:
     links = coo_array((np.ones(pairs.shape[1], bool), (pairs[0], pairs[1])), (size, size))
-    return connected_components(links, directed=False)[1].astype(np.int64)
+    return scipy.sparse.csgraph.connected_components(links, directed=False)[1].astype(np.int64)
 
 
 def _levels(examples: Examples) -> Iterator[float]:

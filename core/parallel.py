@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-from joblib import Parallel, delayed, effective_n_jobs
-
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
@@ -14,6 +12,8 @@ def in_parallel(work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterat
 
     That setting belongs to the calling thread, so a task's own tasks run one after another.
     """
+    from joblib import Parallel, delayed, effective_n_jobs  # slow to import
+
     tasks = list(tasks)
     width = min(len(tasks), effective_n_jobs(None))
     if width <= 1:

@@ -6,6 +6,7 @@
 `Client` does the same through a service. What is exported here is public; the modules are not.
 """
 
+import gc
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -62,7 +63,14 @@ def __getattr__(name: str) -> Any:
             f"{core.origin} hides labelset's own package `core`. Rename it, or work through a "
             "service with labelset.Client."
         )
-    return getattr(import_module("labelset.model"), name)
+    was_collecting = gc.isenabled()
+    gc.disable()  # imports make no garbage, and looking for it would take a tenth of their time
+    try:
+        globals()[name] = getattr(import_module("labelset.model"), name)
+    finally:
+        if was_collecting:
+            gc.enable()
+    return globals()[name]
 
 
 def __dir__() -> list[str]:

@@ -6,13 +6,13 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
+from labelset.documented import OMIT_NONE, Documented
 from labelset.evaluation import LabelMetrics, Metrics, per_label
 from labelset.model_file import ModelFile
 from labelset.names import DatasetRevision, EncoderId
 from labelset.options import FeatureType, RuleSpec
 from labelset.tables.labels.rules import describe_rules
 from labelset.tables.parsed import DataSummary
-from labelset.validation import OMIT_NONE, Documented
 
 
 class FeatureDescription(BaseModel):

@@ -16,6 +16,7 @@ from core.examples import Examples
 from core.frame import Frame
 from core.metrics import LabelCounts, Scores
 from core.query.types import Objective, Query
+from labelset.documented import OMIT_NONE, Documented
 from labelset.encoders import embed
 from labelset.errors import InvalidDataError, RequestError
 from labelset.messages import count, listing
@@ -24,7 +25,6 @@ from labelset.predicting import check_query
 from labelset.tables.parsed import ParsedRows
 from labelset.tables.schema import Schema
 from labelset.training import NamedExamples
-from labelset.validation import OMIT_NONE, Documented
 
 _MOST_DRIFTS_LISTED = 1_000
 

@@ -15,8 +15,6 @@ from pathlib import Path
 from typing import Any, Unpack
 
 import orjson
-from joblib import cpu_count, parallel_config
-from threadpoolctl import threadpool_limits
 
 from core.errors import CoreError
 from core.examples import Examples
@@ -283,6 +281,9 @@ class _Progress(Monitor):
 @contextmanager
 def _working(title: str = "") -> Iterator[Monitor]:
     """On all cores, or LABELSET_CORES. They go to our own tasks, which BLAS would only fight."""
+    from joblib import cpu_count, parallel_config
+    from threadpoolctl import threadpool_limits
+
     cores = os.environ.get("LABELSET_CORES", "")
     width = int(cores) if cores.isdecimal() and int(cores) else cpu_count()
     with (

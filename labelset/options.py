@@ -136,19 +136,22 @@ class RuleSpec(Strict):
     """Which label sets are possible. Every answer obeys these rules."""
 
     implies: list[Annotated[list[str], Field(min_length=2, max_length=2)]] = Field(
-        default_factory=list, max_length=100_000
+        default_factory=list,
+        max_length=100_000,
+        description='Pairs such as ["child", "parent"]: a set with the first label has the second.',
     )
-    """Pairs such as ["child", "parent"]: a set with the first label has the second."""
     exclusive: list[Annotated[list[str], Field(min_length=2)]] = Field(
-        default_factory=list, max_length=10_000
+        default_factory=list,
+        max_length=10_000,
+        description="Groups of labels, of which a set has at most one.",
     )
-    """Groups of labels, of which a set has at most one."""
-    min_labels: int | None = Field(None, ge=0)
-    """The fewest labels in a set."""
-    max_labels: int | None = Field(None, ge=1)
-    """The most labels in a set, implied ones included."""
-    hierarchy_separator: str | None = Field(None, min_length=1)
-    """With "/", the label a/b implies the label a."""
+    min_labels: int | None = Field(default=None, ge=0, description="The fewest labels in a set.")
+    max_labels: int | None = Field(
+        default=None, ge=1, description="The most labels in a set, implied ones included."
+    )
+    hierarchy_separator: str | None = Field(
+        default=None, min_length=1, description='With "/", the label a/b implies the label a.'
+    )
 
 
 def _algorithms() -> Mapping[str, type["Estimator"]]:
@@ -171,10 +174,11 @@ Algorithm = Annotated[
 
 
 class Recipe(Strict):
-    algorithm: Algorithm = "auto"
-    """The default picks its own settings."""
-    params: dict[str, Any] = Field(default_factory=dict)
-    """The algorithm's own parameters. An unknown key is an error."""
+    algorithm: Algorithm = Field(default="auto", description="The default picks its own settings.")
+    params: dict[str, Any] = Field(
+        default_factory=dict,
+        description="The algorithm's own parameters. An unknown key is an error.",
+    )
 
     def completed(self) -> "Recipe":
         """Check the parameters and spell out their defaults, which a later release may change."""
@@ -202,12 +206,15 @@ def params_model(algorithm: str) -> type[Strict]:
 
 
 class LearningOptions(Strict):
-    seed: int = Field(0, ge=0, le=2**32 - 1)
-    """Seeds all randomness."""
-    rules: RuleSpec | None = None
-    """Which sets of labels are possible, as in {"max_labels": 3}."""
-    encoder: str | None = None
-    """A pretrained text encoder, whose vectors join the words. A server offers only its own."""
+    seed: int = Field(default=0, ge=0, le=2**32 - 1, description="Seeds all randomness.")
+    rules: RuleSpec | None = Field(
+        default=None, description='Which sets of labels are possible, as in {"max_labels": 3}.'
+    )
+    encoder: str | None = Field(
+        default=None,
+        description="A pretrained text encoder, whose vectors join the words. A server "
+        "offers only its own.",
+    )
 
 
 class FitOptions(LearningOptions, Recipe):
@@ -221,31 +228,58 @@ _Share = Annotated[float, Field(gt=0, lt=1)]
 
 
 class ScoreOptions(Strict):
-    objective: Objective = "exact_match"
-    """The score for which each set is chosen; exact_match gives the most probable set."""
+    objective: Objective = Field(
+        default="exact_match",
+        description="The score for which each set is chosen; exact_match gives the most "
+        "probable set.",
+    )
 
 
 class PredictOptions(ScoreOptions):
-    top_k: int = Field(1, ge=1, le=1000)
-    """List this many of the most probable sets: the answer, and its alternatives."""
-    marginals: bool = False
-    """Also give each label's own probability."""
-    allow_empty: bool | None = None
-    """Whether a row may have no label. By default: whether any training row had none."""
-    known_labels: KnownLabels | None = None
-    """For each row, the labels that are confirmed (true) or rejected (false)."""
-    explain: bool = False
-    """Also give the features and labels that weigh most for and against each predicted label."""
-    thresholds: dict[str, Annotated[float, Field(ge=0, le=1)]] | None = None
-    """Answer with the labels whose own probability reaches their threshold: 0.5 unless named."""
-    top_labels: Annotated[int, Field(ge=1)] | None = None
-    """Also rank this many single labels by their own probability."""
-    accept: _Share | None = None
-    """Mark rows as accepted, so that at least this share of those have exactly the right set."""
-    coverage: _Share | None = None
-    """Also give sure and possible labels, which bound the true set for this share of rows."""
-    precision: _Share | None = None
-    """Also give applied labels, so that at least this share of all of those are right."""
+    top_k: int = Field(
+        default=1,
+        ge=1,
+        le=1000,
+        description="List this many of the most probable sets: the answer, and its alternatives.",
+    )
+    marginals: bool = Field(default=False, description="Also give each label's own probability.")
+    allow_empty: bool | None = Field(
+        default=None,
+        description="Whether a row may have no label. By default: whether any training row "
+        "had none.",
+    )
+    known_labels: KnownLabels | None = Field(
+        default=None,
+        description="For each row, the labels that are confirmed (true) or rejected (false).",
+    )
+    explain: bool = Field(
+        default=False,
+        description="Also give the features and labels that weigh most for and against "
+        "each predicted label.",
+    )
+    thresholds: dict[str, Annotated[float, Field(ge=0, le=1)]] | None = Field(
+        default=None,
+        description="Answer with the labels whose own probability reaches their threshold: "
+        "0.5 unless named.",
+    )
+    top_labels: Annotated[int, Field(ge=1)] | None = Field(
+        default=None, description="Also rank this many single labels by their own probability."
+    )
+    accept: _Share | None = Field(
+        default=None,
+        description="Mark rows as accepted, so that at least this share of those have "
+        "exactly the right set.",
+    )
+    coverage: _Share | None = Field(
+        default=None,
+        description="Also give sure and possible labels, which bound the true set for this "
+        "share of rows.",
+    )
+    precision: _Share | None = Field(
+        default=None,
+        description="Also give applied labels, so that at least this share of all of those "
+        "are right.",
+    )
 
 
 # Options as text

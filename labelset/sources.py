@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import numpy as np
 import orjson
-from pydantic import WithJsonSchema, create_model
+from pydantic import Field, WithJsonSchema, create_model
 
 from labelset.errors import RequestError
 from labelset.fields import Data
@@ -112,14 +112,21 @@ class RowsBody(_ForAnyRows):
         _rows_of(
             {"type": "array", "items": _CELL}, {"type": "object", "additionalProperties": _CELL}
         ),
-    ] = None
-    """A row is an array, or an object keyed by feature name. null is a missing value."""
+    ] = Field(
+        default=None,
+        description="A row is an array, or an object keyed by feature name. null is a "
+        "missing value.",
+    )
     sparse_features: Annotated[
         Any, _rows_of({"type": "object", "additionalProperties": {"type": "number"}})
-    ] = None
-    """In place of `features`: a row maps feature names to numbers, and absent means 0."""
-    feature_names: Annotated[Any, WithJsonSchema(_NAMES)] = None
-    """The names of the values in rows that are arrays."""
+    ] = Field(
+        default=None,
+        description="In place of `features`: a row maps feature names to numbers, and "
+        "absent means 0.",
+    )
+    feature_names: Annotated[Any, WithJsonSchema(_NAMES)] = Field(
+        default=None, description="The names of the values in rows that are arrays."
+    )
 
     @property
     def row_count(self) -> int:
@@ -131,15 +138,20 @@ class RowsBody(_ForAnyRows):
 
 
 class LabelledBody(RowsBody, _ForLabelledRows):
-    labels: Annotated[Any, _rows_of(_NAMES, _FLAGS)] = None
-    """For each row, a list of names, or a 0/1 vector in which null is unknown."""
-    label_names: Annotated[Any, WithJsonSchema(_NAMES)] = None
-    """The names of the places in 0/1 vectors."""
+    labels: Annotated[Any, _rows_of(_NAMES, _FLAGS)] = Field(
+        default=None,
+        description="For each row, a list of names, or a 0/1 vector in which null is unknown.",
+    )
+    label_names: Annotated[Any, WithJsonSchema(_NAMES)] = Field(
+        default=None, description="The names of the places in 0/1 vectors."
+    )
 
 
 class RowsForm(_ForFiles):
-    file: Annotated[Path | None, WithJsonSchema({"type": "string", "format": "binary"})] = None
-    """CSV, TSV, xlsx, Parquet, JSON Lines, ARFF or LIBSVM, told from the content."""
+    file: Annotated[Path | None, WithJsonSchema({"type": "string", "format": "binary"})] = Field(
+        default=None,
+        description="CSV, TSV, xlsx, Parquet, JSON Lines, ARFF or LIBSVM, told from the content.",
+    )
 
     def sent(self) -> UploadedFile:
         return UploadedFile(required_file(self.file), FileOptions.of(self))

@@ -1,24 +1,16 @@
-"""The bases of requests and replies, and a request's faults in words."""
+"""The base of requests, and a request's faults in words."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from labelset.errors import RequestError
 from labelset.messages import and_more, clip, show, suggestion
 
-OMIT_NONE = Field(exclude_if=lambda value: value is None)
-
 _MOST_FAULTS = 5
 
 Fields = TypeVar("Fields", bound=BaseModel)
-
-
-class Documented(BaseModel):
-    model_config = ConfigDict(
-        use_attribute_docstrings=True, serialize_by_alias=True, defer_build=True
-    )
 
 
 class Strict(BaseModel):
@@ -26,7 +18,6 @@ class Strict(BaseModel):
         extra="forbid",
         strict=True,
         allow_inf_nan=False,
-        use_attribute_docstrings=True,
         defer_build=True,
     )
 

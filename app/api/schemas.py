@@ -13,6 +13,7 @@ from app.services.submissions import (
     TrainOptions,
 )
 from app.serving.cache import LoadedModel
+from labelset.documented import Documented, DocumentedRequest
 from labelset.errors import RequestError
 from labelset.evaluation import ModelId
 from labelset.explanation import Explanation
@@ -21,10 +22,10 @@ from labelset.names import DatasetText, ReferenceText
 from labelset.options import FileOptions, PredictOptions
 from labelset.predicting import Question
 from labelset.sources import LabelledBody, RowsBody, RowsForm
-from labelset.validation import Documented, Strict
+from labelset.validation import Strict
 
 
-class _OrDataset(Strict):
+class _OrDataset(DocumentedRequest):
     dataset: DatasetText | None = None
     """In place of rows: a stored dataset, as `name` or `name@revision`."""
 
@@ -99,7 +100,7 @@ class CalibrationForm(JobForm):
     pass
 
 
-class _Subject(Strict):
+class _Subject(DocumentedRequest):
     model: ReferenceText
     """`name` (the latest version), `name@3` or `name@alias`."""
 

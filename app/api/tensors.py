@@ -18,6 +18,7 @@ from app.serving.cache import LoadedModel
 from core.frame import objects
 from core.model import Model
 from core.query.types import Answers, Objective
+from labelset.documented import DocumentedRequest
 from labelset.errors import RequestError
 from labelset.limits import Limits
 from labelset.messages import show
@@ -26,7 +27,7 @@ from labelset.predicting import AnswerBlock, Question
 from labelset.sources import InlineRows
 from labelset.tables import parse_json
 from labelset.tables.schema import Feature, Schema
-from labelset.validation import Strict, validate
+from labelset.validation import validate
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
 # MLServer's content types: tensors that are the columns of a data frame, and cells as JSON text.
@@ -43,7 +44,7 @@ DTYPES: dict[str, np.dtype[Any]] = {
 _LENGTH = struct.Struct("<I")
 
 
-class _Open(Strict):
+class _Open(DocumentedRequest):
     """Clients add parameters of their own."""
 
     model_config = ConfigDict(extra="ignore")

@@ -6,10 +6,10 @@ from typing import Annotated
 from app.jobs.records import Failure, JobRecord, Progress, Status
 from app.services.results import Result
 from app.services.tasks import JobKind, JobRequest
+from labelset.documented import OMIT_NONE, Documented
 from labelset.evaluation import ModelId
 from labelset.names import DatasetRevision
 from labelset.tables.parsed import DataSummary
-from labelset.validation import OMIT_NONE, Documented
 
 
 class Job(Documented):

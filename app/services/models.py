@@ -9,13 +9,13 @@ from app.serving.workspace import Workspace
 from app.store.catalog import Catalog, Index
 from core.frame import Column, Dates, Frame, Lists, Numbers, Texts, Vectors, objects
 from labelset.description import Description, describe
+from labelset.documented import Documented
 from labelset.encoders import embed
 from labelset.errors import DamagedFileError, InvalidModelFileError
 from labelset.model_file import ModelCard, ModelFile
 from labelset.names import ModelVersion, Reference
 from labelset.tables.json_text import check_nesting
 from labelset.tables.schema import Reading
-from labelset.validation import Documented
 
 
 class ModelSummary(Documented):

@@ -9,9 +9,9 @@ import numpy as np
 from core.evaluation import Evaluation
 from core.metrics import LabelCounts, Scores
 from core.query.types import Objective
+from labelset.documented import OMIT_NONE, Documented
 from labelset.evaluation import DriftResult, LabelMetrics, Metrics, ScoringResult, per_label
 from labelset.options import Recipe
-from labelset.validation import OMIT_NONE, Documented
 
 
 class Contender(Documented):

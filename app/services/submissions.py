@@ -15,6 +15,7 @@ from app.serving.workspace import Workspace
 from core.folds import splits
 from core.state import State
 from labelset.archive import write_archive
+from labelset.documented import DocumentedRequest
 from labelset.errors import InvalidDataError
 from labelset.evaluation import check_profile, read_for_scoring
 from labelset.names import DatasetRevision, Name, ReferenceText
@@ -31,7 +32,6 @@ from labelset.tables import Purpose
 from labelset.tables.parsed import DataSummary, ParsedRows
 from labelset.tables.schema import Schema
 from labelset.training import NO_EXTRA, CheckedRows, NamedExamples, check_rows
-from labelset.validation import Strict
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ class JobDraft:
         )
 
 
-class TrainOptions(FitOptions):
+class TrainOptions(FitOptions, DocumentedRequest):
     name: Name
     """Training a name again adds a version."""
 
@@ -120,7 +120,7 @@ def prepare_training(draft: JobDraft, options: TrainOptions) -> Submission:
     return draft.submission(task, rows, memory)
 
 
-class AuditOptions(FitOptions):
+class AuditOptions(FitOptions, DocumentedRequest):
     limit: int = Field(100, ge=1, le=100_000)
     """The most rows to list."""
 
@@ -142,7 +142,7 @@ def _as_recipe(given: object) -> object:
 _Choice = Annotated[Recipe, BeforeValidator(_as_recipe, json_schema_input_type=Algorithm | Recipe)]
 
 
-class EvaluateOptions(ScoreOptions, LearningOptions):
+class EvaluateOptions(ScoreOptions, LearningOptions, DocumentedRequest):
     model: ReferenceText | None = None
     """A stored model to score on the rows."""
     baseline: ReferenceText | None = None
@@ -207,7 +207,7 @@ def _prepare_cross_validation(draft: JobDraft, options: EvaluateOptions) -> Subm
     return draft.submission(task, rows, memory)
 
 
-class DriftOptions(Strict):
+class DriftOptions(DocumentedRequest):
     model: ReferenceText
     """The model with whose training rows these are compared."""
 

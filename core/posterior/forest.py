@@ -11,8 +11,8 @@ from itertools import count
 from typing import Annotated, NamedTuple
 
 import numpy as np
+import scipy
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import breadth_first_order
 from scipy.special import expit
 
 from core.arrays import Bools, Floats, Ints
@@ -74,7 +74,9 @@ def breadth_first(parent: Ints) -> Ints:
     size = len(parent)
     edges = (np.where(parent == ROOT, size, parent), np.arange(size))
     graph = csr_array((np.ones(size), edges), shape=(size + 1, size + 1))
-    return breadth_first_order(graph, size, return_predecessors=False)[1:].astype(np.int64)
+    return scipy.sparse.csgraph.breadth_first_order(graph, size, return_predecessors=False)[
+        1:
+    ].astype(np.int64)
 
 
 def is_forest(parent: Ints, coupling: Floats) -> bool:

@@ -68,7 +68,7 @@ class ParsedRows:
 
 
 class DataSummary(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True, allow_inf_nan=False)
+    model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
 
     format: str
     sparse: bool
@@ -76,17 +76,17 @@ class DataSummary(BaseModel):
     rows_left_out: int
     features: int
     categorical_features: int
-    feature_types: dict[str, FeatureType]
-    """The first 200 features; GET /models/{ref} lists them all."""
-    columns_left_out: list[LeftOut]
-    """The first 200."""
+    feature_types: dict[str, FeatureType] = Field(
+        description="The first 200 features; GET /models/{ref} lists them all."
+    )
+    columns_left_out: list[LeftOut] = Field(description="The first 200.")
     labels: list[str]
-    label_cardinality: float
-    """The mean number of labels in a row."""
+    label_cardinality: float = Field(description="The mean number of labels in a row.")
     label_density: float
     distinct_label_sets: int
-    unknown_label_cells: int = Field(default=0, exclude_if=lambda cells: not cells)
-    """Given only if there are any."""
+    unknown_label_cells: int = Field(
+        default=0, exclude_if=lambda cells: not cells, description="Given only if there are any."
+    )
 
     @classmethod
     def of(cls, dataset: ParsedRows) -> "DataSummary":

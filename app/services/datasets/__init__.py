@@ -5,10 +5,10 @@ from datetime import datetime
 
 from app.serving.workspace import Workspace
 from app.store.datasets import DatasetStore, Manifest
+from labelset.documented import Documented
 from labelset.errors import DamagedFileError
 from labelset.names import DatasetRevision
 from labelset.options import FeatureType
-from labelset.validation import Documented
 
 
 class ColumnDescription(Documented):

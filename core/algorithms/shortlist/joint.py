@@ -5,7 +5,7 @@ from functools import cache, cached_property
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
+import scipy
 from scipy.sparse import csr_array
 from scipy.special import expit
 
@@ -298,7 +298,7 @@ def fit_joint(
     whitening = np.linalg.inv(
         np.linalg.cholesky(flat.T @ flat / len(flat) + 1e-4 * np.eye(flat.shape[1]))
     ).T
-    basis = block_diag(whitening, np.eye(len(_PRIOR) - len(whitening)))
+    basis = scipy.linalg.block_diag(whitening, np.eye(len(_PRIOR) - len(whitening)))
 
     def loss(step: Floats) -> tuple[float, Floats]:
         weights = start.weights + basis @ step

@@ -5,8 +5,8 @@ from functools import cached_property, partial, reduce
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.linalg import cho_solve, cholesky, eigh, solve_triangular
 
 from core.algorithms.auto.experts.base import (
     Batch,
@@ -258,7 +258,7 @@ class Ridge:
     def coefficients(self) -> tuple[Annotated[Floats32, "centres outputs"], Floats]:
         """The weights on the similarities, and the intercepts."""
         whitened, bias = self._solve(np.arange(len(self._targets)))
-        weights = solve_triangular(self._root, whitened, lower=True, trans="T")
+        weights = scipy.linalg.solve_triangular(self._root, whitened, lower=True, trans="T")
         return weights.astype(np.float32, copy=False), bias - self._means @ weights
 
     def predict(self, train: Ints, test: Ints) -> Annotated[Floats, "test outputs"]:
@@ -286,7 +286,7 @@ class Ridge:
         for remaining in reversed(range(1 if self._known is None else _FILLING_ROUNDS)):
             rates = scales[:, 0] ** 2 @ targets / total
             moments = features.T @ ((targets - rates) * scales)
-            weights = cho_solve((factor, True), moments, check_finite=False)
+            weights = scipy.linalg.cho_solve((factor, True), moments, check_finite=False)
             bias = rates - mean @ weights
             if remaining and self._known is not None:
                 targets = np.where(self._known, targets, features @ weights / self._scales + bias)
@@ -295,7 +295,7 @@ class Ridge:
 
 def _best_penalty(kernel: Annotated[Floats32, "rows rows"], centred: Floats32) -> float:
     """By leave-one-out error on a sample. Being a ratio of noise to signal, it suits any size."""
-    spectrum, basis = eigh(kernel, driver="evd", check_finite=False)
+    spectrum, basis = scipy.linalg.eigh(kernel, driver="evd", check_finite=False)
     rotated, squares = basis.T @ centred, basis**2
 
     def error(penalty: float) -> float:
@@ -341,6 +341,8 @@ def _cholesky(lower: Floats32, added: float) -> Floats32:
     while True:
         lower[np.diag_indices_from(lower)] += added
         try:
-            return np.asarray(cholesky(lower, lower=True, check_finite=False), np.float32)
+            return np.asarray(
+                scipy.linalg.cholesky(lower, lower=True, check_finite=False), np.float32
+            )
         except np.linalg.LinAlgError:
             added *= 4
