@@ -74,6 +74,7 @@ def test_queries_that_differ_in_any_field_never_share_a_batch():
         "top_labels": 2,
         "accept": 0.9,
         "coverage": 0.9,
+        "precision": 0.9,
     }
     assert others.keys() == {field.name for field in fields(Query)}
     queries = [Query(), Query(thresholds=np.array([0.5, 0.1]))]
