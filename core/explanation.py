@@ -20,7 +20,7 @@ from core.features.encoding import (
     NumberEncoder,
     TextEncoder,
 )
-from core.features.text import without_word
+from core.features.text import Vocabulary, without_word
 from core.frame import Frame, Texts
 from core.model import Model
 from core.posterior.base import Posterior
@@ -305,6 +305,8 @@ def dependencies(predictor: Predictor) -> Annotated[csr_array, "labels labels"]:
 
 _MOST_WORDS, _MOST_CELLS = 6_000, 1 << 23
 _LEAST_WEIGHT = 1e-3
+_RARE = 1 + np.log(50)
+"""The rarity of a word in one row of 50. A commoner one, such as "of", tells a reader less."""
 
 
 class Word(NamedTuple):
@@ -312,7 +314,7 @@ class Word(NamedTuple):
     word: str
     """Or a pair of words, or an item of a list."""
     weight: float
-    """How far it raises the label's log-odds, in a row that holds nothing else."""
+    """How far it raises the label's log-odds, with the share that it has of a usual row."""
 
 
 def telling_words(model: Model, count: int) -> list[list[Word]]:
@@ -321,9 +323,10 @@ def telling_words(model: Model, count: int) -> list[list[Word]]:
     if encoding is None or not len(columns := _common_columns(encoding, model.n_labels)):
         return [[] for _ in range(model.n_labels)]
     parts = blocks(len(columns), max(predictor.row_width, model.n_labels, encoding.n_dense))
-    rises = np.vstack([predictor.log_odds(_probes(encoding, columns[p], 1)) for p in parts])
-    rises -= predictor.log_odds(_probes(encoding, columns[:1], 0))
     terms = [(feature, term or "") for feature, term in map(encoding.source, columns.tolist())]
+    probes, rarity = _probes(encoding, columns)
+    rises = np.vstack([predictor.log_odds(probes[1:][part]) for part in parts])
+    rises -= predictor.log_odds(probes[:1])
     _drop_echoes(rises, terms, encoding)
 
     def word(place: int, label: int) -> Word:
@@ -331,7 +334,7 @@ def telling_words(model: Model, count: int) -> list[list[Word]]:
 
     return [
         [word(place, label) for place in best if rises[place, label] > _LEAST_WEIGHT]
-        for label, best in enumerate(np.argsort(-rises.T, kind="stable")[:, :count])
+        for label, best in enumerate(np.argsort(-rises.T * rarity, kind="stable")[:, :count])
     ]
 
 
@@ -353,10 +356,34 @@ def _common_columns(encoding: Encoding, n_labels: int) -> Ints:
     return np.array([column for group in groups for column in group[:each]], np.int64)
 
 
-def _probes(encoding: Encoding, columns: Ints, value: float) -> csr_array:
-    """A row for each column, with that term alone, and all that is not a term missing."""
-    n_dense, n_rows = encoding.n_dense, len(columns)
-    indices = np.column_stack([np.tile(np.arange(n_dense), (n_rows, 1)), columns]).ravel()
-    data = np.tile(np.append(np.full(n_dense, np.nan), value).astype(np.float32), n_rows)
-    starts = np.arange(n_rows + 1) * (n_dense + 1)
-    return csr_array((data, indices, starts), (n_rows, encoding.width))
+def _probes(encoding: Encoding, columns: Ints) -> tuple[csr_array, Floats]:
+    """An empty row, then one with each column's term alone; and each term's rarity.
+
+    A word comes with its character n-grams, which hold most of what a model knows of a long one.
+    All that is not a term is missing.
+    """
+    missing = dict.fromkeys(range(encoding.n_dense), np.nan)
+    rows, rarity, usual = [missing], np.full(len(columns), _RARE), dict[int, Floats]()
+    for number, column in enumerate(columns.tolist()):
+        cells = {column: 1.0}
+        encoder, _, place = encoding.locate(column) or (None, 0, 0)
+        if isinstance(encoder, TextEncoder):
+            terms, first = encoder.terms, column - place
+            if first not in usual:
+                usual[first] = np.append(_usual_values(terms.words), _usual_values(terms.grams))
+            word = terms.words.terms[place]
+            places = {place, *terms.columns_by_word(word).get(word, ())}  # a pair has no n-grams
+            cells = {first + own: usual[first][own] for own in sorted(places)}
+            rarity[number] = min(terms.words.rarity[place], _RARE)
+        rows.append(missing | cells)
+    data = np.array([value for row in rows for value in row.values()], np.float32)
+    indices = np.array([column for row in rows for column in row], np.int64)
+    starts = np.cumsum([0, *map(len, rows)])
+    return csr_array((data, indices, starts), (len(rows), encoding.width)), rarity
+
+
+def _usual_values(vocabulary: Vocabulary) -> Floats:
+    """What each term has in a row of the usual length. exp(1 - rarity) of the rows hold it."""
+    rarity = vocabulary.rarity.astype(np.float64)
+    values: Floats = np.minimum(rarity / np.sqrt(np.exp(1 - rarity) @ rarity**2), 1)
+    return values
