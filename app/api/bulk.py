@@ -7,6 +7,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from app.api.codecs import Codec
+from app.api.metrics import Predicted
 from app.api.parsing import MOST_IN_MEMORY, Content, Payload, append
 from app.serving.cache import LoadedModel
 from app.serving.workspace import Workspace
@@ -14,7 +15,7 @@ from app.settings import Settings
 from core.query.answering import alternatives_work
 from labelset.errors import LimitExceededError
 from labelset.limits import MIB, Limits
-from labelset.predicting import Findings, Question
+from labelset.predicting import AnswerBlock, Findings, Question
 
 # Work counts as quick if, going by its first rows, it takes no longer than this.
 _QUICK_SECONDS = 0.25
@@ -26,7 +27,7 @@ _LEAST_BYTES_PER_SET, _LEAST_BYTES_PER_MARGINAL, _LEAST_BYTES_PER_RANK = 40, 8, 
 class Reply(NamedTuple):
     content: Content | Iterator[bytes]
     headers: dict[str, str] | None
-    rows: int
+    predicted: list[Predicted]
     seconds: float = 0.0
     """Processor time spent on the answers, reading apart."""
 
@@ -70,10 +71,15 @@ def _reply(
     work = alternatives_work(question.query, len(question.rows), len(question.labels))
     settings.check("max_alternatives", work, "alternative sets to find (rows times `top_k`)")
     settings.check("max_answer_bytes", _least_bytes(question), "or more bytes of predictions")
-    start = time.thread_time()
-    chunks = codec.encode(question, question.answer_in_blocks())
+    start, predicted = time.thread_time(), list[Predicted]()
+
+    def counted(block: AnswerBlock) -> AnswerBlock:
+        predicted.append(Predicted.of(question.file.version.name, block.answers))
+        return block
+
+    chunks = codec.encode(question, map(counted, question.answer_in_blocks()))
     content = _collect(chunks, payload, settings)
-    return Reply(content, codec.headers(question), len(question.rows), time.thread_time() - start)
+    return Reply(content, codec.headers(question), predicted, time.thread_time() - start)
 
 
 def _least_bytes(question: Question[LoadedModel]) -> int:

@@ -12,6 +12,7 @@ from joblib import cpu_count
 from app.api import bulk
 from app.api.bodies import receive
 from app.api.codecs import Codec
+from app.api.metrics import Predicted
 from app.api.parsing import Payload, stream
 from app.api.request_log import PREDICTED_ROWS
 from app.api.waiting import while_connected
@@ -32,7 +33,7 @@ async def respond(request: Request, codec: Codec) -> Response:
     state = request.app.state
     payload = await receive(request, state.service)
     reply: bulk.Reply = await state.dispatcher.predict(request, payload, codec)
-    request.scope[PREDICTED_ROWS] = reply.rows
+    request.scope[PREDICTED_ROWS] = reply.predicted
     if isinstance(reply.content, bytes):
         return Response(reply.content, headers=reply.headers, media_type=codec.media_type)
     assert not isinstance(reply.content, Path)  # opened before its folder was discarded
@@ -81,7 +82,8 @@ class Dispatcher:
         answers = await batcher.answer(loaded.model, frame, query)
         block = AnswerBlock(slice(0, len(frame)), frame, answers)
         content = b"".join(codec.encode(question, [block]))
-        return bulk.Reply(content, codec.headers(question), len(frame))
+        predicted = Predicted.of(loaded.version.name, answers)
+        return bulk.Reply(content, codec.headers(question), [predicted])
 
     def _batcher(self, loaded: LoadedModel, key: Hashable) -> Batcher:
         batchers = self._batchers[loaded]

@@ -1,8 +1,10 @@
 """What Prometheus is told."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
+from typing import NamedTuple
 
+import numpy as np
 from prometheus_client import (
     CollectorRegistry,
     Counter,
@@ -13,13 +15,40 @@ from prometheus_client import (
     generate_latest,
     multiprocess,
 )
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
 from app.api.siblings import Siblings
 from app.processes import is_running
+from core.arrays import Floats
+from core.query.types import Answers
 
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60)
+_CONFIDENCE_BUCKETS = (0.1, 0.25, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
+_CONFIDENCE = "labelset_model_confidence"
+_MOST_MODELS, _OTHER_MODELS = 100, "(other)"
+_NO_CONFIDENCE = np.empty(0)
+
+
+class Predicted(NamedTuple):
+    """What a model answered for some rows."""
+
+    model: str
+    rows: int
+    accepted: int
+    unfamiliar: int
+    confidence: Floats
+
+    @classmethod
+    def of(cls, model: str, answers: Answers) -> "Predicted":
+        accepted, unfamiliar, confidence = answers.accepted, answers.unfamiliar, answers.confidence
+        return cls(
+            model,
+            len(answers),
+            0 if accepted is None else int(np.count_nonzero(accepted)),
+            0 if unfamiliar is None else int(np.count_nonzero(unfamiliar)),
+            _NO_CONFIDENCE if confidence is None else confidence,
+        )
 
 
 class ServiceMetrics:
@@ -40,6 +69,7 @@ class ServiceMetrics:
         # Finding a series by its labels would cost more than updating it.
         self._requests, self._seconds = cache(requests.labels), cache(seconds.labels)
         self._rows = Counter("labelset_predicted_rows", "Rows predicted.", registry=registry)
+        self._by_model = _ModelMetrics(registry)
         self._models = Gauge(
             "labelset_cached_models",
             "Models in memory.",
@@ -58,9 +88,10 @@ class ServiceMetrics:
         self._requests(method, route, status).inc()
         self._seconds(method, route).observe(seconds)
 
-    def count_rows(self, predicted: int) -> None:
+    def count_rows(self, predicted: Sequence[Predicted]) -> None:
         """A prediction may have loaded a model, so those are counted again too."""
-        self._rows.inc(predicted)
+        self._rows.inc(sum(each.rows for each in predicted))
+        self._by_model.count(predicted)
         if (count := self._count_models()) != self._model_count:
             self._model_count = count
             self._models.set(count)
@@ -72,7 +103,53 @@ class ServiceMetrics:
         unfinished = GaugeMetricFamily("labelset_jobs", "Unfinished jobs.", labels=["status"])
         for status, count in (jobs or {}).items():
             unfinished.add_metric([status], count)
-        return generate_latest(_Snapshot([*self._registry.collect(), up, unfinished]))
+        found = [_histogram(m) if m.name == _CONFIDENCE else m for m in self._registry.collect()]
+        return generate_latest(_Snapshot([*found, up, unfinished]))
+
+
+class _ModelMetrics:
+    """Series for each model's name, up to a limit, past which names share one."""
+
+    def __init__(self, registry: CollectorRegistry) -> None:
+        def counter(name: str, meaning: str, *labels: str) -> Callable[..., Counter]:
+            return cache(Counter(name, meaning, ["model", *labels], registry=registry).labels)
+
+        self._names: set[str] = set()
+        self._rows = counter("labelset_model_rows", "Rows predicted.")
+        self._accepted = counter("labelset_model_accepted_rows", "Rows accepted.")
+        self._unfamiliar = counter("labelset_model_unfamiliar_rows", "Rows flagged as unfamiliar.")
+        # A Histogram takes one value at a time, which is too slow for a file of a million rows.
+        self._confidence = counter(_CONFIDENCE, "The confidence of answers.", "bucket")
+
+    def count(self, predicted: Sequence[Predicted]) -> None:
+        for name in {each.model for each in predicted}:
+            own = [each for each in predicted if each.model == name]
+            if len(self._names) < _MOST_MODELS:
+                self._names.add(name)
+            model = name if name in self._names else _OTHER_MODELS
+            self._rows(model).inc(sum(each.rows for each in own))
+            self._accepted(model).inc(sum(each.accepted for each in own))
+            self._unfamiliar(model).inc(sum(each.unfamiliar for each in own))
+            confidence = np.concatenate([each.confidence for each in own])
+            if len(stated := confidence[~np.isnan(confidence)]):
+                self._confidence(model, "sum").inc(float(stated.sum()))
+                counts = np.bincount(np.searchsorted(_CONFIDENCE_BUCKETS, stated))
+                for bucket in np.flatnonzero(counts).tolist():
+                    self._confidence(model, str(bucket)).inc(int(counts[bucket]))
+
+
+def _histogram(counters: Metric) -> Metric:
+    """From each model's sum and its count in each bucket."""
+    totals: dict[str, dict[str, float]] = {}
+    for sample in counters.samples:
+        if sample.name.endswith("_total"):
+            totals.setdefault(sample.labels["model"], {})[sample.labels["bucket"]] = sample.value
+    histogram = HistogramMetricFamily(counters.name, counters.documentation, labels=["model"])
+    bounds = [*map(str, _CONFIDENCE_BUCKETS), "+Inf"]
+    for model, own in totals.items():
+        counts = np.cumsum([own.get(str(bucket), 0) for bucket in range(len(bounds))]).tolist()
+        histogram.add_metric([model], list(zip(bounds, counts, strict=True)), own["sum"])
+    return histogram
 
 
 class _Snapshot(Collector):

@@ -61,7 +61,7 @@ class RequestMiddleware:
             await (await self._problem(Request(scope), error))(scope, receive, send_with_id)
         finally:
             route = getattr(scope.get("route"), "path", "other")
-            seconds, rows = time.perf_counter() - start, scope.get(PREDICTED_ROWS, 0)
+            seconds, rows = time.perf_counter() - start, scope.get(PREDICTED_ROWS, ())
             self._log.add(
                 Finished(time.time(), method, route, status or _CLIENT_LEFT, seconds, name, rows)
             )

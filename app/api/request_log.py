@@ -4,12 +4,13 @@ They are recorded in batches: one at a time, that takes a twentieth of a small p
 """
 
 import asyncio
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import Any, NamedTuple
 
 from app import logs
-from app.api.metrics import ServiceMetrics
+from app.api.metrics import Predicted, ServiceMetrics
 
 # A key of the scope, which a route sets once it has its answers.
 PREDICTED_ROWS = "labelset.predicted_rows"
@@ -27,7 +28,7 @@ class Finished(NamedTuple):
     status: int
     seconds: float
     request_id: str
-    predicted_rows: int
+    predicted: Sequence[Predicted]
 
 
 class RequestLog:
@@ -58,7 +59,7 @@ class RequestLog:
             self._metrics.count_request(
                 request.method, request.route, request.status, request.seconds
             )
-        self._metrics.count_rows(sum(request.predicted_rows for request in batch))
+        self._metrics.count_rows([each for request in batch for each in request.predicted])
         if batch and self._has_access_log:
             logs.write(*map(_entry, batch))  # not through `logging`, whose records cost more
 
