@@ -12,12 +12,11 @@ from fastapi import Request
 from fastapi.security import HTTPBearer
 from pydantic import SecretStr
 
+from app.api.negotiation import is_browsing
 from app.errors import ForbiddenError, UnauthorizedError
 from app.settings import Settings
 
 Right = Literal["predict", "manage"]
-
-_SAFE_METHODS = ("GET", "HEAD")
 
 
 class Access:
@@ -35,7 +34,9 @@ class Access:
         if digest not in self._users:
             raise UnauthorizedError("Send a valid key, as the header Authorization: Bearer KEY.")
         if right == "manage" and digest not in self._managers:
-            raise ForbiddenError("This key may only predict. Use one from LABELSET_API_KEYS.")
+            # After a 403, a browser would go on sending the same password, and never ask again.
+            refusal = UnauthorizedError if is_browsing(request) else ForbiddenError
+            raise refusal("This key may only predict. Use one from LABELSET_API_KEYS.")
 
     def _refuse_other_sites(self, request: Request) -> None:
         """With no key to withhold, any page that the user visits could act through the browser."""
@@ -49,7 +50,7 @@ class Access:
                 "Without keys, the service answers only to its address or localhost. Set "
                 "LABELSET_API_KEYS, or add this host name to LABELSET_ALLOWED_HOSTS."
             )
-        if request.method in _SAFE_METHODS:
+        if _only_reads(request):
             return
         site = headers.get(b"sec-fetch-site")
         if site in (b"cross-site", b"same-site") or (origin and not self._is_own(origin, headers)):
@@ -88,6 +89,20 @@ class _Requirement(HTTPBearer):
 may_predict, may_manage = _Requirement("predict"), _Requirement("manage")
 
 
+def is_from_our_page(request: Request) -> bool:
+    """A page on another origin can add a header only with our consent (CORS), which is never given.
+
+    Sec-Fetch-Site still tells such a page apart if a proxy gives that consent.
+    """
+    headers = request.headers
+    return "labelset-page" in headers and headers.get("sec-fetch-site") in (None, "same-origin")
+
+
+def _only_reads(request: Request) -> bool:
+    """Rows that are fetched for a `reviewer` are then held back from others."""
+    return request.method in ("GET", "HEAD") and "reviewer" not in request.query_params
+
+
 def _digests(keys: Iterable[SecretStr]) -> frozenset[bytes]:
     return frozenset(hashlib.sha256(key.get_secret_value().encode()).digest() for key in keys)
 
@@ -96,8 +111,8 @@ def _key(request: Request) -> bytes:
     scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer":
         return credentials.strip().encode("latin-1")
-    # A browser repeats Basic credentials unasked, so they must never be able to change anything.
-    if scheme.lower() == "basic" and request.method in _SAFE_METHODS:
+    # A browser repeats Basic credentials for any site, so alone they must not change anything.
+    if scheme.lower() == "basic" and (_only_reads(request) or is_from_our_page(request)):
         try:
             return base64.b64decode(credentials).partition(b":")[2]
         except ValueError:

@@ -4,11 +4,22 @@ from functools import lru_cache
 
 from fastapi import Request
 
+# What Java's HttpURLConnection sends unless told otherwise. It is no browser.
+_JAVA_ACCEPTS = "text/html, image/gif, image/jpeg"
+
 
 def preferred(request: Request, *offered: str) -> str:
     """The media type that the client likes best. The first is the default."""
     accept = [value for name, value in request.scope["headers"] if name == b"accept"]
     return _preferred(b",".join(accept), offered)
+
+
+def is_browsing(request: Request) -> bool:
+    """Whether a browser is opening a page."""
+    if request.method != "GET" or request.headers.get("accept", "").startswith(_JAVA_ACCEPTS):
+        return False
+    offered = "application/problem+json", "application/json", "text/html"
+    return preferred(request, *offered) == "text/html"
 
 
 @lru_cache(maxsize=64)

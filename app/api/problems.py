@@ -8,7 +8,8 @@ from fastapi import Request, Response
 from pydantic import BaseModel, ConfigDict
 
 from app import errors, logs
-from app.api.negotiation import preferred
+from app.api.access import is_from_our_page
+from app.api.negotiation import is_browsing
 from app.api.routing import route_path
 from app.pages import views
 from app.services.jobs import Job
@@ -35,8 +36,6 @@ _STATUSES: dict[type, int] = {
     errors.UnavailableError: 503,
     errors.StorageFullError: 507,
 }
-# What Java's HttpURLConnection sends unless told otherwise. It is no browser.
-_JAVA_ACCEPTS = "text/html, image/gif, image/jpeg"
 _REQUESTS_FAULT = {InvalidDataError.code, errors.ModelNotFoundError.code}
 
 
@@ -91,7 +90,7 @@ def problem(
 ) -> Response:
     detail = detail.encode(errors="replace").decode()
     title, headers = HTTPStatus(status).phrase, _headers(request, status)
-    if _is_browsing(request):
+    if is_browsing(request):
         page = views.problem(status, title, detail, f"{request.scope['root_path']}/")
         return Response(page.html, status, {**headers, **page.headers}, "text/html")
     if route_path(request.scope).startswith("/v2"):
@@ -117,12 +116,6 @@ def _headers(request: Request, status: int) -> dict[str, str]:
         return {"Connection": "close"}
     if status != 401:
         return {}
-    # A browser that is opening a page asks its user for the key only if challenged with Basic.
-    scheme = "Basic" if _is_browsing(request) else "Bearer"
+    # A browser asks its user for the key, or repeats it, only if challenged with Basic.
+    scheme = "Basic" if is_browsing(request) or is_from_our_page(request) else "Bearer"
     return {"WWW-Authenticate": f'{scheme} realm="labelset"'}
-
-
-def _is_browsing(request: Request) -> bool:
-    if request.method != "GET" or request.headers.get("accept", "").startswith(_JAVA_ACCEPTS):
-        return False
-    return preferred(request, MEDIA_TYPE, "application/json", "text/html") == "text/html"

@@ -1,4 +1,4 @@
-"""Templates as pages that fetch nothing, run nothing, and show any name as text."""
+"""Templates as pages that run only their own scripts, and show any name as text."""
 
 import base64
 import hashlib
@@ -34,20 +34,34 @@ class Page(NamedTuple):
         }
 
 
-def render(template: str, **facts: object) -> Page:
-    environment = _environment()
-    style = environment.get_template("style.css").render()
-    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+def render(template: str, scripts: tuple[str, ...] = (), **facts: object) -> Page:
+    """Without `scripts`, the page runs nothing and fetches nothing, so a saved copy works."""
     policy = (
-        f"default-src 'none'; style-src 'sha256-{digest}'; img-src data:; "
+        f"default-src 'none'; style-src {_hash(_joined('style.css'))}; img-src data:; "
         "base-uri 'none'; form-action 'none'"
     )
-    return Page(environment.get_template(template).render(facts, policy=policy), policy)
+    script = _joined(*scripts)
+    if script:
+        policy += f"; script-src {_hash(script)}; connect-src 'self'"
+    return Page(
+        _environment().get_template(template).render(facts, policy=policy, script=script), policy
+    )
 
 
 def explorer() -> str:
     """Swagger UI: the one page that runs scripts, all of which the service itself serves."""
     return _environment().get_template("explorer.html").render()
+
+
+@cache
+def _joined(*names: str) -> str:
+    from markupsafe import Markup
+
+    return Markup("\n".join(_environment().get_template(name).render() for name in names))
+
+
+def _hash(inline: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(inline.encode()).digest()).decode()}'"
 
 
 @cache

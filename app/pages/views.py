@@ -76,6 +76,7 @@ def overview(
     listed = {(model.name, version) for model in models for version in model.versions}
     return render(
         "overview.html",
+        ("page.js",),
         models=models,
         next_models=next_models,
         jobs=jobs,
@@ -85,11 +86,20 @@ def overview(
     )
 
 
-def job_report(job: Job) -> Page:
+def job_report(job: Job, has_model: bool) -> Page:
+    """`has_model` is whether the version that the job names still exists."""
     result = job.model_dump()["result"] or {}
     lines = [_LabelLine(name, **scores) for name, scores in result.get("per_label", {}).items()]
     lines.sort(key=lambda line: -line.support)
-    return render("job.html", job=job, result=result, metrics=RANKING_METRICS, label_lines=lines)
+    return render(
+        "job.html",
+        () if job.has_ended else ("page.js",),
+        job=job,
+        has_model=has_model,
+        result=result,
+        metrics=RANKING_METRICS,
+        label_lines=lines,
+    )
 
 
 def problem(status: int, title: str, detail: str, home: str) -> Page:

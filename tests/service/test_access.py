@@ -49,7 +49,7 @@ def test_any_key_may_predict(keyed, key):
     assert keyed.http.post("/predict", json=QUESTION, headers=bearer(key)).status_code == 200
 
 
-def test_a_browser_may_give_the_key_as_a_password_but_only_to_read(keyed):
+def test_a_browser_may_give_the_key_as_a_password_to_read(keyed):
     challenge = keyed.http.get("/models", headers={"Accept": "text/html"})
     assert challenge.headers["www-authenticate"].startswith("Basic")
     wrong = keyed.http.get("/", headers={"Accept": "text/html"}, auth=("anyone", "wrong"))
@@ -58,6 +58,26 @@ def test_a_browser_may_give_the_key_as_a_password_but_only_to_read(keyed):
     assert keyed.http.get("/models").headers["www-authenticate"].startswith("Bearer")
     assert keyed.http.get("/models", auth=("anyone", MANAGER)).status_code == 200
     problem(keyed.http.delete("/models/plain@1", auth=("anyone", MANAGER)), 401, "unauthorized")
+
+
+def test_a_password_changes_things_only_from_the_service_s_own_pages(keyed):
+    def promote(**headers):
+        path, auth = "/models/plain/aliases/paged", ("", MANAGER)
+        return keyed.http.put(path, json={"version": 1}, auth=auth, headers=headers).status_code
+
+    ours = {"Labelset-Page": "1"}
+    assert promote() == promote(**ours, **{"Sec-Fetch-Site": "same-site"}) == 401
+    assert promote(**ours, **{"Sec-Fetch-Site": "same-origin"}) == 200
+    assert keyed.http.get("/datasets?reviewer=x", auth=("", MANAGER)).status_code == 401
+    assert keyed.http.post("/predict", headers=ours).headers["www-authenticate"][:5] == "Basic"
+    preflight = {"Origin": "https://elsewhere.example", "Access-Control-Request-Method": "POST"}
+    consent = keyed.http.options("/train", headers=preflight).headers
+    assert "access-control-allow-origin" not in consent
+
+
+def test_a_browser_that_gave_a_predict_key_is_asked_again(keyed):
+    again = keyed.http.get("/", headers={"Accept": "text/html"}, auth=("", USER))
+    assert (again.status_code, again.headers["www-authenticate"][:5]) == (401, "Basic")
 
 
 def test_the_command_takes_a_key(keyed):

@@ -9,7 +9,7 @@ from tests.service.support import QUICK, ROWS, problem
 def test_the_overview_lists_models_and_jobs_and_all_its_links_work(deployment):
     server = deployment.server()
     http, job = server.http, server.train("listed", **QUICK)
-    server.train("deleted", **QUICK)
+    orphan = server.train("deleted", **QUICK)
     http.delete("/models/deleted@1").raise_for_status()
     http.post("/datasets/kept/rows", json=ROWS).raise_for_status()
     page = http.get("/")
@@ -19,6 +19,8 @@ def test_the_overview_lists_models_and_jobs_and_all_its_links_work(deployment):
     assert {"./docs", "models/listed@1/report", f"jobs/{job['id']}"} < links
     assert {"datasets/kept/file", f"jobs/{job['id']}/report"} < links
     assert all(http.get(urljoin("/", link)).is_success for link in links)
+    assert "models/listed@1/report" in http.get(f"/jobs/{job['id']}/report").text
+    assert "models/deleted@1/report" not in http.get(f"/jobs/{orphan['id']}/report").text
 
 
 def test_a_report_is_of_the_version_referred_to(service, http):
@@ -44,13 +46,23 @@ def test_a_report_is_of_the_version_referred_to(service, http):
         ("/evaluate", {"model": "plain"}, "Exact match", "Each label"),
         ("/evaluate", {"model": "plain", "baseline": "plain"}, "no clear", "against plain@1"),
         ("/audit", {"algorithm": "br", "limit": 2}, "2 suspect rows", "Suggested"),
-        ("/drift", {"model": "plain"}, "0 columns drifted", "label0"),
+        ("/drift", {"model": "plain"}, "0 columns and 0 labels drifted", "label0"),
     ],
 )
 def test_each_kind_of_result_can_be_read(service, http, route, body, on_overview, on_page):
     rows = ROWS if route != "/drift" else {"features": ROWS["features"]}
     job = service.finish(service.submit(route, **rows | body))
-    newest = http.get("/").text.split(job["id"])[1]
+    newest = " ".join(http.get("/").text.split('id="job-')[1].split())
 
     assert on_overview in newest
     assert on_page in http.get(f"/jobs/{job['id']}/report").text
+
+
+def test_two_settings_of_an_algorithm_are_told_apart(service, http):
+    recipes = [{"algorithm": "br", "params": {"l2": value}} for value in (0.5, 500.0)]
+    job = service.finish(service.submit("/evaluate", algorithms=recipes, folds=2, **ROWS))
+    best = f"br <small>l2: {job['result']['ranking'][0]['params']['l2']}</small>"
+
+    assert "br (2 settings)" in http.get("/").text
+    assert best in http.get("/").text
+    assert f"Best: {best}" in http.get(f"/jobs/{job['id']}/report").text

@@ -10,11 +10,12 @@ from app.api import problems
 from app.api.access import may_manage
 from app.api.parameters import TheService
 from app.api.routes.models import Cursor, Ref
-from app.errors import DatabaseUnavailableError
+from app.errors import DatabaseUnavailableError, ModelNotFoundError
 from app.pages import views
 from app.pages.rendering import Page, explorer
 from app.services.datasets import list_datasets
 from app.services.models import list_models
+from labelset.errors import DamagedFileError
 
 router = APIRouter(
     tags=["Pages"],
@@ -50,7 +51,12 @@ def docs() -> HTMLResponse:
 async def job_report(service: TheService, id: str) -> HTMLResponse:
     """A job's progress, and then its scores, ranking, comparison, suspect rows or drift."""
     job = await service.get_job(id)
-    return _respond(await asyncio.to_thread(views.job_report, job))
+    has_model = False
+    if job.model:
+        with suppress(ModelNotFoundError, DamagedFileError):
+            index = await asyncio.to_thread(service.workspace.store.models.index, job.model.name)
+            has_model = job.model.version in index.versions
+    return _respond(await asyncio.to_thread(views.job_report, job, has_model))
 
 
 @router.get("/models/{ref}/report", dependencies=_KEYED)
