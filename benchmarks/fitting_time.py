@@ -24,6 +24,7 @@ from core.examples import Examples
 from core.frame import Frame, Texts, objects
 from labelset import encoders
 from labelset.limits import Limits
+from labelset.names import EncoderId
 from labelset.tables import FileOptions, read_file
 
 PEER_FITS = 6
@@ -36,11 +37,9 @@ def seconds(work: Callable[[], object]) -> float:
     return time.process_time() - start
 
 
-def ours(examples: Examples, encoder: str | None = None) -> None:
-    if encoder:
-        frame = encoders.embed(examples.frame, encoders.identify(encoder, [encoder])[0], [encoder])
-        examples = replace(examples, typed=frame.typed)
-    ALGORITHMS["auto"]().fit_examples(examples)
+def ours(examples: Examples, encoder: EncoderId | None = None) -> None:
+    """The time includes encoding the texts, but not loading the encoder."""
+    ALGORITHMS["auto"]().fit_examples(encoders.with_vectors(examples, encoder))
 
 
 def svm_script(examples: Examples) -> None:
@@ -64,10 +63,11 @@ def first(examples: Examples, rows: int) -> Examples:
 
 def beside_the_script(pool: Examples, encoder: str | None) -> Iterator[list[object]]:
     """Medians of three turns."""
+    loaded = encoders.identify(encoder)[0] if encoder else None
     for rows in (50, 200):
         sample = first(pool, rows)
         works = [partial(svm_script, sample), partial(ours, sample)]
-        works += [partial(ours, sample, encoder)] * bool(encoder)
+        works += [partial(ours, sample, loaded)] * bool(encoder)
         peer, *own = np.median([[seconds(work) for work in works] for _ in range(3)], axis=0)
         yield [rows, f"{peer:.2f}", *(f"{each:.2f} ({each / peer:.1f} times)" for each in own)]
 

@@ -12,7 +12,7 @@ from core.examples import Size
 Effort = Literal["fast", "balanced", "best"]
 
 FEWEST_FOLDS = 3
-_TRUSTED_ROWS, _FEW_ROWS = 40, 3_000
+_TRUSTED_ROWS, _RACES_FROM, _FEW_ROWS = 40, 1_500, 3_000
 _FEWEST_CENTRES = 128
 _MOST_LABEL_CELLS, _MOST_HEAD_WORK = 20_000_000, 1 << 32
 _MOST_SPARSE_LABELS, _SPARSE_BELOW = 300, 0.15
@@ -135,6 +135,8 @@ def plan_for(effort: Effort, size: Size) -> Plan:
     )
     if rows < _TRUSTED_ROWS:  # Too few to choose among experts.
         plan = replace(plan, kernels=0, boosted_trees=0, neural_samples=0)
+    if max(rows, size.columns) < _RACES_FROM:  # A whole budget costs little here.
+        plan = replace(plan, races=False)
     if rows > _FEW_ROWS:  # A fit to fewer of the rows now foretells the fit to all of them.
         folds = max(plan.linear_folds // 2, FEWEST_FOLDS)
         schedule = Schedule(batch=256, peak_rate=12e-3, decay=0.08)
