@@ -35,7 +35,7 @@ def splits(examples: Examples, count: int, seed: int) -> list[Split]:
         if examples.groups is not None:
             raise CoreError(
                 "Validation needs at least two groups that share no copied rows, and there is "
-                "one. Name another group_column, or none."
+                "one. Name another `group_column`, or none."
             )
         ids = np.arange(len(ids))  # Features that never vary cannot leak.
     if examples.times is not None:
@@ -113,7 +113,7 @@ def _forward_splits(times: Floats, ids: Ints, count: int) -> list[Split]:
     if not found:
         raise CoreError(
             "Validation needs rows that are later than others, and of another group. "
-            "Name another time_column, or none."
+            "Name another `time_column`, or none."
         )
     return found[::-1]
 

@@ -144,7 +144,7 @@ def check_record(query: Query, held_out: HeldOut | None, allow_empty: bool) -> N
         raise CoreError(
             f"{name} needs a record of held-out rows, which this model does not have. Calibrate "
             f"it on at least {FEWEST_ROWS} fresh labelled rows, or train it again, with auto or "
-            "with calibrate set to true."
+            "with `params.calibrate=true`."
         )
     if query.precision is not None and held_out.precision is None:
         raise CoreError(

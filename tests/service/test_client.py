@@ -211,6 +211,11 @@ sys.path.insert(0, {str(wheel)!r})
 sys.modules.update(dict.fromkeys(["app", "core", "numpy", "pandas", "polars", "pydantic"]))
 import labelset
 assert labelset.__file__.startswith(sys.path[0])
-labelset.Client({service.url!r}).predict([[0.8, 1, "red"]], model="demo")
+from labelset import *
+Client({service.url!r}).predict([[0.8, 1, "red"]], model="demo")
+print("predicted")
+labelset.fit
 """
-    subprocess.run([sys.executable, "-c", script], check=True)
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout == "predicted\n", done.stderr
+    assert "labelset.fit is not part of labelset-client" in done.stderr

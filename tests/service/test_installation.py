@@ -1,4 +1,4 @@
-"""Installed outside the checkout, the command serves, trains and predicts."""
+"""Installed outside the checkout, the library, the command and the service all work."""
 
 import json
 import re
@@ -11,7 +11,7 @@ import pytest
 
 from tests.conftest import ROOT, unavailable
 from tests.service.processes import environment, free_port
-from tests.service.support import QUICK
+from tests.service.test_guide import run_page
 
 
 def run(*command, **options):
@@ -30,7 +30,7 @@ def git_url(folder):
 
 
 @pytest.mark.parametrize("source", [wheel, git_url])
-def test_an_installed_copy_serves(deployment, tmp_path, source):
+def test_an_installed_copy_runs_the_readme(deployment, tmp_path, source):
     home = tmp_path / "environment"
     venv.create(home, symlinks=True)
     python, (packages,) = home / "bin/python", home.glob("lib/*/site-packages")
@@ -45,7 +45,7 @@ def test_an_installed_copy_serves(deployment, tmp_path, source):
     (tmp_path / "app.py").write_text("raise SystemExit('the user has an app of their own')")
     server = deployment.server([home / "bin/labelset", "serve", "--demo"])
     server.predict("demo", [[0.8, 1, "red"]])
-    server.train("installed", **QUICK)
+    run_page("README.md", home / "bin", server.url, tmp_path)
     assert server.http.get("/docs").is_success
     assert server.stop() == 0
 
