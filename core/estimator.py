@@ -195,7 +195,7 @@ class Estimator(ABC):
             shrink = min(1, _MOST_WEIGHT / weights.max() / (weights / weights.max()).sum())
             examples = replace(examples, weights=weights * shrink)
             examples = examples.take(np.flatnonzero(weights * shrink))
-        examples = replace(examples, copies=copy_ids(examples))
+        examples = replace(examples, copies=copy_ids(examples)) if len(examples) else examples
         if rules is not None:
             examples = rules.complete(examples)
             if allowed_cases(rules) is not None:

@@ -36,6 +36,8 @@ class Size(NamedTuple):
     """The columns that are terms: of texts, of lists, and of features with many categories."""
     letters: int = 0
     """Of all texts."""
+    is_declared: bool = False
+    """Whether the labels come with descriptions, even empty ones."""
 
 
 class Block(NamedTuple):
@@ -131,9 +133,17 @@ class Examples:
         return not self.targets.sum(axis=1).all()
 
     @property
+    def declared_only(self) -> Annotated[Bools, "labels"]:
+        """Where labels were declared, those that no row has."""
+        is_absent: Bools = self.targets.sum(axis=0) == 0
+        return is_absent & bool(self.label_descriptions)
+
+    @property
     def size(self) -> Size:
         """Before encoding, this is an estimate of the size after it."""
-        highest = np.fmax.reduce(to_dense(self.values[:, list(self.categorical)]), axis=0)
+        highest = np.fmax.reduce(
+            to_dense(self.values[:, list(self.categorical)]), axis=0, initial=0
+        )
         levels = np.nan_to_num(highest).clip(0, len(self))
         sizes = [_encoded_size(column, len(self)) for column in self.typed.values()]
         dense, terms, cells = map(int, np.sum([(0, 0, 0), *sizes], axis=0))
@@ -143,7 +153,8 @@ class Examples:
         stored = int(self.values.size) + cells
         typed = self.typed if self.source is None else self.source.typed
         letters = sum(sum(map(len, c.strings)) for c in typed.values() if isinstance(c, Texts))
-        return Size(len(self), self.n_features, columns, self.n_labels, stored, terms, letters)
+        shape = len(self), self.n_features, columns, self.n_labels
+        return Size(*shape, stored, terms, letters, bool(self.label_descriptions))
 
     def take(self, rows: Ints) -> "Examples":
         frame, arrays = self.frame[rows], self._optional_arrays()

@@ -1,7 +1,7 @@
 """Rows whose columns keep their types until a fitted encoding reads them."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain, pairwise
 from typing import Annotated, Any, Self, cast
 
@@ -15,6 +15,8 @@ from core.state import Arrays, State
 
 Objects = NDArray[np.object_]
 Selection = slice | Ints | Bools
+States = Annotated[NDArray[np.floating[Any]], "tokens size"]
+TokenReader = Callable[[Sequence[str]], Sequence[States]]
 
 _CSR_PARTS = ("data", "indices", "indptr")
 
@@ -63,6 +65,17 @@ class Texts(Column):
     """An empty string is missing."""
     embeddings: Annotated[Floats32, "rows size"] | None = None
     """From a pretrained encoder."""
+    reader: TokenReader | None = None
+    """That encoder's token states for any texts. They are too large to hold for every row."""
+
+    def __getitem__(self, rows: Selection) -> Self:
+        embeddings = None if self.embeddings is None else self.embeddings[rows]
+        return type(self)(self.strings[rows], embeddings, self.reader)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        joined = super().concatenate([replace(part, reader=None) for part in parts])
+        return replace(joined, reader=parts[0].reader)
 
     def to_arrays(self) -> Arrays:
         extra = {} if self.embeddings is None else {"embeddings": self.embeddings}

@@ -10,7 +10,13 @@ import numpy as np
 from core.arrays import Bools, Floats, Ints, Matrix, blocks
 from core.calibration import Unseen
 from core.calibration.conditions import Conditions, by_knowledge, check_known
-from core.calibration.held_out import HeldOut, check_record
+from core.calibration.held_out import (
+    UNTESTED_THRESHOLD,
+    HeldOut,
+    annotate_untested,
+    check_record,
+    too_few_rows,
+)
 from core.calibration.profile import Profile, fresh_rows
 from core.calibration.recording import record
 from core.errors import CoreError
@@ -22,7 +28,7 @@ from core.query.answering import answer
 from core.query.conditional import table_size
 from core.query.rules import Rules
 from core.query.suggestions import suggest_rules
-from core.query.types import Answers, Query
+from core.query.types import OBJECTIVES, Answers, Query
 from core.state import State, Stored, flatten, require, restore
 
 _BEST_SET = Query()
@@ -47,6 +53,8 @@ class Model(Stored, kind="model"):
     """Those that hold in all the training rows."""
     feature_names: tuple[str, ...] = ()
     """Of the data frame that it was fitted on, by which another's columns are matched."""
+    has_no_rows_to_spare: bool = False
+    """It had at most one labelled row, so none could be held out."""
 
     @classmethod
     def build(
@@ -68,8 +76,9 @@ class Model(Stored, kind="model"):
             None,
             encoding,
             rules,
-            Profile.of(examples, encoding),
+            Profile.of(examples, encoding) if len(examples) else None,
             suggest_rules(examples.targets, examples.known),
+            has_no_rows_to_spare=len(examples) < 2 and bool(examples.label_descriptions),
         )
         return replace(model, held_out=model._record(examples, unseen, fresh=False))
 
@@ -83,7 +92,7 @@ class Model(Stored, kind="model"):
         unseen = Unseen(np.arange(len(frame)), lambda rows: list(self.posteriors(frame[rows])))
         if (held_out := self._record(examples, [unseen], fresh=True)) is None:
             raise CoreError("Calibration needs labelled rows, and no label of these is known.")
-        return replace(self, held_out=held_out)
+        return replace(self, held_out=held_out, has_no_rows_to_spare=False)
 
     def answer(self, rows: Any, query: Query = _BEST_SET) -> Answers:
         """`rows` is a frame, or a matrix of rows by features."""
@@ -105,6 +114,8 @@ class Model(Stored, kind="model"):
         if self.held_out is not None:
             is_usual = conditions.allow_empty == self.allow_empty and query.thresholds is None
             self.held_out.annotate(answers, query, is_usual)
+        elif self.has_no_rows_to_spare:
+            annotate_untested(answers, query)
         if asked.marginals and not query.marginals:
             answers.marginals = None
             if query.top_labels is None:
@@ -115,6 +126,10 @@ class Model(Stored, kind="model"):
         """The query as posteriors must answer it, or CoreError if the model cannot honour it."""
         if query.thresholds is not None and query.thresholds.shape != (self.n_labels,):
             raise CoreError(f"thresholds must have a value for each of the {self.n_labels} labels.")
+        if self.has_no_rows_to_spare:
+            if query.thresholds is None and query.objective not in OBJECTIVES:
+                return replace(query, thresholds=np.full(self.n_labels, UNTESTED_THRESHOLD))
+            return query
         check_record(query, self.held_out, self.allow_empty)
         fitted = self.held_out and self.held_out.thresholds
         if query.thresholds is None and fitted and (own := fitted.of(query.objective)) is not None:
@@ -124,6 +139,8 @@ class Model(Stored, kind="model"):
 
     def warnings(self, query: Query = _BEST_SET) -> list[str]:
         """What a reply must say of its confidence and guarantees."""
+        if self.has_no_rows_to_spare:
+            return [too_few_rows(0, query)]
         return [] if self.held_out is None else list(self.held_out.warnings(query))
 
     def posteriors(self, rows: Any) -> Iterator[Part]:

@@ -31,6 +31,7 @@ class Description(Documented):
     params: dict[str, Any]
     seed: int
     columns: SchemaDescription = Field(serialization_alias="schema")
+    label_descriptions: Annotated[dict[str, str] | None, OMIT_NONE] = None
     allow_empty: bool
     rules: Annotated[RuleSpec | None, OMIT_NONE] = None
     encoder: Annotated[EncoderId | None, OMIT_NONE] = None
@@ -66,6 +67,7 @@ def describe(file: ModelFile) -> Description:
         params=card.params,
         seed=card.seed,
         columns=SchemaDescription(features=features, labels=list(labels)),
+        label_descriptions=card.columns.descriptions,
         allow_empty=file.model.allow_empty,
         rules=rules and describe_rules(rules, labels),
         encoder=card.encoder,

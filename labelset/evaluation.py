@@ -241,6 +241,8 @@ class DriftResult(Documented):
 
 
 def check_profile(file: ModelFile) -> None:
+    if not file.card.data.rows:
+        raise RequestError(f"{file.name} has no labelled training rows to compare with.")
     if file.model.profile is None:
         raise RequestError(
             f"{file.name} is from an earlier release, and holds no profile of its training "

@@ -36,6 +36,7 @@ class RowFields(TypedDict, total=False):
     tag_separator: str | None
     label_values: Mapping[str, str] | None
     label_threshold: float | None
+    label_descriptions: Mapping[str, str] | Sequence[str] | FilePath | None
     id_column: str | None
     group_column: str | None
     time_column: str | None

@@ -86,6 +86,9 @@ class FileOptions:
     label_threshold: float | None = _option(
         "labelled", "For shares of votes or scores in label columns: the least that means on."
     )
+    label_descriptions: Mapping[str, str] = _option(
+        "labelled", "Labels to learn even with no example, each with a description or none.", {}
+    )
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, "", ".", ","):

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, get_args
 from labelset.errors import RequestError
 from labelset.fields import Data, FrameLibrary
 from labelset.files import is_path
+from labelset.label_list import as_descriptions
 from labelset.replies import Document
 
 COLUMN_FIELDS = ("label_columns", "ignore_columns", "keep_columns")
@@ -36,6 +37,8 @@ def sort_arguments(data: Data, fields: Mapping[str, Any], *, labelled: bool) -> 
     if "features" in given and data is not None:
         raise RequestError("Give the rows once: as the first argument, or as `features`.")
     data = _as_rows(given.pop("features", data))
+    if "label_descriptions" in given:
+        given["label_descriptions"] = as_descriptions(given["label_descriptions"])
     xml = {"labels_xml": given.pop("labels_xml")} if "labels_xml" in given else {}
     # A table holds its own labels, or other columns than features.
     is_table = any(name in given for name in COLUMN_FIELDS) or (

@@ -13,10 +13,10 @@ import numpy as np
 from pydantic import BaseModel, TypeAdapter
 
 from core.algorithms.chains.estimators import M2CC
-from core.estimator import Estimator, memory_needed
+from core.estimator import MOST_PAIRED_LABELS, Estimator, memory_needed
 from core.evaluation import leaks
 from core.examples import Examples
-from core.frame import Texts
+from core.frame import Frame, Texts
 from core.monitor import Monitor
 from core.query.rules import Rules
 from core.state import State
@@ -34,7 +34,7 @@ from labelset.tables.schema import Schema
 
 NO_EXTRA = State({}, {})
 
-_EXTRA = "extra/"
+_EXTRA, _UNLABELLED = "extra/", "unlabelled/"
 _MOST_LEAKS = 5
 _LEAKS = {
     "entity": (
@@ -98,10 +98,25 @@ def _with_room_for_vectors(examples: Examples, size: int) -> Examples:
 def _check_fit(recipe: Recipe, examples: Examples, limits: Limits) -> int:
     estimator = recipe.estimator(0)
     estimator.check_labels(examples.n_labels)
+    if not len(examples):
+        _check_names_suffice(recipe, examples)
     needed = memory_needed(estimator, examples)
     what = f"bytes of memory to fit {recipe.algorithm} (an estimate)"
     limits.check("max_memory_bytes", needed, what)
     return needed
+
+
+def _check_names_suffice(recipe: Recipe, examples: Examples) -> None:
+    start = "With no labelled rows, the labels' names are matched with text"
+    if not any(isinstance(column, Texts) for column in examples.typed.values()):
+        raise RequestError(
+            f"{start}, and no column is text. Label some rows, or give a column that type with "
+            "`feature_types=text`."
+        )
+    if recipe.algorithm != "auto":
+        raise RequestError(f"{start}, which only auto does. Leave `algorithm` out.")
+    if examples.n_labels > MOST_PAIRED_LABELS:
+        raise RequestError(f"{start}, for up to {MOST_PAIRED_LABELS:,} labels. Label some rows.")
 
 
 @dataclass(frozen=True)
@@ -125,6 +140,8 @@ class NamedExamples:
         """Its checksum is the data's fingerprint, so plain rows must gain no key."""
         document, arrays = self.examples.to_state()
         document = TypeAdapter(Schema).dump_python(self.schema, mode="json") | document
+        if (unlabelled := self.examples.unlabelled) is not None:
+            arrays |= {_UNLABELLED + n: a for n, a in unlabelled.to_state().arrays.items()}
         if self.extra is not NO_EXTRA:
             document["extra"] = self.extra.document
         return State(document, arrays | {_EXTRA + n: a for n, a in self.extra.arrays.items()})
@@ -134,9 +151,16 @@ class NamedExamples:
         document, arrays = state
         schema = TypeAdapter(Schema).validate_python(document)
         shape = len(schema.features), len(schema.labels)
-        extra = {n.removeprefix(_EXTRA): a for n, a in arrays.items() if n.startswith(_EXTRA)}
-        examples = Examples.from_state(state, *shape, schema.categorical)
-        examples = replace(examples, label_names=schema.labels)
+        extra, others = (
+            {n.removeprefix(prefix): a for n, a in arrays.items() if n.startswith(prefix)}
+            for prefix in (_EXTRA, _UNLABELLED)
+        )
+        examples = replace(
+            Examples.from_state(state, *shape, schema.categorical),
+            label_names=schema.labels,
+            label_descriptions=schema.label_descriptions,
+            unlabelled=Frame.from_state(State(document, others), shape[0]) if others else None,
+        )
         return cls(schema, examples, State(document.get("extra", {}), extra))
 
 
@@ -204,7 +228,8 @@ class Training:
 
 
 def leak_warnings(rows: NamedExamples) -> list[str]:
+    found = leaks(rows.examples) if len(rows.examples) else []
     return [
         _LEAKS[leak.kind].format(show(rows.schema.features[leak.feature].name))
-        for leak in leaks(rows.examples)[:_MOST_LEAKS]
+        for leak in found[:_MOST_LEAKS]
     ]

@@ -3,6 +3,7 @@
 import csv
 import inspect
 import json
+import os
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -19,6 +20,7 @@ from typer.core import TyperCommand, TyperOption
 
 from app.cli.console import advice, fail, flag_of, in_command_terms, warn
 from labelset import LabelsetError
+from labelset.label_list import as_descriptions
 from labelset.options import Shape, plain_type, shape_of
 
 Verb = Callable[..., None]
@@ -103,6 +105,9 @@ def _flag(name: str, field: FieldInfo, panel: str | None) -> inspect.Parameter:
     match shape:
         case "names":
             kind, metavar = list[str], "COLUMN"
+        case "mapping" if name == "label_descriptions":
+            kind, metavar = list[str], "FILE"
+            help = f"{help} JSON, a CSV of two columns or a name on each line; or NAME=TEXT."
         case "mapping":
             kind, metavar = list[str], "KEY=VALUE"
         case "document":
@@ -148,6 +153,8 @@ def _value(name: str, shape: Shape, given: Any) -> Any:
     match shape:
         case "names":
             return listed(given)
+        case "mapping" if name == "label_descriptions":
+            return _descriptions(flag_of(name), given)
         case "mapping":
             return _mapping(flag_of(name), given)
         case "document":
@@ -173,6 +180,18 @@ def _mapping(flag: str, texts: Iterable[str]) -> dict[str, Any]:
         with suppress(ValueError):
             value = json.loads(value)
         pairs.append((key, value))
+    return without_conflicts(flag, pairs)
+
+
+def _descriptions(flag: str, texts: Iterable[str]) -> dict[str, str]:
+    pairs: list[tuple[str, str]] = []
+    for text in texts:
+        if text.lstrip()[:1] in "{[":
+            pairs += as_descriptions(document(flag, text)).items()
+        elif "=" in text and not os.path.exists(text):  # noqa: PTH110  (may be too long)
+            pairs.append(text.partition("=")[::2])
+        else:
+            pairs += as_descriptions(text).items()
     return without_conflicts(flag, pairs)
 
 

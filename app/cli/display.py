@@ -111,6 +111,8 @@ def recipe(algorithm: str, params: Document) -> str:
 
 def _data_facts(data: Document) -> dict[str, str]:
     skipped = f", {data['rows_left_out']:,} left out" if data["rows_left_out"] else ""
+    if unlabelled := data.get("unlabelled_rows"):
+        skipped += f", and {unlabelled:,} unlabelled"
     labels = (
         f"{len(data['labels']):,} ({abridged(data['labels'])}), "
         f"{data['label_cardinality']:.2f} a row in {data['distinct_label_sets']:,} distinct sets"

@@ -128,6 +128,8 @@ class AuditOptions(FitOptions, DocumentedRequest):
 def prepare_audit(draft: JobDraft, options: AuditOptions) -> Submission:
     recipe = options.completed()
     rows, encoder, memory = draft.training_rows(options, [recipe])
+    if not len(rows):
+        raise InvalidDataError("An audit checks the rows' labels, and no row has any.")
     task = tasks.AuditTask(
         recipe=recipe, limit=options.limit, seed=options.seed, rules=options.rules, encoder=encoder
     )

@@ -28,7 +28,7 @@ from core.frame import Frame, Texts
 from core.monitor import Monitor
 from core.query.types import Objective
 from core.state import Arrays, State
-from labelset.encoders import embed
+from labelset.encoders import embed, with_reader
 from labelset.errors import DamagedFileError
 from labelset.evaluation import ModelId, Rival, calibrate, find_drift, score
 from labelset.messages import listing
@@ -75,8 +75,8 @@ class JobInput:
         """Vectors cost more than many fits, so other workers and attempts find them spooled."""
         if encoder is None:
             return examples
+        self.workspace.settings.check_encoder(encoder)
         if (saved := self._spool.load("vectors")) is None:
-            self.workspace.settings.check_encoder(encoder)
             typed = embed(examples.frame, encoder).typed.items()
             vectors = {str(p): c.embeddings for p, c in typed if isinstance(c, Texts)}
             saved = State({}, cast(Arrays, vectors))
@@ -87,7 +87,7 @@ class JobInput:
             for p, c in examples.typed.items()
             if isinstance(c, Texts)
         }
-        return replace(examples, typed={**examples.typed, **texts})
+        return with_reader(replace(examples, typed={**examples.typed, **texts}), encoder)
 
 
 class TaskSpec(BaseModel):

@@ -18,6 +18,8 @@ from core.state import Stored, require
 
 FEWEST_ROWS = rows_needed(0.9)
 """With fewer labelled rows there is no confidence and no guarantee."""
+UNTESTED_THRESHOLD = 0.25
+"""For micro and macro F1 where no row could be held out: half of an F1 of a half."""
 _UNKNOWN_LABELS = (
     "{:.0%} of the held-out rows have unknown labels, which the guarantees must count as wrong. "
     "For more, calibrate on random rows with every label known."
@@ -131,6 +133,18 @@ class HeldOut(Stored, kind="held_out"):
 
     def check(self, n_features: int, n_labels: int) -> None:
         require(len(self.bin_rows) and self.bin_rows.min() > 0, "rows in every held-out bin")
+
+
+def annotate_untested(answers: Answers, query: Query) -> None:
+    """For a model of which no row could be held out: as with too few rows, nothing is promised."""
+    none = np.zeros(answers.sets.shape, bool)
+    answers.confidence = np.full(len(answers), np.nan)
+    if query.accept is not None:
+        answers.accepted = np.zeros(len(answers), bool)
+    if query.coverage is not None:
+        answers.sure, answers.possible = none, ~none
+    if query.precision is not None:
+        answers.applied = none
 
 
 def check_record(query: Query, held_out: HeldOut | None, allow_empty: bool) -> None:

@@ -12,7 +12,7 @@ from typing import Annotated, ClassVar, Literal, NamedTuple, TypeVar, get_args
 import numpy as np
 from scipy.sparse import csr_array
 
-from core.arrays import Floats, Floats32, Ints, Matrix, blocks, stack_rows, to_dense
+from core.arrays import Floats, Floats32, Ints, Matrix, blocks, stack_rows, to_dense, to_sparse
 from core.duplicates import clusters
 from core.errors import CoreError
 from core.examples import MOST_CATEGORIES, Block, Examples
@@ -250,6 +250,11 @@ class Encoding(Stored, kind="encoding"):
     @classmethod
     def fit(cls, examples: Examples) -> "Encoding | None":
         """None where the values serve as they are. It reads no label."""
+        if not len(examples) and (others := examples.unlabelled) is not None:
+            sample = others[:: 1 + len(others) // _ROWS_AT_ONCE]
+            none = np.zeros((len(sample), 0), bool)
+            # Their texts have no vectors, from which nothing could be learned without labels.
+            examples = Examples(sample.values, none, examples.categorical, sample.typed)
         crowded = [f for f in examples.categorical if _n_categories(examples, f) > MOST_CATEGORIES]
         features = sorted({*examples.typed, *crowded})
         if not features:
@@ -275,9 +280,10 @@ class Encoding(Stored, kind="encoding"):
     def encode(self, examples: Examples) -> Examples:
         kept = np.flatnonzero(np.isin(self._plain, examples.categorical)).tolist()
         made = [slot.start for slot in self._slots if slot.piece.kind == "category"]
+        none = to_sparse(np.empty((0, self.width), np.float32))
         return replace(
             examples,
-            values=self.transform(examples.frame),
+            values=self.transform(examples.frame) if len(examples) else none,
             categorical=(*kept, *made),
             typed={},
             source=examples.frame,

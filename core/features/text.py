@@ -159,13 +159,27 @@ class TextTerms(Stored, kind="text_terms"):
             simplifies=True,
         )
 
+    @classmethod
+    def of_grams(cls, strings: Sequence[str]) -> "TextTerms":
+        """Every character n-gram of a few texts, and no words."""
+        rows = _gram_rows(
+            [_normalise(text, False, simplifies=True) for text in strings], _LONGEST_GRAM
+        )
+        words, grams = (Vocabulary.of(own, len(strings), 1, len(own), False) for own in ({}, rows))
+        return cls(False, _LONGEST_GRAM, words, grams, simplifies=True)
+
     def cells(self, strings: Sequence[str]) -> tuple[Cells, Cells]:
         """Of the words, and of the character n-grams."""
         texts = [_normalise(text, self.keeps_case, self.simplifies) for text in strings]
         words = [self.words.find(_word_terms(text)) for text in texts]
+        return self.words.weigh(words), self._gram_cells(texts)
+
+    def gram_cells(self, strings: Sequence[str]) -> Cells:
+        return self._gram_cells([_normalise(s, self.keeps_case, self.simplifies) for s in strings])
+
+    def _gram_cells(self, texts: list[str]) -> Cells:
         find = self._chunk_grams.__getitem__
-        grams = [b"".join(map(find, _CHUNK.findall(text))) for text in texts]
-        return self.words.weigh(words), self.grams.weigh(grams)
+        return self.grams.weigh([b"".join(map(find, _CHUNK.findall(text))) for text in texts])
 
     def columns_by_word(self, text: str) -> dict[str, list[int]]:
         """The columns that each word of a text gives rise to, once for each time that it does."""

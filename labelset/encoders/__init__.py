@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from core.examples import Examples
 from core.frame import Frame, Texts
+from labelset.encoders.cache import CachedEncoder
 from labelset.errors import EncoderUnavailableError
 from labelset.messages import cause, show
 from labelset.names import EncoderId
@@ -22,7 +23,21 @@ def identify(name: str) -> tuple[EncoderId, int]:
 
 
 def with_vectors(examples: Examples, encoder: EncoderId | None) -> Examples:
-    return replace(examples, typed=embed(examples.frame, encoder).typed) if encoder else examples
+    if encoder is None:
+        return examples
+    return with_reader(replace(examples, typed=embed(examples.frame, encoder).typed), encoder)
+
+
+def with_reader(examples: Examples, encoder: EncoderId) -> Examples:
+    """The texts, labelled or not, can then give their token states on demand."""
+
+    def reading(frame: Frame) -> Frame:
+        texts = {p: c for p, c in frame.typed.items() if isinstance(c, Texts)}
+        typed = {p: replace(column, reader=_load(encoder).states) for p, column in texts.items()}
+        return replace(frame, typed={**frame.typed, **typed})
+
+    others = None if examples.unlabelled is None else reading(examples.unlabelled)
+    return replace(examples, typed=reading(examples.frame).typed, unlabelled=others)
 
 
 def embed(frame: Frame, encoder: EncoderId | None) -> Frame:
@@ -31,7 +46,7 @@ def embed(frame: Frame, encoder: EncoderId | None) -> Frame:
         return frame
     loaded = _load(encoder)
     typed = {
-        position: Texts(column.strings, loaded.embed(column.strings.tolist()))
+        position: Texts(column.strings, loaded.vectors(column.strings.tolist()), loaded.states)
         for position, column in frame.typed.items()
         if isinstance(column, Texts)
     }
@@ -39,7 +54,7 @@ def embed(frame: Frame, encoder: EncoderId | None) -> Frame:
 
 
 @lru_cache(maxsize=4)
-def _load(wanted: EncoderId) -> "OnnxEncoder":
+def _load(wanted: EncoderId) -> CachedEncoder:
     encoder = _open(wanted.name, wanted.revision)
     if encoder.id.checksum != wanted.checksum:
         raise EncoderUnavailableError(
@@ -47,7 +62,7 @@ def _load(wanted: EncoderId) -> "OnnxEncoder":
             f"with: its checksum starts {encoder.id.checksum[:12]}, not {wanted.checksum[:12]}. "
             "Restore its files, or train the model again."
         )
-    return encoder
+    return CachedEncoder(encoder.states, encoder.size)
 
 
 def _open(name: str, revision: str | None) -> "OnnxEncoder":

@@ -1,7 +1,6 @@
 """A sentence encoder in ONNX, from a folder or from Hugging Face."""
 
 import hashlib
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -10,15 +9,13 @@ from huggingface_hub import hf_hub_download
 from onnxruntime import InferenceSession, SessionOptions
 from tokenizers import Tokenizer, Truncation
 
-from core.arrays import Floats32, blocks
-from core.parallel import in_parallel
+from core.arrays import Floats32
 from labelset.names import EncoderId
 
 _TOKENIZER = "tokenizer.json"
 _WEIGHTS = "onnx/model.onnx"
 _MOST_TOKENS = 256
 _MOST_LETTERS = 32 * _MOST_TOKENS
-_TEXTS_PER_TASK = 32
 
 
 class OnnxEncoder:
@@ -39,33 +36,16 @@ class OnnxEncoder:
         options.intra_op_num_threads = 1  # as with BLAS, parallelism comes from tasks
         self._session = InferenceSession(weights, options, ["CPUExecutionProvider"])
         self._inputs = [tensor.name for tensor in self._session.get_inputs()]
-        self.size = len(self._vector("a"))
+        self.size = self.states("a").shape[1]
 
-    def embed(self, texts: Sequence[str]) -> Annotated[Floats32, "texts size"]:
-        """An empty text is missing, and gets NaN."""
-        distinct = list(dict.fromkeys(texts))
-        vectors = np.full((len(distinct), self.size), np.nan, np.float32)
-
-        def fill(rows: slice) -> None:
-            for row in range(rows.start, rows.stop):
-                if distinct[row]:
-                    vectors[row] = self._vector(distinct[row])
-
-        list(in_parallel(fill, blocks(len(distinct), 1, _TEXTS_PER_TASK)))
-        places = {text: row for row, text in enumerate(distinct)}
-        return vectors[[places[text] for text in texts]]
-
-    def _vector(self, text: str) -> Annotated[Floats32, "size"]:
-        """v = sum_t h_t / |sum_t h_t|, over the states h_t of the text's tokens.
-
-        Each text runs alone: in a batch, padding and a quantised model's shared scales would make
-        its vector depend on the others.
+    def states(self, text: str) -> Annotated[Floats32, "tokens size"]:
+        """Each text runs alone: in a batch, padding and a quantised model's shared scales would
+        make its states depend on the others.
         """
         ids = np.array([self._tokenizer.encode(text[:_MOST_LETTERS]).ids], np.int64)
         given = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
-        states = self._session.run(None, {name: given[name] for name in self._inputs})[0]
-        total: Floats32 = states.reshape(-1, states.shape[-1]).sum(axis=0, dtype=np.float32)
-        return total / np.linalg.norm(total)
+        states: Floats32 = self._session.run(None, {name: given[name] for name in self._inputs})[0]
+        return states.reshape(-1, states.shape[-1])
 
 
 def _checksum(*paths: Path) -> str:

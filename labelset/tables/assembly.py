@@ -42,12 +42,16 @@ def parse_table(table: Table, context: Context) -> ParsedRows:
 def assemble(table: Table, labels: Labels | None, context: Context) -> ParsedRows:
     """`labels` is None for rows to predict."""
     options, schema = context.options, context.schema
-    reader = ColumnReader(table, np.arange(len(table)) if labels is None else labels.rows, context)
+    rows = np.arange(len(table)) if labels is None else labels.rows
+    if labels is not None and labels.unlabelled is not None:
+        rows = np.union1d(rows, labels.unlabelled)
+    reader = ColumnReader(table, rows, context)
     left_out: list[LeftOut] = []
     if schema is None:
         assert labels is not None
         features, left_out = select_features(reader, labels.columns)
-        schema = Schema(tuple(features), labels.names, _roles(options, labels))
+        descriptions = dict(zip(labels.names, context.declared.values(), strict=False)) or None
+        schema = Schema(tuple(features), labels.names, _roles(options, labels), descriptions)
     elif labels is not None:
         schema = replace(schema, labels=labels.names)
 
@@ -59,6 +63,11 @@ def assemble(table: Table, labels: Labels | None, context: Context) -> ParsedRow
 
     if context.purpose == "train":
         context.warnings.extend(feature_warnings(schema, frame.values))
+    unlabelled = None
+    if len(labels.rows) < len(rows):
+        is_labelled = np.isin(rows, labels.rows)
+        frame, unlabelled = frame[is_labelled], frame[~is_labelled]
+        reader = ColumnReader(table, labels.rows, context)
     return ParsedRows(
         schema,
         frame,
@@ -73,6 +82,7 @@ def assemble(table: Table, labels: Labels | None, context: Context) -> ParsedRow
         times=read_times(reader),
         ids=reader.strings(table.positions[options.id_column]) if options.id_column else None,
         source_rows=labels.rows,
+        unlabelled=unlabelled,
         warnings=tuple(context.warnings),
     )
 
@@ -102,7 +112,7 @@ def _holds_lists(table: Table, name: str) -> bool:
 
 def read_weights(reader: ColumnReader) -> Floats | None:
     name = reader.context.options.weight_column or ROW_WEIGHT
-    if name not in reader.table.positions:
+    if name not in reader.table.positions or not len(reader.rows):
         return None
     advice = "Give each row a finite weight of at least 0."
     weights = reader.numbers(reader.table.positions[name], advice)
@@ -129,7 +139,7 @@ def read_groups(reader: ColumnReader) -> Ints | None:
 
 def read_times(reader: ColumnReader) -> Floats | None:
     name = reader.context.options.time_column
-    if not name:
+    if not name or not len(reader.rows):
         return None
     position, times = reader.table.positions[name], np.full(len(reader.rows), np.nan)
     match infer_feature(reader, position):

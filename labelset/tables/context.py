@@ -56,8 +56,13 @@ class Context:
 
     @property
     def known_labels(self) -> tuple[str, ...]:
-        """The model's, or those of the dataset that the rows will join."""
-        return self.schema.labels if self.schema else self.dataset.labels
+        """The model's, those of the dataset that the rows will join, or the declared ones."""
+        return self.schema.labels if self.schema else self.dataset.labels or (*self.declared,)
+
+    @property
+    def declared(self) -> Mapping[str, str]:
+        """With `label_descriptions`, training also keeps the rows that have no labels yet."""
+        return {} if self.schema or self.is_part else self.options.label_descriptions
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:  # a file may be gone through twice

@@ -40,6 +40,8 @@ class ParsedRows:
     """The cells of `id_column`."""
     source_rows: Annotated[Ints, "rows"] | None = None
     """Where each labelled row stood in the input, from 0."""
+    unlabelled: Frame | None = None
+    """Further training rows, of which no label is known."""
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -64,6 +66,8 @@ class ParsedRows:
             self.groups,
             self.times,
             label_names=self.schema.labels,
+            label_descriptions=self.schema.label_descriptions,
+            unlabelled=self.unlabelled,
         )
 
 
@@ -87,12 +91,17 @@ class DataSummary(BaseModel):
     unknown_label_cells: int = Field(
         default=0, exclude_if=lambda cells: not cells, description="Given only if there are any."
     )
+    unlabelled_rows: int = Field(
+        default=0,
+        exclude_if=lambda rows: not rows,
+        description="Beside `rows`. Given only if any were kept, with `label_descriptions`.",
+    )
 
     @classmethod
     def of(cls, dataset: ParsedRows) -> "DataSummary":
         """Rows without labels count as having none."""
         schema, labels, known = dataset.schema, dataset.labels, dataset.known
-        cardinality = 0.0 if labels is None else float(labels.sum()) / len(dataset)
+        cardinality = 0.0 if labels is None else float(labels.sum()) / max(len(dataset), 1)
         return cls(
             format=dataset.format,
             sparse=dataset.is_sparse,
@@ -107,6 +116,7 @@ class DataSummary(BaseModel):
             label_density=cardinality / max(1, len(schema.labels)),
             distinct_label_sets=0 if labels is None else _distinct_rows(labels),
             unknown_label_cells=0 if known is None else known.size - int(known.sum()),
+            unlabelled_rows=len(dataset.unlabelled or ()),
         )
 
 

@@ -70,6 +70,14 @@ class Schema:
     features: tuple[Feature, ...]
     labels: tuple[str, ...]
     roles: Annotated[Roles | None, _OMIT_NONE] = None
+    descriptions: Annotated[dict[str, str] | None, _OMIT_NONE] = None
+    """Of the labels that were declared."""
+
+    @property
+    def label_descriptions(self) -> tuple[str, ...]:
+        """One for each label, if any was declared."""
+        given = self.descriptions
+        return tuple(given.get(label, "") for label in self.labels) if given else ()
 
     @cached_property
     def names(self) -> list[str]:

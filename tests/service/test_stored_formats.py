@@ -36,10 +36,12 @@ def roughly(value):
 
 
 @pytest.mark.parametrize("name", recipes())
-def test_a_recorded_model_predicts_as_recorded(service, http, name):
+def test_a_recorded_model_predicts_as_recorded(service, deployment, name):
+    if encoder := recipes()[name].get("encoder"):
+        service = deployment.server(encoders=encoder)
     file = (MODELS / f"{name}.safetensors").read_bytes()
     recorded = json.loads((MODELS / f"{name}.json").read_text())
-    imported = http.put(f"/models/recorded-{name}/file", content=file)
+    imported = service.http.put(f"/models/recorded-{name}/file", content=file)
 
     assert imported.status_code == 201, imported.text
     assert record(service, f"recorded-{name}", recorded["features"]) == roughly(recorded)

@@ -11,6 +11,7 @@ from core.algorithms.auto.experts.base import Family
 from core.algorithms.auto.experts.boosting import BoostedTrees
 from core.algorithms.auto.experts.kernel import Kernels
 from core.algorithms.auto.experts.linear import LogisticRegressions
+from core.algorithms.auto.experts.names import Names
 from core.algorithms.auto.experts.neural import NeuralNetworks
 from core.algorithms.auto.experts.svm import LinearSvms
 from core.algorithms.auto.heads import commonest_sets
@@ -26,6 +27,7 @@ from core.monitor import Monitor
 from core.predictor import Predictor
 
 FAMILIES: tuple[Family, ...] = (
+    Names(),
     LinearSvms(),
     LogisticRegressions(),
     BoostedTrees(),
@@ -62,6 +64,8 @@ class Auto(Estimator):
         if examples.weights is not None:
             # Held-out rows choose every penalty, so only the ratios of the weights matter.
             examples = replace(examples, weights=examples.weights / examples.weights.mean())
+        if examples.declared_only.any():  # No common set has such a label.
+            plan = replace(plan, sets=0)
         problem, size = build_problem(examples, plan, self.seed, monitor), examples.size
         trials = [t for f in self._families if f.suits(size, plan) for t in f.trials(problem)]
         trained, choice = race(problem, trials)
@@ -89,6 +93,6 @@ class Auto(Estimator):
         if suits_shortlist(size):
             return shortlist_memory(size)
         plan = plan_for(self.effort, size)
-        size = size._replace(rows=plan.rows, stored=size.stored * plan.rows // size.rows)
+        size = size._replace(rows=plan.rows, stored=size.stored * plan.rows // max(size.rows, 1))
         of_experts = sum(f.memory(size, plan) for f in self._families if f.suits(size, plan))
         return of_experts + 200 * size.rows * size.labels + (0 if plan.kernels else _HEAD_BYTES)

@@ -118,6 +118,8 @@ _PLANS: dict[Effort, Plan] = {
 def suits_shortlist(size: Size) -> bool:
     """Sparse rows suit it sooner, as an expert holds a weight for each column and label."""
     is_sparse = size.terms > 0 or size.stored < _SPARSE_BELOW * size.rows * size.features
+    if size.is_declared and size.rows < size.labels:  # Only the stack reads the labels' names.
+        is_sparse = False
     return size.labels > (_MOST_SPARSE_LABELS if is_sparse else MOST_PAIRED_LABELS)
 
 

@@ -9,7 +9,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from core.algorithms.auto.experts.base import Problem, Scores
+from core.algorithms.auto.experts.base import Problem, Scores, Trained
 from core.algorithms.auto.newton import fit_binary
 from core.arrays import Bools, Floats, Ints, any_along
 from core.parallel import in_parallel
@@ -33,6 +33,9 @@ class Pooled(NamedTuple):
 class Pooling(Stored, kind="pooling"):
     weights: Annotated[Floats, "experts terms"]
     bias: Annotated[Floats, "labels"]
+    sole_expert: int = 0
+    sole_labels: Annotated[Bools, "labels"] | None = None
+    """They take that expert's log-odds as they are."""
 
     def __call__(self, scores: Sequence[Scores]) -> Pooled:
         terms = _terms(scores)
@@ -41,10 +44,14 @@ class Pooling(Stored, kind="pooling"):
         )
         affinities = [o.affinities for o in scores if o.affinities is not None]
         mean = sum(affinities[1:], affinities[0]) / len(affinities) if affinities else None
-        return Pooled(logits + self.bias, mean)
+        logits += self.bias
+        if self.sole_labels is not None:
+            np.copyto(logits, scores[self.sole_expert].logits, where=self.sole_labels)
+        return Pooled(logits, mean)
 
     def check(self, n_features: int, n_labels: int) -> None:
         require(self.weights.shape[1] == _TERMS_PER_EXPERT, "a weight for each pooled term")
+        require(0 <= self.sole_expert < len(self.weights), "a sole expert among the pooled")
 
 
 class Choice(NamedTuple):
@@ -109,6 +116,19 @@ def choose_experts(scores: Sequence[Scores], problem: Problem) -> Choice:
         is_used = shared_rows(experts := kept[: len(own.weights)])
         pooled.logits[is_used] = own([scores[n].take(tested[is_used]) for n in experts]).logits
     return Choice(kept, pooling, tested, pooled, [loss for _, loss in alone], gains)
+
+
+def with_sole_labels(choice: Choice, trained: Sequence[Trained]) -> Choice:
+    """Held-out rows cannot show that a label with no example needs the one expert that knows it."""
+    able = [n for n, own in enumerate(trained) if np.any(own.sole_labels)]
+    if not able:
+        return choice
+    best = min(able, key=lambda n: (n not in choice.experts, choice.losses_alone[n]))
+    experts, labels = list(dict.fromkeys([*choice.experts, best])), trained[best].sole_labels
+    weights = np.pad(choice.pooling.weights, ((0, len(experts) - len(choice.experts)), (0, 0)))
+    pooling = Pooling(weights, choice.pooling.bias, experts.index(best), labels)
+    choice.pooled.logits[:, labels] = trained[best].held_out.logits[choice.tested][:, labels]
+    return choice._replace(experts=experts, pooling=pooling)
 
 
 def evenly_spaced(table: Bools | Floats, most_cells: int) -> slice:

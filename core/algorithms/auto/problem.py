@@ -18,7 +18,7 @@ _FEWEST_PARTS, _MOST_HELD_OUT = 8, 25_000
 
 def build_problem(examples: Examples, plan: Plan, seed: int, monitor: Monitor = SILENT) -> Problem:
     features = _scaling(examples)
-    matrix = _scaled(features, examples.values)
+    matrix = _scaled(features, examples.values) if len(examples) else examples.values
     n_sets = plan.sets if examples.known is None and plan.kernels else 0
     members = frequent_members(examples.labels, commonest_sets(examples.labels, n_sets))
     if len(examples) < plan.one_split_from[features.is_sparse]:
@@ -44,7 +44,7 @@ def _first(folds: list[Split], rows: int) -> list[Split]:
 
 def _scaling(examples: Examples) -> FeatureMap:
     """Columns that are mostly zero are counts of terms, or beside measurements, a table's flags."""
-    found = fit_scaling(examples)
+    found = fit_scaling(examples) if len(examples) else BlockScaler.fit(examples)
     has_numbers = isinstance(found, TermWeighter) and len(found.measures) > 0
     is_table = has_numbers and examples.n_features <= WIDEST_TABLE
     return BlockScaler.fit(examples) if is_table or isinstance(found, Standardiser) else found

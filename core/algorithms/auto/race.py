@@ -6,7 +6,7 @@ from itertools import chain
 import numpy as np
 
 from core.algorithms.auto.experts.base import Problem, Trained, Trial
-from core.algorithms.auto.pooling import Choice, choose_experts
+from core.algorithms.auto.pooling import Choice, choose_experts, with_sole_labels
 from core.parallel import in_parallel
 
 # The share of its budget that an expert gets in the first round.
@@ -41,4 +41,5 @@ def race(problem: Problem, trials: Sequence[Trial]) -> tuple[list[Trained], Choi
     unfinished = [number for number in racing if not trained[number].is_complete]
     if promising := [n for n in unfinished if n in close or choice.gains[n] > _USEFUL]:
         choice = run(dict.fromkeys(promising, 1), total - 1 - len(promising))
-    return [trained[number] for number in sorted(trained)], choice
+    results = [trained[number] for number in sorted(trained)]
+    return results, with_sole_labels(choice, results)

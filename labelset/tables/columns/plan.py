@@ -127,7 +127,7 @@ def _check_labels(names: Sequence[str], context: Context, hint: str) -> None:
             f"Column {show(both[0])} cannot be both a label and {others[both[0]]}."
         )
     context.limits.check("max_labels", len(set(options.label_columns)), "labels")
-    if schema is None and not options.label_columns:
+    if schema is None and not options.label_columns and not context.declared:
         raise InvalidDataError(
             f"The file does not say which columns are labels. {NAME_THE_LABELS} "
             f"Its columns are {listing(names)}.{hint}"

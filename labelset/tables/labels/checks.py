@@ -97,13 +97,14 @@ def check_names(labels: LabelMatrix, context: Context, *, are_stated: bool) -> N
     _check_case([*context.known_labels, *new], set(new), context)
 
 
-def training_warnings(labels: LabelMatrix) -> Iterator[str]:
+def training_warnings(labels: LabelMatrix, declared: Collection[str]) -> Iterator[str]:
+    is_usual = np.array([name not in declared for name in labels.names])
     on = labels.on.tocsc()
     counts, known = on.sum(axis=0), on.shape[0] - labels.unknown.sum(axis=0)
     states = {
         "always on": (counts == known) & (known > 0),
-        "never on": (counts == 0) & (known > 0),
-        "unknown in every row": known == 0,
+        "never on": (counts == 0) & (known > 0) & is_usual,
+        "unknown in every row": (known == 0) & is_usual,
     }
     for state, which in states.items():
         if which.any():

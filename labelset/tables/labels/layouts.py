@@ -12,6 +12,7 @@ from labelset.messages import cell_error, count, listing, show
 from labelset.tables.body import json_list, json_names
 from labelset.tables.context import NAME_THE_LABELS, Context, check_labels
 from labelset.tables.json_text import check_nesting
+from labelset.tables.labels.declared import unlabelled_rows
 from labelset.tables.labels.indicators import NOT_A_VALUE, Mark, Marks, read_indicators
 from labelset.tables.labels.matrix import LabelIndex, LabelMatrix
 from labelset.tables.labels.tag_cells import are_bits, shows_list
@@ -20,7 +21,7 @@ from labelset.tables.schema import Schema
 from labelset.tables.spelling import as_text, parse_number
 from labelset.tables.table import Table, TextColumn
 
-_MOST_COMPARED = 8
+_MOST_COMPARED, _MOST_SEARCHED = 8, 64
 
 
 def label_columns_of(schema: Schema, table: Table, marks: Marks, context: Context) -> set[str]:
@@ -45,6 +46,9 @@ def label_columns_of(schema: Schema, table: Table, marks: Marks, context: Contex
 
 
 def read_columns(table: Table, names: Sequence[str], marks: Marks, context: Context) -> LabelMatrix:
+    if not names and context.declared:
+        _warn_of_unread_tags(table, marks, context)
+        return unlabelled_rows(len(table))
     if len(names) == 1:
         source = TagColumn.of(table, names[0])
         if _is_tag_column(source, marks, context):
@@ -62,6 +66,18 @@ def read_columns(table: Table, names: Sequence[str], marks: Marks, context: Cont
         absent="?" if table.format == "arff" else "",
         problem=f"{NOT_A_VALUE} If {holders} tags, set `tag_separator`.",
     )
+
+
+def _warn_of_unread_tags(table: Table, marks: Marks, context: Context) -> None:
+    labels, ignored = LabelIndex(context.known_labels), context.options.ignore_columns
+    for name in table.arrow.column_names[:_MOST_SEARCHED]:
+        if name not in ignored and (
+            name in labels or _mentions(TagColumn.of(table, name), labels, marks, context)
+        ):
+            context.warn(
+                f"Column {show(name)} seems to hold labels, but is not read as such. To learn "
+                "from them, name it in `label_columns`."
+            )
 
 
 def _as_text(table: Table, name: str) -> TextColumn:
@@ -166,6 +182,8 @@ _NOT_BINARY = (
 
 def read_body(body: Mapping[str, Any], n_rows: int, marks: Marks, context: Context) -> LabelMatrix:
     if body.get("labels") is None:
+        if context.declared:
+            return unlabelled_rows(n_rows)
         raise InvalidDataError(f"To {context.purpose}, give labels: a list of names for each row.")
     rows = json_list(body, "labels", "rows")
     if len(rows) != n_rows:

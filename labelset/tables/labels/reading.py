@@ -22,6 +22,7 @@ from labelset.tables.columns.plan import (
 )
 from labelset.tables.context import Context, check_labels
 from labelset.tables.labels.checks import DISAGREEMENT, check_names, training_warnings
+from labelset.tables.labels.declared import with_declared
 from labelset.tables.labels.indicators import Marks
 from labelset.tables.labels.layouts import label_columns_of, read_body, read_columns
 from labelset.tables.labels.matrix import (
@@ -53,6 +54,8 @@ class Labels:
     """The columns of the table that held the labels."""
     from_tags: bool = True
     """Tags rule out every label that they omit; 0/1 columns speak only for themselves."""
+    unlabelled: Annotated[Ints, "others"] | None = None
+    """Like `rows`, for the items with no known label. They are kept only beside declared labels."""
 
 
 _MOST_DENSE = 2_000
@@ -110,10 +113,16 @@ def _with_unknown(labels: LabelMatrix, unknown: LabelMatrix) -> LabelMatrix:
 
 
 def _finish(labels: LabelMatrix, rows: Ints, context: Context) -> Labels:
-    if not labels.is_labelled.any():
+    unlabelled = None
+    if context.declared:
+        labels, unlabelled = with_declared(labels, context), rows[~labels.is_labelled]
+        rows = rows[labels.is_labelled]
+        labels = labels.take(np.flatnonzero(labels.is_labelled), context.limits)
+    elif not labels.is_labelled.any():
+        other = "" if context.schema else ", or list them in `label_descriptions`"
         raise InvalidDataError(
             "No row has all of its labels known, or even some. Such data can be predicted; "
-            f"to {context.purpose}, fill in the labels."
+            f"to {context.purpose}, fill in the labels{other}."
         )
     if not labels.names and not context.known_labels:
         raise InvalidDataError("No row has any label, so there is nothing to learn. Add labels.")
@@ -131,7 +140,7 @@ def _finish(labels: LabelMatrix, rows: Ints, context: Context) -> Labels:
             "Their rows are kept, and only the known cells count."
         )
     if context.purpose == "train" and not context.is_part:
-        for warning in training_warnings(labels):
+        for warning in training_warnings(labels, context.declared):
             context.warn(warning)
 
     is_dense = bool(unknown) or len(labels.names) <= _MOST_DENSE
@@ -139,7 +148,7 @@ def _finish(labels: LabelMatrix, rows: Ints, context: Context) -> Labels:
         check_labels(context.limits, *labels.on.shape)
     on = labels.on.toarray() if is_dense else labels.on.sorted_indices()
     known = ~labels.unknown.toarray() if unknown else None
-    return Labels(labels.names, on, known, rows, len(left_out), from_tags=labels.from_tags)
+    return Labels(labels.names, on, known, rows, len(left_out), (), labels.from_tags, unlabelled)
 
 
 def _check_repeats(

@@ -150,6 +150,8 @@ class Trained(NamedTuple):
     settings: dict[str, Any]
     is_complete: bool = False
     """A larger budget would change nothing."""
+    sole_labels: Annotated[Bools, "labels"] | None = None
+    """Those that it knows without an example. It alone scores them, even if it is not kept."""
 
     def in_words(self) -> str:
         return ", ".join(

@@ -1,0 +1,81 @@
+"""Vectors and token states of texts, kept so that a text is not encoded twice."""
+
+import hashlib
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from core.arrays import Floats32, blocks
+from core.frame import States
+from core.parallel import in_parallel
+from labelset.limits import MIB
+
+_TEXTS_PER_TASK = 32
+_MOST_BYTES = 96 * MIB
+"""Of vectors, and again of states: for MiniLM, 65,000 texts and 130,000 tokens."""
+
+
+class _Recent:
+    """The arrays that were used last, up to a total size."""
+
+    def __init__(self) -> None:
+        self._arrays, self._bytes = OrderedDict[bytes, NDArray[Any]](), 0
+        self._lock = threading.Lock()
+
+    def get(self, key: bytes) -> NDArray[Any] | None:
+        with self._lock:
+            if key in self._arrays:
+                self._arrays.move_to_end(key)
+            return self._arrays.get(key)
+
+    def put(self, key: bytes, array: NDArray[Any]) -> None:
+        with self._lock:
+            if self._arrays.setdefault(key, array) is array:
+                self._bytes += array.nbytes
+            while self._bytes > _MOST_BYTES:
+                self._bytes -= self._arrays.popitem(last=False)[1].nbytes
+
+
+class CachedEncoder:
+    def __init__(self, encode: Callable[[str], Floats32], size: int) -> None:
+        self._encode, self.size = encode, size
+        self._kept = _Recent(), _Recent()
+
+    def vectors(self, texts: Sequence[str]) -> Annotated[Floats32, "texts size"]:
+        """v = sum_t h_t / |sum_t h_t|, over the token states h_t. An empty text gets NaN."""
+        vectors = np.array(self._each(texts, 0), np.float32).reshape(len(texts), self.size)
+        vectors[[not text for text in texts]] = np.nan
+        return vectors
+
+    def states(self, texts: Sequence[str]) -> list[States]:
+        """Of unit length, in half precision."""
+        return self._each(texts, 1)
+
+    def _each(self, texts: Sequence[str], part: int) -> list[NDArray[Any]]:
+        # All are looked up first, or new texts would push out those that are yet to be asked for.
+        found = {text: self._kept[part].get(_key(text)) for text in texts}
+        new = [text for text, array in found.items() if array is None]
+
+        def encode(rows: slice) -> dict[str, NDArray[Any]]:
+            return {text: self._encoded(text)[part] for text in new[rows]}
+
+        for encoded in in_parallel(encode, blocks(len(new), 1, _TEXTS_PER_TASK)):
+            found |= encoded
+        return [array for text in texts if (array := found[text]) is not None]
+
+    def _encoded(self, text: str) -> tuple[NDArray[Any], NDArray[Any]]:
+        states = self._encode(text)
+        total = states.sum(axis=0, dtype=np.float32)
+        units = states / np.linalg.norm(states, axis=1, keepdims=True)
+        parts = total / np.linalg.norm(total), units.astype(np.float16)
+        for kept, array in zip(self._kept, parts, strict=True):
+            kept.put(_key(text), array)
+        return parts
+
+
+def _key(text: str) -> bytes:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).digest()
