@@ -17,7 +17,7 @@ print(f"{len(todo)} new tickets were not accepted, and need a review.")
 with (here / "new-tickets-tags.csv").open() as file:
     truth = {row["id"]: row["tags"].split("|") for row in csv.DictReader(file)}
 for row in todo:
-    row["labels"] = truth[row["id"]]
+    row |= {"labels": truth[row["id"]], "reviewed": True}
 print("The dataset now has", client.add_rows("helpdesk", todo)["rows"], "rows.")
 
 new = client.train(dataset="helpdesk", name="helpdesk")["model"]

@@ -24,7 +24,13 @@ from labelset.fields import (
     TrainFields,
 )
 from labelset.files import is_path, open_file, save
-from labelset.predictions import columns_of, prediction_frame, prediction_rows, to_review
+from labelset.predictions import (
+    columns_of,
+    prediction_frame,
+    prediction_rows,
+    to_review,
+    with_review_column,
+)
 from labelset.progress import is_watched
 from labelset.replies import EXPORT_TYPES, Document, JobReply, ModelRef, PredictionsReply, reference
 from labelset.rows import records, to_frame
@@ -164,22 +170,24 @@ class Client:
         data: Data,
         *,
         model: ModelRef,
+        limit: int | None = None,
         as_frame: FrameLibrary | None = None,
         **fields: Unpack[PredictFields],
     ) -> Any:
-        """The rows not accepted at the level `accept`, least sure first, as dicts or a frame.
+        """Up to `limit` rows, least sure first, as dicts or a frame; none that `accept` accepts.
 
-        Each has its own columns, then the suggested `labels` and the rest of its prediction.
+        Each has its own columns, the suggested `labels`, the rest of its prediction, and a blank
+        `reviewed`. If any row is marked there, `add_rows` takes only the marked ones.
         """
-        if fields.get("accept") is None:
-            raise RequestError("A review needs a level to accept at, such as accept=0.95.")
+        if limit is not None and limit < 1:
+            raise RequestError("A review's `limit` must be at least 1.")
         if is_path(data):
             fields["keep_columns"] = "*"
         reply = self.predict(data, model=model, **fields)
         _warn(reply["warnings"])
         own = None if is_path(data) else records(data, fields.get("feature_names"))
-        rows = prediction_rows(reply["predictions"], fields.get("top_k"), own)
-        doubtful = [rows[place] for place in to_review(reply["predictions"])]
+        rows = with_review_column(prediction_rows(reply["predictions"], fields.get("top_k"), own))
+        doubtful = [rows[place] for place in to_review(reply["predictions"], limit)]
         if as_frame is None:
             return doubtful
         return to_frame(doubtful, columns_of(rows), as_frame)

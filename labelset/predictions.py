@@ -1,6 +1,7 @@
 """Predictions as the rows of a table: the one layout of frames, CSV replies and output files."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
 from labelset.fields import Data, FrameLibrary
@@ -36,10 +37,22 @@ def prediction_frame(
     return frame.set_axis(data.index) if has_index else frame
 
 
-def to_review(predictions: Predictions) -> list[int]:
-    """The places of the rows that were not accepted, least sure first."""
-    doubtful = [place for place, each in enumerate(predictions) if not each["accepted"]]
-    return sorted(doubtful, key=lambda place: predictions[place].get("confidence") or 0)
+def to_review(predictions: Predictions, limit: int | None = None) -> list[int]:
+    """The places of the rows that were not accepted, if any were, least sure first."""
+
+    def sureness(place: int) -> tuple[float, float]:
+        return predictions[place].get("confidence") or 0, predictions[place]["probability"]
+
+    doubtful = [place for place, each in enumerate(predictions) if not each.get("accepted")]
+    return sorted(doubtful, key=sureness)[:limit]
+
+
+def with_review_column(rows: Sequence[Document], marks: Sequence[bool] = ()) -> list[Document]:
+    """A last column, which marks the rows that a person has checked, and is otherwise blank."""
+    name, taken = "reviewed", set(columns_of(rows))
+    while name in taken:
+        name = f"predicted_{name}"
+    return [row | {name: mark or None} for row, mark in zip_longest(rows, marks)]
 
 
 def columns_of(rows: Iterable[Document]) -> list[str]:

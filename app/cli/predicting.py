@@ -28,7 +28,7 @@ from app.cli.options import (
 )
 from labelset.files import replacing, writing
 from labelset.options import PredictOptions
-from labelset.predictions import prediction_rows, to_review
+from labelset.predictions import prediction_rows, to_review, with_review_column
 from labelset.replies import Document
 from labelset.writers import Batches, Format, json_items, prediction_table, write_table
 
@@ -59,7 +59,12 @@ def predict(
     query: Annotated[Any, Flags(PredictOptions)],
     review: Annotated[
         Path | None,
-        Option(dir_okay=False, help="With --accept: write the other rows here, to be corrected."),
+        Option(
+            dir_okay=False, help="Write the rows to check here: with --accept, only the others."
+        ),
+    ] = None,
+    review_limit: Annotated[
+        int | None, Option(min=1, metavar="ROWS", help="With --review: only the least sure rows.")
     ] = None,
     as_json: AsJson = False,
     reading: Reading,
@@ -68,8 +73,8 @@ def predict(
     """Predict the rows of a file: a table on a terminal, and otherwise CSV."""
     format = _output_format(output, file, as_json or query.get("explain"))
     review_format = table_format(review, file, output) if review else None
-    if review and "accept" not in query:
-        fail("--review lists the rows that were not accepted. Add a level: --accept 0.95.")
+    if review_limit and not review:
+        fail("--review-limit shortens a review. Say where to write it: --review todo.csv.")
     kept, top_k = listed(keep), query.get("top_k")
     fields = {"keep_columns": ["*", *kept] if review else kept, **query, **reading.fields(file)}
     is_preview = output is None and format == "csv" and sys.stdout.isatty()
@@ -89,7 +94,7 @@ def predict(
         predictions: Any = rest.pop("predictions")
         reply = _Reply([predictions], _labels_in(predictions), rest)
 
-    reviewer = _Reviewer(kept, top_k)
+    reviewer = _Reviewer(kept, top_k, review_limit)
     batches = map(reviewer.take, reply.batches) if review else reply.batches
     if is_preview:
         display.show_rows(chain.from_iterable(prediction_rows(each, top_k) for each in batches))
@@ -124,10 +129,10 @@ def _labels_in(predictions: Sequence[Document]) -> set[str]:
 
 
 class _Reviewer:
-    """Gathers the rows that were not accepted, with all their own columns."""
+    """Gathers the rows to review, with all their own columns."""
 
-    def __init__(self, kept: list[str], top_k: int | None) -> None:
-        self._kept, self._top_k = {name.casefold() for name in kept}, top_k
+    def __init__(self, kept: list[str], top_k: int | None, limit: int | None) -> None:
+        self._kept, self._top_k, self._limit = {name.casefold() for name in kept}, top_k, limit
         self._doubtful: list[Document] = []
         self._first: Document = {}
         self._count = 0
@@ -136,15 +141,20 @@ class _Reviewer:
         """The same predictions, without the columns that were fetched only for the review."""
         self._first = self._first or predictions[0]
         self._count += len(predictions)
-        self._doubtful += [each for each in predictions if not each["accepted"]]
+        self._doubtful += [each for each in predictions if not each.get("accepted")]
+        if self._limit and len(self._doubtful) > 2 * self._limit:
+            self._doubtful = self._least_sure()
         return predictions if "*" in self._kept else list(map(self._trimmed, predictions))
 
     def write(self, path: Path, format: Format, labels: Collection[str]) -> None:
-        ordered = [self._first, *(self._doubtful[place] for place in to_review(self._doubtful))]
+        ordered = [self._first, *self._least_sure()]
         plain = [{k: v for k, v in each.items() if k != "explanation"} for each in ordered]
-        first, *rows = prediction_rows(plain, self._top_k)
+        first, *rows = with_review_column(prediction_rows(plain, self._top_k))
         write_rows(path, format, [rows], labels, list(first))
         note(f"Wrote {path}: {len(rows):,} of {self._count:,} rows to review, least sure first.")
+
+    def _least_sure(self) -> list[Document]:
+        return [self._doubtful[place] for place in to_review(self._doubtful, self._limit)]
 
     def _trimmed(self, prediction: Document) -> Document:
         rest = dict(prediction)

@@ -274,6 +274,27 @@ def test_a_review_file_may_come_back_in_capitals_with_another_separator(tickets)
     assert found["t3"] == {"Food, drink", "bug"}
 
 
+@pytest.mark.parametrize(
+    ("mark", "blank"), [("x", ""), ("TRUE", "FALSE"), ("1", "0"), ("ok", " "), ("2025-06-01", "?")]
+)
+def test_a_review_s_unmarked_rows_change_nothing(tickets, mark, blank):
+    before = tickets.labels()
+    added = tickets.add(
+        "id,size,zone,labels,probability,exact,Reviewed",
+        f"t1,1,a1,urgent,0.5,true,{mark}",
+        f"t2,1,a1,guess,0.5,true,{blank}",
+        f"new,1,a1,bug,0.5,true,{blank}",
+    )
+    assert tickets.labels() == before | {"t1": {"urgent"}}
+    assert "guess" not in added.labels
+    assert "Left out 2 rows with no mark" in " ".join(added.warnings)
+
+
+def test_a_column_of_one_s_own_named_reviewed_stays_a_feature(empty):
+    added = empty.add("reviewed,labels,probability,exact", "yes,a,0.5,true", "no,b,0.5,true")
+    assert (added.rows, [column.name for column in added.columns]) == (2, ["reviewed"])
+
+
 def test_an_empty_column_without_a_name_is_skipped(tickets):
     assert tickets.add("id,size,zone,tags,", "new,1,a1,bug,").rows == 13
     assert "'Unnamed: 4'" in tickets.refusal("id,size,zone,tags,", "new,1,a1,bug,kept")

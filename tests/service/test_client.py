@@ -123,6 +123,17 @@ def test_a_review_holds_the_rows_not_accepted_least_sure_first(client):
     assert review["predicted_labels"].to_list() == doubtful["labels"].to_list()
 
 
+def test_only_the_marked_rows_of_a_review_are_added(client):
+    rows = [{"glare": n / 10, "people": 3, "hue": "blue", "reviewed": n} for n in range(10)]
+    todo = client.review(rows, model="demo", limit=3)
+    assert "No row is marked" in " ".join(client.add_rows("unmarked", todo)["warnings"])
+    assert client.dataset("unmarked")["rows"] == 3
+
+    todo[1]["predicted_reviewed"] = True  # as the rows have a `reviewed` of their own
+    added = client.add_rows("one-marked", todo)
+    assert (added["rows"], added["columns"][-1]["name"]) == (1, "reviewed")
+
+
 def test_a_lost_reply_is_asked_for_again_and_trains_once(client, monkeypatch, pauses):
     seen = interfere(monkeypatch, httpx.ReadError("lost"), httpx.Response(502))
     job = client.train(TAGGED, name="resent", label_columns="tags", algorithm="br")

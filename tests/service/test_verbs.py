@@ -109,6 +109,22 @@ def test_a_model_is_exported_imported_and_deleted(labelset):
     labelset("models moved", status=1)
 
 
+def test_a_review_needs_no_level_takes_a_limit_and_gives_back_its_marked_rows(labelset):
+    Path("many.csv").write_text(
+        "id,glare,people,hue\n" + "".join(f"p{n},{n / 30},3,red\n" for n in range(30))
+    )
+    labelset("predict many.csv --model demo --keep id -o o.csv --review r.csv --review-limit 4")
+    todo = pd.read_csv("r.csv")
+    least_sure = pd.read_csv("o.csv").sort_values(["confidence", "probability"], kind="stable")
+    assert todo["id"].to_list() == least_sure["id"].to_list()[:4]
+    assert todo["reviewed"].isna().all()
+
+    todo.assign(reviewed=["x", "", "AB", "no"]).to_csv("done.csv", index=False)
+    added = json.loads(labelset("datasets add marked done.csv --json").stdout)
+    assert added["rows"] == 2
+    assert [column["name"] for column in added["columns"]] == ["id", "glare", "people", "hue"]
+
+
 @pytest.mark.parametrize(
     ("ending", "reader"),
     [
@@ -135,7 +151,7 @@ def test_output_has_the_format_that_its_ending_names(labelset, ending, reader):
     [
         ("predict photographs.csv -o out.ods", "End the name in .csv"),
         ("predict photographs.csv --explain -o out.csv", "End the name in .json"),
-        ("predict photographs.csv --review out.csv", "--accept"),
+        ("predict photographs.csv --review-limit 5", "--review todo.csv"),
         ("predict photographs.csv --accept 0.9 --review out.csv -o out.csv", "overwrite"),
         ("predict photographs.csv --model demo --model plain", "labelset compare"),
         ("train tickets.csv --seed 1 --seed 2", "--seed only once"),

@@ -181,7 +181,7 @@ def bookkeeping_columns(names: Collection[str]) -> set[str]:
 _RENAMED = "predicted_"
 _OUTPUT = re.compile(
     rf"(?:{_RENAMED})*(labels|probability|confidence|exact|accepted|unfamiliar|sure|possible"
-    "|applied"
+    "|applied|reviewed"
     r"|(?:alternative|ranked)_[0-9]+(?:_probability)?|marginal_.+)",
     re.DOTALL,
 )
@@ -192,12 +192,20 @@ _GUARD = "(^|[;\t\r\n])'('*[\\s\"]*[-=+@\uff0b\uff0d\uff1d\uff20]|'*[\t\r])"
 def output_columns(names: Sequence[str]) -> set[str]:
     """One or two such names may be the user's own, so it takes three, or the telling pair."""
     found = {name: match[1] for name in names if (match := _OUTPUT.fullmatch(name))}
-    kinds = set(found.values())
+    kinds = set(found.values()) - {"reviewed"}
     is_ours = "probability" in kinds and "exact" in kinds
     if not is_ours and (len(kinds) < 3 or kinds.isdisjoint({"probability", "confidence"})):
         return set()
     # Where a name clashed, ours took the prefix.
-    return {name for name in found if _RENAMED + name not in found}
+    ours = [name for name in found if _RENAMED + name not in found]
+    # Only a review has `reviewed`, after its other columns. Before them, it is the user's own.
+    return set(ours[ours[0] == "reviewed" :])
+
+
+def review_column(names: Sequence[str]) -> str | None:
+    return next(
+        (name for name in output_columns(names) if name.replace(_RENAMED, "") == "reviewed"), None
+    )
 
 
 def predicted_labels(names: Sequence[str]) -> str | None:

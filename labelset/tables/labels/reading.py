@@ -32,6 +32,7 @@ from labelset.tables.labels.matrix import (
     indicator_matrix,
     merge_spellings,
 )
+from labelset.tables.labels.reviews import only_reviewed
 from labelset.tables.labels.tag_columns import TagColumn, read_tags
 from labelset.tables.schema import LABELS, UNKNOWN_LABELS
 from labelset.tables.spelling import MISSING
@@ -78,7 +79,7 @@ def from_table(table: Table, context: Context) -> Labels:
         check_names(labels, context, are_stated=False)
     labels, key = _as_annotated(labels, table, columns, context)
     items = join_items(labels, table, chosen, context.options.id_column or key, context)
-    return replace(_finish(*items, context), columns=columns)
+    return replace(_finish(*only_reviewed(*items, table, context), context), columns=columns)
 
 
 def from_body(body: Mapping[str, Any], table: Table, context: Context) -> Labels:
@@ -87,7 +88,8 @@ def from_body(body: Mapping[str, Any], table: Table, context: Context) -> Labels
     if labels.from_tags and body.get("label_names") is None:
         labels = merge_spellings(labels, context)
         check_names(labels, context, are_stated=True)
-    return _finish(*join_items(labels, table, (), context.options.id_column, context), context)
+    items = join_items(labels, table, (), context.options.id_column, context)
+    return _finish(*only_reviewed(*items, table, context), context)
 
 
 def from_lists(
