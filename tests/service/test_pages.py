@@ -59,9 +59,9 @@ def test_each_kind_of_result_can_be_read(service, http, route, body, on_overview
 
 
 def test_two_settings_of_an_algorithm_are_told_apart(service, http):
-    recipes = [{"algorithm": "br", "params": {"l2": value}} for value in (0.5, 500.0)]
+    recipes = [{"algorithm": "br", "params": {"penalty": value}} for value in (0.5, 500.0)]
     job = service.finish(service.submit("/evaluate", algorithms=recipes, folds=2, **ROWS))
-    best = f"br <small>l2: {job['result']['ranking'][0]['params']['l2']}</small>"
+    best = f"br <small>penalty: {job['result']['ranking'][0]['params']['penalty']}</small>"
 
     assert "br (2 settings)" in http.get("/").text
     assert best in http.get("/").text
