@@ -293,6 +293,7 @@ def test_a_review_s_unmarked_rows_change_nothing(tickets, mark, blank):
 def test_a_column_of_one_s_own_named_reviewed_stays_a_feature(empty):
     added = empty.add("reviewed,labels,probability,exact", "yes,a,0.5,true", "no,b,0.5,true")
     assert (added.rows, [column.name for column in added.columns]) == (2, ["reviewed"])
+    assert "make it the last column" in " ".join(added.warnings)
 
 
 def test_an_empty_column_without_a_name_is_skipped(tickets):

@@ -5,7 +5,7 @@ import numpy as np
 from core.arrays import Ints
 from labelset.messages import count, show
 from labelset.options import FileOptions
-from labelset.tables.columns.plan import review_column
+from labelset.tables.columns.plan import output_columns, review_column
 from labelset.tables.context import Context
 from labelset.tables.labels.indicators import Mark, Marks
 from labelset.tables.labels.matrix import LabelMatrix
@@ -22,6 +22,11 @@ def only_reviewed(
     A mark is anything, such as x or initials, but a blank, ?, no, false or 0.
     """
     if (name := review_column(table.names)) is None:
+        if "reviewed" in table.positions and output_columns(table.names):
+            context.warn(
+                "The column 'reviewed' stands before the prediction's, so it is read as a feature "
+                "and all rows are taken. If it marks the checked rows, make it the last column."
+            )
         return labels, rows
     column, marks = table.text(table.positions[name]), Marks(FileOptions())
     meanings = {word: float(marks(word) not in _NO_MARK) for word in column.counts}
