@@ -40,7 +40,10 @@ def try_examples(server, methods):
                 if content and "application/json" not in content:
                     continue
                 example = content.get("application/json", {}).get("example")
-                responses[path] = server.http.request(method, f"{path}?wait=100", json=example)
+                query = {
+                    p["name"]: 100 for p in operation.get("parameters", ()) if p["name"] == "wait"
+                }
+                responses[path] = server.http.request(method, path, params=query, json=example)
     return responses
 
 

@@ -59,7 +59,7 @@ def infer_feature(reader: ColumnReader, position: int) -> Feature | LeftOut:
         if declared not in (None, "list", "vector"):
             raise InvalidDataError(
                 f"Column {show(name)} holds arrays or objects, so it cannot be {declared}. "
-                "Set `feature_types=list` or `feature_types=vector` for it, or `ignore_columns`."
+                "Give it no type, or give each of its parts a column of its own."
             )
         reading = infer_nested(sample, declared)
         return Feature(name, reading=reading) if reading else LeftOut(name, NESTED)

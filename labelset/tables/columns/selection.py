@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 from core.arrays import Floats32, Matrix
 from labelset.errors import InvalidDataError
 from labelset.messages import MOST_NAMED, and_more, listing, show
-from labelset.tables.columns.inference import ROW_COUNTER, infer_feature
+from labelset.tables.columns.inference import NESTED, ROW_COUNTER, infer_feature
 from labelset.tables.columns.plan import UNNAMED, bookkeeping_columns, output_columns
 from labelset.tables.columns.reader import ColumnReader
 from labelset.tables.schema import Feature, LeftOut, Schema
 from labelset.tables.table import ROW_WEIGHT
 
+_TO_FLATTEN = "To use its parts, give each a column of its own."
 _TO_KEEP = "To keep a column, give its type, as with `feature_types=categorical`."
 _BOOKKEEPING = "it is a labelling tool's bookkeeping"
 _OUTPUT = "it is a column of labelset's own predictions"
@@ -52,12 +53,14 @@ def select_features(
         left_out = [column for column in left_out if column.reason != ROW_COUNTER]
     for reason in dict.fromkeys(c.reason for c in left_out if c.column not in asked):
         names = [column.column for column in left_out if column.reason == reason]
-        context.warn(f"Left out, as {reason}: {listing(names)}. {_TO_KEEP}")
+        advice = _TO_FLATTEN if reason == NESTED else _TO_KEEP
+        context.warn(f"Left out, as {reason}: {listing(names)}. {advice}")
     if not features:
         names = [column.column for column in left_out]
+        advice = _TO_FLATTEN if all(c.reason == NESTED for c in left_out) else _TO_KEEP
         raise InvalidDataError(
             "There is no feature to learn from. Add a column besides the labels."
-            + (f" Left out: {listing(names)}. {_TO_KEEP}" if names else "")
+            + (f" Left out: {listing(names)}. {advice}" if names else "")
         )
     context.limits.check("max_features", len(features), "features")
     return features, left_out

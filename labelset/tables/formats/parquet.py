@@ -39,19 +39,13 @@ def read_parquet(source: Source, context: Context) -> Iterator[Table]:
         try:
             metadata = pq.read_metadata(stream)
             dictionaries = _survey(metadata, context.limits)
-            if context.in_batches:
-                dictionaries = []  # Arrow would gather the texts of a whole row group in one
-            else:
-                check_dense(
-                    context.limits, metadata.num_rows, len(metadata.schema.to_arrow_schema())
-                )
-            with pq.ParquetFile(
-                stream,
-                metadata=metadata,
-                read_dictionary=dictionaries,
-                buffer_size=MIB,
-                pre_buffer=False,
-            ) as file:
+            # In batches, Arrow must neither load a whole row group nor gather its texts.
+            reading: dict[str, object] = {"buffer_size": MIB, "pre_buffer": False}
+            if not context.in_batches:
+                reading = {"read_dictionary": dictionaries}
+                width = len(metadata.schema.to_arrow_schema())
+                check_dense(context.limits, metadata.num_rows, width)
+            with pq.ParquetFile(stream, metadata=metadata, **reading) as file:
 
                 def batches(rows: int) -> Iterator[pa.RecordBatch]:
                     # Group by group, as Arrow cannot join the dictionaries of lists across groups.

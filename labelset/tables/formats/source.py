@@ -86,7 +86,7 @@ def _is_clutter(name: str) -> bool:
     return is_hidden or path.stem in ("readme", "license", "licence") or path.name == "thumbs.db"
 
 
-BLOCK_BYTES = MIB
+BLOCK_BYTES = 2 * MIB
 HEAD_BYTES = MIB // 4
 HEAD_LINES = 5
 LONGEST_LINE = 64 * MIB

@@ -68,24 +68,26 @@ def check_names(labels: LabelMatrix, context: Context, *, are_stated: bool) -> N
     familiar = LabelIndex(context.known_labels)
     new = [name for name in labels.names if name not in familiar]
     is_settled = are_stated or bool(context.options.tag_separator)
+    advice = "Give each label as a plain name." if are_stated else _ADVICE
     if fragments := _fragments(new):
-        message = f"Labels such as {listing(fragments)} look like pieces of a cell. {_ADVICE}"
+        message = f"Labels such as {listing(fragments)} look like pieces of a cell. {advice}"
         if not is_settled:
             raise InvalidDataError(message)
         context.warn(message)
     elif enclosed := [name for name in new if _ENCLOSED.fullmatch(name)]:
-        context.warn(f"Brackets or quotes are read as part of {listing(enclosed)}. {_ADVICE}")
+        context.warn(f"Brackets or quotes are read as part of {listing(enclosed)}. {advice}")
     if _have_values(new, labels):
         context.warn(
-            f"Values are read as part of the labels {listing(new)}. To give each label a value, "
-            'write objects such as {"beach": 1}, or name a column for each in `label_columns`.'
+            f"Values are read as part of the labels {listing(new)}. List only the labels that "
+            "apply, without values, or write 0/1 vectors."
         )
 
     everything = {*labels.names, *context.known_labels}
     is_single = labels.on.nnz <= labels.is_labelled.sum()
-    if joined := _joined(new, everything, is_single, are_listed=are_stated or labels.are_listed):
+    are_listed = are_stated or labels.are_listed
+    if joined := _joined(new, everything, is_single, are_listed=are_listed):
         name, mark = joined
-        advice = "list them one by one" if are_stated else "set `tag_separator` or list them"
+        advice = "list them one by one" if are_listed else "set `tag_separator` or list them"
         context.warn(
             f"{show(name)} is read as one label. If {show(mark)} separates tags, {advice}."
         )
