@@ -143,7 +143,13 @@ def test_fifty_ordinary_rows_give_no_warning(pytestconfig, is_single):
 @pytest.mark.parametrize("case", [str, str.upper, str.title])
 @pytest.mark.parametrize(
     "sets",
-    [[["1"], ["0"]], [["y"], []], [["0", "1"], ["1", "0"]], [["Food, drink"], ["a|b", "NA"]]],
+    [
+        [["1"], ["0"]],
+        [["y"], []],
+        [["a (b"], ["c)"]],
+        [["0", "1"], ["1", "0"]],
+        [["Food, drink"], ["a|b", "NA"]],
+    ],
 )
 def test_a_review_file_lists_names_whatever_they_look_like(case, sets):
     review = {"x": [1, 2], "labels": list(map(json.dumps, sets)), "probability": [0.5, 0.6]}

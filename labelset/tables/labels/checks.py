@@ -67,8 +67,9 @@ def check_names(labels: LabelMatrix, context: Context, *, are_stated: bool) -> N
     """`are_stated` if the names were given one by one, as in JSON, and not cut out of text."""
     familiar = LabelIndex(context.known_labels)
     new = [name for name in labels.names if name not in familiar]
-    is_settled = are_stated or bool(context.options.tag_separator)
-    advice = "Give each label as a plain name." if are_stated else _ADVICE
+    are_listed = are_stated or labels.are_listed
+    is_settled = are_listed or bool(context.options.tag_separator)
+    advice = "Give each label as a plain name." if are_listed else _ADVICE
     if fragments := _fragments(new):
         message = f"Labels such as {listing(fragments)} look like pieces of a cell. {advice}"
         if not is_settled:
@@ -84,7 +85,6 @@ def check_names(labels: LabelMatrix, context: Context, *, are_stated: bool) -> N
 
     everything = {*labels.names, *context.known_labels}
     is_single = labels.on.nnz <= labels.is_labelled.sum()
-    are_listed = are_stated or labels.are_listed
     if joined := _joined(new, everything, is_single, are_listed=are_listed):
         name, mark = joined
         advice = "list them one by one" if are_listed else "set `tag_separator` or list them"
