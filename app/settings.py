@@ -21,7 +21,7 @@ from pydantic_settings import BaseSettings, NoDecode
 from labelset.errors import EncoderUnavailableError, RequestError
 from labelset.limits import GIB, MIB, Limits
 from labelset.messages import listing, show
-from labelset.names import EncoderId
+from labelset.names import EncoderId, encoder_name
 
 PREFIX = "LABELSET_"
 
@@ -128,7 +128,7 @@ class Settings(BaseSettings, Limits, frozen=True, env_prefix=PREFIX, env_ignore_
 
     def check_offered(self, encoder: str | None) -> None:
         """For an encoder that a request names."""
-        if encoder and encoder not in self.encoders:
+        if encoder and encoder_name(encoder) not in map(encoder_name, self.encoders):
             offered = (
                 f"Choose from {listing(self.encoders)}"
                 if self.encoders
@@ -140,7 +140,7 @@ class Settings(BaseSettings, Limits, frozen=True, env_prefix=PREFIX, env_ignore_
 
     def check_encoder(self, encoder: EncoderId | None) -> None:
         """For the encoder of a model."""
-        if encoder and encoder.name not in self.encoders:
+        if encoder and encoder.name not in map(encoder_name, self.encoders):
             raise EncoderUnavailableError(
                 f"The model needs the encoder {show(encoder.name)}. Add it to LABELSET_ENCODERS, "
                 "for the API and the workers."

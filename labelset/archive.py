@@ -18,7 +18,7 @@ from core.state import Arrays, State
 from labelset.errors import DamagedFileError, LaterReleaseError
 from labelset.files import replacing
 
-Kind = Literal["model", "examples", "checkpoint", "part", "vectors"]
+Kind = Literal["model", "examples", "checkpoint", "part", "vectors", "encodings"]
 
 # Models have a format of their own, as releases before 0.3 would skip the fields that they do not
 # know, and then misread. Later ones go by the release that a model's card names.

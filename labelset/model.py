@@ -21,7 +21,7 @@ from core.examples import Examples
 from core.monitor import Monitor
 from core.state import State
 from labelset.archive import checksum_of
-from labelset.encoders import with_vectors
+from labelset.encoders import remembering, with_vectors
 from labelset.errors import DamagedFileError, InvalidDataError, InvalidModelFileError, RequestError
 from labelset.fields import (
     Data,
@@ -52,10 +52,13 @@ def fit(data: Data = None, **fields: Unpack[TrainFields]) -> "Model":
 
     data: the path of a file, a pandas or Polars frame, an Arrow table, or a list of rows or texts.
     label_columns: the column of tags, or the 0/1 columns. Or give `labels`, a list for each row.
-    algorithm, params, seed, rules, encoder: as for `POST /train`, like the options for reading.
+    label_descriptions: labels to learn even with no example: a dict, a list of names, or a file.
+    encoder: a pretrained one, which is fetched if need be. "default" suits English.
+    algorithm, params, seed, rules: as for `POST /train`, like the options for reading.
 
     >>> model = fit("examples/tickets.csv", label_columns="tags")
     >>> model = fit(texts, labels=[["billing"], ["bug", "urgent"], ...])
+    >>> model = fit(texts, label_descriptions=["billing", "bug", "urgent"], encoder="default")
     """
     from labelset.tables.parsed import DataSummary
     from labelset.training import NamedExamples, Provenance, Training, check_rows
@@ -72,10 +75,10 @@ def fit(data: Data = None, **fields: Unpack[TrainFields]) -> "Model":
             fingerprint=checksum_of(named.to_state()),
             warnings=list(rows.warnings),
         )
-        named = replace(named, examples=with_vectors(named.examples, encoder))
-        file = Training(named, recipe, options.seed, options.rules, encoder).fit(
-            provenance, monitor
-        )
+        with remembering(encoder):
+            named = replace(named, examples=with_vectors(named.examples, encoder))
+            training = Training(named, recipe, options.seed, options.rules, encoder)
+            file = training.fit(provenance, monitor)
     _warn(file.card.warnings[len(rows.warnings) :])
     return Model(file)
 

@@ -79,3 +79,11 @@ class Reference(NamedTuple):
     @property
     def is_bare(self) -> bool:
         return self.version is None and self.alias is None
+
+
+DEFAULT_ENCODER = "Xenova/all-MiniLM-L6-v2#onnx/model_quantized.onnx"
+
+
+def encoder_name(given: str) -> str:
+    """A model records the full name, so a later default does not change it."""
+    return DEFAULT_ENCODER if given == "default" else given

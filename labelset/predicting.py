@@ -92,6 +92,8 @@ class Question(Generic[File]):
 
     def answer_in_blocks(self) -> Iterator[AnswerBlock]:
         width = self.query.top_k * (len(self.labels) + 16)
+        if self.file.card.encoder is not None:  # a block's token states must stay in its cache
+            width = max(width, _VALUES_PER_BLOCK // 256)
         return map(self.answer, blocks(len(self.rows), width, _VALUES_PER_BLOCK))
 
     def noting(self, answered: Iterable[AnswerBlock]) -> Iterator[AnswerBlock]:

@@ -1,5 +1,6 @@
 """The verbs that train, score and check models: as a service's jobs, or on a model's file."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -68,6 +69,9 @@ def train(
     if name is not None:
         fail("--name is for a model in a service, and -o for one in a file. Give one of them.")
     check_model_output(output, file)
+    # Each run is a new process, which would otherwise encode the same texts again.
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    os.environ.setdefault("LABELSET_ENCODER_CACHE", str(Path(caches, "labelset")))
     _save(labelset.fit(**_local(rows), **fitting), output, as_json)
 
 

@@ -18,8 +18,8 @@ from core.state import Stored, require
 
 FEWEST_ROWS = rows_needed(0.9)
 """With fewer labelled rows there is no confidence and no guarantee."""
-UNTESTED_THRESHOLD = 0.25
-"""For micro and macro F1 where no row could be held out: half of an F1 of a half."""
+UNTESTED_THRESHOLD = 0.2
+"""For micro and macro F1 where no row could be held out: half the F1 that names tend to reach."""
 _UNKNOWN_LABELS = (
     "{:.0%} of the held-out rows have unknown labels, which the guarantees must count as wrong. "
     "For more, calibrate on random rows with every label known."

@@ -1,25 +1,27 @@
 """Pretrained text encoders, which need the extra `labelset[encoders]`."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 from core.examples import Examples
 from core.frame import Frame, Texts
 from labelset.encoders.cache import CachedEncoder
 from labelset.errors import EncoderUnavailableError
 from labelset.messages import cause, show
-from labelset.names import EncoderId
-
-if TYPE_CHECKING:
-    from labelset.encoders.onnx import OnnxEncoder
+from labelset.names import EncoderId, encoder_name
 
 
 def identify(name: str) -> tuple[EncoderId, int]:
     """The encoder of this name as it is at present, and the size of its vectors."""
-    encoder = _open(name, None)
-    return encoder.id, encoder.size
+    with _opening(name):
+        from labelset.encoders.onnx import locate
+
+        encoder = locate(encoder_name(name), None)[0]
+    return encoder, _load(encoder).size
 
 
 def with_vectors(examples: Examples, encoder: EncoderId | None) -> Examples:
@@ -53,29 +55,42 @@ def embed(frame: Frame, encoder: EncoderId | None) -> Frame:
     return replace(frame, typed={**frame.typed, **typed})
 
 
+@contextmanager
+def remembering(encoder: EncoderId | None) -> Iterator[None]:
+    """If LABELSET_ENCODER_CACHE names a folder, what is encoded outlasts the process there."""
+    if encoder is None or not (folder := os.environ.get("LABELSET_ENCODER_CACHE")):
+        yield
+        return
+    with _load(encoder).kept_in(Path(folder, f"{encoder.checksum[:16]}.safetensors")):
+        yield
+
+
 @lru_cache(maxsize=4)
 def _load(wanted: EncoderId) -> CachedEncoder:
-    encoder = _open(wanted.name, wanted.revision)
-    if encoder.id.checksum != wanted.checksum:
-        raise EncoderUnavailableError(
-            f"The encoder {show(wanted.name)} differs from the one that the model was trained "
-            f"with: its checksum starts {encoder.id.checksum[:12]}, not {wanted.checksum[:12]}. "
-            "Restore its files, or train the model again."
-        )
-    return CachedEncoder(encoder.states, encoder.size)
+    with _opening(wanted.name):
+        from labelset.encoders.onnx import OnnxEncoder, locate
+
+        found, *files = locate(wanted.name, wanted.revision)
+        if found.checksum == wanted.checksum:
+            encoder = OnnxEncoder(*files)
+            return CachedEncoder(encoder.states, encoder.size)
+    raise EncoderUnavailableError(
+        f"The encoder {show(wanted.name)} differs from the one that the model was trained "
+        f"with: its checksum starts {found.checksum[:12]}, not {wanted.checksum[:12]}. "
+        "Restore its files, or train the model again."
+    )
 
 
-def _open(name: str, revision: str | None) -> "OnnxEncoder":
+@contextmanager
+def _opening(name: str) -> Iterator[None]:
     # onnxruntime sends usage data to its maker unless this is set before it is imported.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
-        from labelset.encoders.onnx import OnnxEncoder
+        yield
     except ImportError:
         raise EncoderUnavailableError(
             "Encoders are not installed: pip install 'labelset[encoders]'."
         ) from None
-    try:
-        return OnnxEncoder(name, revision)
     except Exception as error:  # the three libraries' errors have no common base
         raise EncoderUnavailableError(
             f"The encoder {show(name)} cannot be loaded ({cause(error)}). It must be a Hugging "

@@ -3,7 +3,9 @@
 import hashlib
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
@@ -12,6 +14,9 @@ from numpy.typing import NDArray
 from core.arrays import Floats32, blocks
 from core.frame import States
 from core.parallel import in_parallel
+from core.state import State
+from labelset.archive import read_archive, write_archive
+from labelset.errors import DamagedFileError
 from labelset.limits import MIB
 
 _TEXTS_PER_TASK = 32
@@ -39,11 +44,16 @@ class _Recent:
             while self._bytes > _MOST_BYTES:
                 self._bytes -= self._arrays.popitem(last=False)[1].nbytes
 
+    def arrays(self) -> dict[bytes, NDArray[Any]]:
+        with self._lock:
+            return dict(self._arrays)
+
 
 class CachedEncoder:
     def __init__(self, encode: Callable[[str], Floats32], size: int) -> None:
         self._encode, self.size = encode, size
         self._kept = _Recent(), _Recent()
+        self._n_encoded = 0
 
     def vectors(self, texts: Sequence[str]) -> Annotated[Floats32, "texts size"]:
         """v = sum_t h_t / |sum_t h_t|, over the token states h_t. An empty text gets NaN."""
@@ -54,6 +64,28 @@ class CachedEncoder:
     def states(self, texts: Sequence[str]) -> list[States]:
         """Of unit length, in half precision."""
         return self._each(texts, 1)
+
+    @contextmanager
+    def kept_in(self, path: Path) -> Iterator[None]:
+        """Start from the file, and update it. It only saves time, so its faults are no errors."""
+        with suppress(DamagedFileError, OSError):
+            saved = read_archive(path, "encodings").arrays
+            for part, kept in enumerate(self._kept):
+                arrays = np.split(saved[f"{part}.values"], saved[f"{part}.ends"])
+                for key, array in zip(saved[f"{part}.keys"], arrays, strict=False):
+                    kept.put(key.tobytes(), array.copy())
+        before = self._n_encoded
+        yield
+        if self._n_encoded == before:
+            return
+        saved = {}
+        for part, own in enumerate(kept.arrays() for kept in self._kept):
+            saved[f"{part}.keys"] = np.frombuffer(b"".join(own), np.uint8).reshape(len(own), -1)
+            saved[f"{part}.ends"] = np.cumsum([len(array) for array in own.values()])
+            saved[f"{part}.values"] = np.concatenate(list(own.values()))
+        with suppress(OSError):
+            path.parent.mkdir(0o700, parents=True, exist_ok=True)  # states give their texts away
+            write_archive(path, "encodings", State({}, saved))
 
     def _each(self, texts: Sequence[str], part: int) -> list[NDArray[Any]]:
         # All are looked up first, or new texts would push out those that are yet to be asked for.
@@ -69,6 +101,7 @@ class CachedEncoder:
 
     def _encoded(self, text: str) -> tuple[NDArray[Any], NDArray[Any]]:
         states = self._encode(text)
+        self._n_encoded += 1
         total = states.sum(axis=0, dtype=np.float32)
         units = states / np.linalg.norm(states, axis=1, keepdims=True)
         parts = total / np.linalg.norm(total), units.astype(np.float16)

@@ -9,7 +9,7 @@ from huggingface_hub import hf_hub_download
 
 from app.settings import Settings
 from core.frame import Frame, Texts, objects
-from labelset.encoders import embed, identify
+from labelset.encoders import _load, embed, identify
 from labelset.errors import EncoderUnavailableError, RequestError
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
@@ -44,6 +44,7 @@ def test_a_folder_is_known_by_its_checksum(tmp_path):
 
     with (tmp_path / "tokenizer.json").open("a") as file:
         file.write("\n")
+    _load.cache_clear()  # as in a new process
     with pytest.raises(EncoderUnavailableError, match="differs from the one"):
         vectors(encoder, "text")
     with pytest.raises(EncoderUnavailableError, match="cannot be loaded"):

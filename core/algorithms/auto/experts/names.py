@@ -9,7 +9,6 @@ direction among the token states, which starts at its name and moves as its exam
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import chain
 from typing import Annotated, Any, NamedTuple
 
@@ -28,7 +27,7 @@ from core.algorithms.auto.experts.base import (
 )
 from core.algorithms.auto.plan import Plan
 from core.arrays import Bools, Floats, Floats32, Ints, blocks
-from core.examples import Size
+from core.examples import Examples, Size
 from core.features.matching import (
     PRIOR_LABELS,
     SHARPNESS,
@@ -41,16 +40,14 @@ from core.features.matching import (
     token_states,
 )
 from core.frame import Frame, TokenReader
-from core.parallel import in_parallel
 from core.state import require
 
 # The priors. Matches are standard scores, and states have unit length.
 _MATCH_WEIGHT = 1.6
 """Of all matches together."""
 _SHARED_SPREAD, _OWN_SPREAD = 0.25, 0.15
-_LEVEL_SPREAD, _BIAS_SPREAD, _PULL_SPREAD = 2.0, 1.0, 0.3
-_DIRECTION_SPREADS = (2.5, 6.0)
-"""Each is tried: the first suits labels that are vague, the second those that are exact."""
+_LEVEL_SPREAD, _BIAS_SPREAD, _PULL_SPREAD = 2.0, 1.0, 0.15
+_DIRECTION_SPREAD = 4.0
 _MATCH_SPREADS = 0.03, 0.1
 """Bounds on a match's scale, so that noise is not magnified, nor common good matches belittled."""
 _MOST_SCORE = 12
@@ -144,67 +141,57 @@ class Names(Family):
         examples = problem.examples
         if not examples.label_names or examples.source is None or not text_columns(examples.source):
             return []
-        learner = _Learner(problem)
-        if learner.start.tokens is None:
-            return [Trial("names, by characters", lambda _: learner.train(0))]
-        return [
-            Trial(
-                "names, by token states", partial(lambda spread, _: learner.train(spread), spread)
-            )
-            for spread in _DIRECTION_SPREADS[: 1 + bool(problem.splits)]
-        ]
+        return [Trial("names", lambda _: train_names(problem))]
 
 
-class _Learner:
-    """The rows are read, and their matches fitted, once for all trials."""
+def train_names(problem: Problem) -> Trained:
+    examples, frame = problem.examples, problem.examples.source
+    assert frame is not None
+    sample, start, rows = _read(examples, frame, np.random.default_rng(problem.seed))
 
-    def __init__(self, problem: Problem) -> None:
-        examples, random = problem.examples, np.random.default_rng(problem.seed)
-        assert examples.source is not None
-        self._problem, self._frame = problem, examples.source
-        most_rows = max(_MOST_CELLS // examples.n_labels, _FEWEST_ROWS)
-        most_tokens = min(_MOST_TOKEN_CELLS // examples.n_labels, _MOST_TOKENS)
-        self._sample = _sample(self._frame, most_rows, most_tokens, random)
-        # On a larger table the other experts know more, unless a label has nothing but its name.
-        reader = text_columns(self._frame)[0].reader
-        if len(self._sample) < len(examples) and not examples.declared_only.any():
-            reader = None
-        if reader is None:
-            self._sample = _sample(self._frame, most_rows, None, random)
+    def fit(is_seen: Bools) -> NameExpert:
+        places, seen = np.flatnonzero(is_seen), sample[is_seen]
+        cases = _Cases(rows.take(places), problem.labels[seen], problem.weights[seen])
+        by_matches = _fit_matches(start, cases)
+        # Fitted apart, the two err in different ways, and their mean beats a joint fit.
+        return _mean(by_matches, _fit_directions(start, cases)) if start.tokens else by_matches
 
-        frames = [self._frame[self._sample]]
-        if (others := examples.unlabelled) is not None:
-            most = None if reader is None else _MOST_TOKENS // 2
-            frames.append(others[_sample(others, min(most_rows, _MOST_UNLABELLED), most, random)])
-        phrases = label_phrases(examples.label_names, examples.label_descriptions)
-        self.start, rows = _from_names(phrases, frames, reader)
-        self._rows = rows.take(np.arange(len(self._sample)))
-        is_split = (np.isin(self._sample, split.train) for split in problem.splits)
-        self._parts = [np.arange(len(self._sample)), *map(np.flatnonzero, is_split)]
-        self._by_matches = list(in_parallel(partial(self._fit, _fit_matches), self._parts))
+    held_out = problem.untested()
+    for train, test in problem.splits:
+        without = fit(np.isin(sample, train))
+        is_read = len(sample) == len(frame)
+        held_out[test] = (
+            without.log_odds(rows.take(test)) if is_read else without.log_odds_of(frame[test])
+        )
+    expert = fit(np.ones(len(sample), bool))
+    settings = {
+        "reads": "characters and token states" if start.tokens else "characters",
+        "match weight": float(expert.weights.sum(axis=0).mean()),
+    }
+    return Trained(
+        expert, scores_from_logits(held_out), settings, sole_labels=examples.declared_only
+    )
 
-    def train(self, spread: float) -> Trained:
-        """With token states, the mean of two fits. Apart they err differently, and so gain more."""
-        experts = self._by_matches
-        if self.start.tokens is not None:
-            by_tokens = (self._fit(partial(_fit_directions, spread), rows) for rows in self._parts)
-            experts = list(map(_mean, experts, by_tokens))
-        held_out = self._problem.untested()
-        for split, expert in zip(self._problem.splits, experts[1:], strict=True):
-            held_out[split.test] = (
-                expert.log_odds(self._rows.take(split.test))
-                if len(self._sample) == len(self._frame)
-                else expert.log_odds_of(self._frame[split.test])
-            )
-        settings = {"match weight": float(self._by_matches[0].weights.sum(axis=0).mean())}
-        settings |= {"spread": spread} if spread else {}
-        own = self._problem.examples.declared_only
-        return Trained(experts[0], scores_from_logits(held_out), settings, sole_labels=own)
 
-    def _fit(self, fit: Callable[[NameExpert, "_Cases"], NameExpert], places: Ints) -> NameExpert:
-        rows, problem = self._sample[places], self._problem
-        cases = _Cases(self._rows.take(places), problem.labels[rows], problem.weights[rows])
-        return fit(self.start, cases)
+def _read(
+    examples: Examples, frame: Frame, random: np.random.Generator
+) -> tuple[Ints, NameExpert, _Rows]:
+    """The rows to learn from, the expert before it has, and those rows as it reads them."""
+    most_rows = max(_MOST_CELLS // examples.n_labels, _FEWEST_ROWS)
+    most_tokens = min(_MOST_TOKEN_CELLS // examples.n_labels, _MOST_TOKENS)
+    reader = text_columns(frame)[0].reader
+    sample = _sample(frame, most_rows, None if reader is None else most_tokens, random)
+    # On a larger table the other experts know more, unless a label has nothing but its name.
+    if reader is not None and len(sample) < len(frame) and not examples.declared_only.any():
+        reader, sample = None, _sample(frame, most_rows, None, random)
+
+    frames = [frame[sample]]
+    if (others := examples.unlabelled) is not None:
+        tokens = None if reader is None else _MOST_TOKENS // 2
+        frames.append(others[_sample(others, min(most_rows, _MOST_UNLABELLED), tokens, random)])
+    phrases = label_phrases(examples.label_names, examples.label_descriptions)
+    start, rows = _from_names(phrases, frames, reader)
+    return sample, start, rows.take(np.arange(len(sample)))
 
 
 def _sample(frame: Frame, rows: int, tokens: int | None, random: np.random.Generator) -> Ints:
@@ -294,7 +281,7 @@ def _fit_matches(start: NameExpert, cases: _Cases) -> NameExpert:
     return expert(*_most_probable(loss, unknowns))
 
 
-def _fit_directions(spread: float, start: NameExpert, cases: _Cases) -> NameExpert:
+def _fit_directions(start: NameExpert, cases: _Cases) -> NameExpert:
     """`pull` scales all of the names' directions at once, so that misleading names can fade."""
     tokens, support = cases.rows.tokens, cases.support
     assert start.tokens is not None
@@ -316,7 +303,7 @@ def _fit_directions(spread: float, start: NameExpert, cases: _Cases) -> NameExpe
         _Unknown((1,), _LEVEL_SPREAD, support.sum()),
         _Unknown((len(names),), _BIAS_SPREAD, support),
         _Unknown((1,), _PULL_SPREAD, 4 * support.sum()),
-        _Unknown(names.shape, spread, support[:, None] / 50),
+        _Unknown(names.shape, _DIRECTION_SPREAD, support[:, None] / 50),
     )
     level, bias, pull, own = _most_probable(loss, unknowns)
     return replace(start, bias=first_bias + level + bias, directions=(1 + pull) * names + own)
