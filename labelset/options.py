@@ -215,8 +215,7 @@ class LearningOptions(Strict):
     )
     encoder: str | None = Field(
         default=None,
-        description="A pretrained text encoder, whose vectors join the words. A server "
-        "offers only its own.",
+        description='A pretrained text encoder, such as "default". A server offers only its own.',
     )
 
 

@@ -2,14 +2,17 @@ import os
 import shutil
 import sys
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
 
+import labelset
 from app.settings import Settings
 from core.frame import Frame, Texts, objects
-from labelset.encoders import _load, embed, identify
+from labelset.encoders import _load, cache, embed, identify
+from labelset.encoders.onnx import OnnxEncoder
 from labelset.errors import EncoderUnavailableError, RequestError
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
@@ -72,3 +75,78 @@ def test_telemetry_is_off_before_the_import_unless_the_operator_chose(monkeypatc
         with pytest.raises(EncoderUnavailableError, match="not installed"):
             identify(MINILM)
     assert seen == {expected}
+
+
+def test_the_default_is_offered_under_either_name():
+    encoder, _ = identify("default")
+    assert encoder.name == QUANTISED
+    for listed, asked in product(["default", QUANTISED], repeat=2):
+        Settings(encoders=[listed]).check_offered(asked)
+        Settings(encoders=[listed]).check_encoder(encoder)
+    with pytest.raises(RequestError, match="LABELSET_ENCODERS"):
+        Settings().check_offered("default")
+
+
+@pytest.fixture
+def encoded(monkeypatch):
+    """The texts that reach the network."""
+    seen, states = [], OnnxEncoder.states
+    monkeypatch.setattr(OnnxEncoder, "states", lambda s, text: seen.append(text) or states(s, text))
+    _load.cache_clear()
+    yield seen
+    _load.cache_clear()
+
+
+THINGS = [f"there is a {thing} outside" for thing in ("dog", "bus", "cat", "van", "goat", "jeep")]
+
+
+def fit(labelled):
+    labels = [["animal"], ["vehicle"]] * 3
+    return labelset.fit(
+        THINGS,
+        labels=labels[:labelled] + [None] * (6 - labelled),
+        label_descriptions=["animal", "vehicle"],
+        feature_types={"0": "text"},
+        encoder="default",
+    )
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("labelled", [0, 1, 4])
+def test_names_match_by_meaning_and_each_text_is_encoded_once(encoded, labelled):
+    fit(0)
+    model, texts = fit(labelled), ["I saw a puppy", "I saw a lorry", ""]
+    found = model.predict(texts)
+    assert [each["labels"] for each in found[:2]] == [["animal"], ["vehicle"]]
+    assert len(encoded) == len(set(encoded))
+
+    (alone,) = model.predict(texts[:1], explain=True)
+    assert alone["probability"] == pytest.approx(found[0]["probability"], rel=1e-4)
+    assert "puppy" in str(alone["explanation"])
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_folder_keeps_encodings_for_the_next_process(encoded, monkeypatch, tmp_path):
+    def refit():
+        _load.cache_clear()
+        encoded.clear()
+        model = fit(4)
+        return set(encoded) & set(THINGS), model.predict(THINGS, marginals=True)
+
+    monkeypatch.setenv("LABELSET_ENCODER_CACHE", str(tmp_path / "cache"))
+    everything, answers = refit()
+    assert everything == set(THINGS)
+    assert refit() == (set(), answers)
+    (file,) = (tmp_path / "cache").iterdir()
+    file.write_bytes(file.read_bytes()[:-9])
+    assert refit() == (everything, answers)
+
+
+def test_the_cache_is_bounded_and_still_answers_past_its_bound(monkeypatch):
+    monkeypatch.setattr(cache, "_MOST_BYTES", 100)
+    seen = []
+    encoder = cache.CachedEncoder(lambda t: seen.append(t) or np.ones((len(t), 4), np.float32), 4)
+    texts = ["a" * length for length in range(1, 20)]
+    assert [len(states) for states in encoder.states(texts)] == list(range(1, 20))
+    encoder.states(texts[:1])
+    assert seen == [*texts, "a"]
