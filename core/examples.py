@@ -130,6 +130,8 @@ class Examples:
     @property
     def has_empty_set(self) -> bool:
         """Whether some row has no label that is known to be on."""
+        if not len(self):
+            return self.n_labels == 1  # or a lone label would always be on
         return not self.targets.sum(axis=1).all()
 
     @property

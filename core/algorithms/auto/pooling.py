@@ -66,13 +66,18 @@ class Choice(NamedTuple):
     """The share by which each expert lowered the loss of the better ones."""
 
 
-def choose_experts(scores: Sequence[Scores], problem: Problem) -> Choice:
+def choose_experts(
+    scores: Sequence[Scores], problem: Problem, favoured: Sequence[int] = ()
+) -> Choice:
     """Add the experts from best to worst, keeping each that lowers the held-out loss.
 
     One that held out only some of the tested rows comes last, and is judged on those alone.
+    The `favoured` come first unless another is better by more than chance.
     """
     rates, tested = problem.rates(), problem.tested
     priors = np.log(rates / (1 - rates), dtype=np.float64)
+    if problem.examples.declared_only.any():
+        priors[:] = 0  # These rates count the held-out rows, so they would give such labels away.
     has_scored = np.array([np.isfinite(own.logits[tested, 0]) for own in scores])
 
     def shared_rows(experts: Sequence[int]) -> Bools:
@@ -94,7 +99,11 @@ def choose_experts(scores: Sequence[Scores], problem: Problem) -> Choice:
         )
 
     alone = list(in_parallel(lambda n: fit([n], has_scored[n]), range(len(scores))))
-    first, *others = sorted(range(len(scores)), key=lambda n: (-has_scored[n].sum(), alone[n][1]))
+    chance = _TERMS_PER_EXPERT / (len(tested) * problem.plan.trust or 1)
+    ranks = [
+        (-has_scored[n].sum(), own[1] - chance * (n in favoured)) for n, own in enumerate(alone)
+    ]
+    first, *others = sorted(range(len(scores)), key=ranks.__getitem__)
     kept, (pooling, lowest), gains = [first], alone[first], [1.0] * len(scores)
     poolings = {int(has_scored[first].sum()): pooling}  # the widest for each number of rows
     for expert in others:

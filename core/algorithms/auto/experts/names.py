@@ -227,8 +227,8 @@ def _from_names(
     n_matches, n_labels = centre.shape
     weights = np.full(centre.shape, _MATCH_WEIGHT / n_matches, np.float32)
     start = NameExpert(grams, matcher, centre, spread, weights, np.zeros(n_labels, np.float32))
-    # Until rows say otherwise, a text has one label among a few, and two among many.
-    rate = min(np.clip(n_labels / 5, 1, 2) / n_labels, 0.5)
+    # Until rows say otherwise, a text has about one label among a few, and two among many.
+    rate = min(np.clip(n_labels / 5, 1, 2) / n_labels, 0.25)
     logits = start.log_odds(rows)
     level = brentq(lambda level: expit(logits + level).mean() - rate, -60, 60, xtol=1e-3)
     return replace(start, bias=start.bias + np.float32(level)), rows
