@@ -57,6 +57,14 @@ class VersionAliasedError(ConflictError):
     code = "version_aliased"
 
 
+class AlreadyAnsweredError(ConflictError):
+    code = "already_answered"
+
+
+class JobRunningError(ConflictError):
+    code = "job_running"
+
+
 class JobConflictError(ConflictError):
     job: str
 

@@ -16,7 +16,7 @@ from core.state import Arrays, State
 MOST_CATEGORIES = 256
 """A feature with more categories is encoded as a sparse block, like the words of a text."""
 
-_OPTIONAL_ARRAYS = ("known", "weights", "groups", "times", "copies")
+_OPTIONAL_ARRAYS = ("known", "weights", "groups", "times", "copies", "fair")
 # Rough bounds on what an encoding makes of a typed column.
 _TERMS_PER_LETTER, _MOST_TERMS = 3, 120_000
 _DATE_COLUMNS = 1 + 7 + 12 + 24
@@ -75,6 +75,8 @@ class Examples:
     """Like the names, empty or one for each label. Neither is part of the state."""
     unlabelled: Frame | None = None
     """Further rows, never encoded or split, for an expert that can learn from them."""
+    fair: Annotated[Bools, "rows"] | None = None
+    """Those that are a random sample, if the others were chosen, say for being hard."""
 
     @classmethod
     def checked(

@@ -54,7 +54,7 @@ class Model(Stored, kind="model"):
     feature_names: tuple[str, ...] = ()
     """Of the data frame that it was fitted on, by which another's columns are matched."""
     has_no_rows_to_spare: bool = False
-    """It had at most one labelled row, so none could be held out."""
+    """It had at most one labelled row, or no fair one, so none could be held out."""
 
     @classmethod
     def build(
@@ -78,7 +78,8 @@ class Model(Stored, kind="model"):
             rules,
             Profile.of(examples, encoding) if len(examples) else None,
             suggest_rules(examples.targets, examples.known),
-            has_no_rows_to_spare=len(examples) < 2 and bool(examples.label_descriptions),
+            has_no_rows_to_spare=(len(examples) < 2 and bool(examples.label_descriptions))
+            or (examples.fair is not None and not examples.fair.any()),
         )
         return replace(model, held_out=model._record(examples, unseen, fresh=False))
 

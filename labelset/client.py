@@ -4,7 +4,7 @@ import json
 import os
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, Self, Unpack, cast, overload
 from urllib.parse import quote
@@ -33,7 +33,7 @@ from labelset.predictions import (
 )
 from labelset.progress import is_watched
 from labelset.replies import EXPORT_TYPES, Document, JobReply, ModelRef, PredictionsReply, reference
-from labelset.rows import records, to_frame
+from labelset.rows import plain, records, to_frame
 
 _POLL_SECONDS = 1
 
@@ -75,10 +75,17 @@ class Client:
     # Work that runs as a job
 
     def train(
-        self, data: Data = None, *, name: str, wait: bool = True, **fields: Unpack[TrainFields]
+        self,
+        data: Data = None,
+        *,
+        name: str,
+        calibration_dataset: str | None = None,
+        wait: bool = True,
+        **fields: Unpack[TrainFields],
     ) -> JobReply:
         """Add a version to the model `name`; the job's `model` says which."""
-        return self._run("/train", data, {"name": name, **fields}, wait)
+        own = {"name": name, "calibration_dataset": calibration_dataset}
+        return self._run("/train", data, {**own, **fields}, wait)
 
     def evaluate(
         self, data: Data = None, *, wait: bool = True, **fields: Unpack[EvaluateFields]
@@ -209,6 +216,10 @@ class Client:
     def cancel(self, job: str | JobReply) -> JobReply:
         return cast(JobReply, self._connection.call("POST", _path("jobs", _job_id(job), "cancel")))
 
+    def forget(self, job: str | JobReply) -> None:
+        """Remove an ended job's record and its result. A model that it made stays."""
+        self._connection.call("DELETE", _path("jobs", _job_id(job)), repeatable=False)
+
     def wait(self, job: str | JobReply) -> JobReply:
         """The job once it has succeeded. Raises JobError if it fails or is cancelled."""
         seen, start = self.job(job) if isinstance(job, str) else job, time.monotonic()
@@ -272,6 +283,69 @@ class Client:
         """Add rows to a dataset, making it if need be. A row with a known id replaces the old."""
         return dict(self._post_once(_path("datasets", name, "rows"), data, fields, labelled=True))
 
+    def change_labels(
+        self,
+        name: str,
+        *,
+        add: Mapping[str, str] | Sequence[str] = (),
+        rename: Mapping[str, str] | None = None,
+        remove: Sequence[str] = (),
+        locked: bool | None = None,
+    ) -> Document:
+        """`add` may give descriptions. `rename` onto a label that exists merges the two."""
+        described = dict(add) if isinstance(add, Mapping) else dict.fromkeys(_several(add), "")
+        body = {"add": described, "rename": dict(rename or {}), "remove": _several(remove)}
+        path, changes = _path("datasets", name, "labels"), {**body, "locked": locked}
+        return dict(self._connection.call("PATCH", path, json=changes, repeatable=False))
+
+    def erase_rows(self, name: str, ids: Iterable[str | int]) -> Document:
+        """Remove rows from every revision and from the store. Models trained on them stay."""
+        path = _path("datasets", name, "erasure")
+        return dict(self._connection.call("POST", path, json={"ids": _several(ids)}))
+
+    def next_rows(
+        self,
+        name: str,
+        *,
+        model: ModelRef | None = None,
+        limit: int = 10,
+        reviewer: str | None = None,
+        label: str | None = None,
+    ) -> list[Document]:
+        """The rows to label next, each with `id`, `features`, `suggested` and `reason`.
+
+        They are held for `reviewer`, if one is named. `label` asks about that label alone.
+        """
+        given = {"model": model and reference(model), "reviewer": reviewer, "label": label}
+        params = {"limit": limit} | {key: value for key, value in given.items() if value}
+        reply = self._connection.call("GET", _path("datasets", name, "next"), params=params)
+        return list(reply["items"])
+
+    def answer(
+        self,
+        name: str,
+        id: str | int,
+        labels: Sequence[str] | None = None,
+        *,
+        was: Sequence[str] | None = None,
+        label: str | None = None,
+        skip: bool = False,
+        reviewer: str | None = None,
+    ) -> Document:
+        """Label one row, or with None take that back. ConflictError unless its labels `was` so."""
+        lists = {"labels": labels, "was": was}
+        body = {key: None if value is None else _several(value) for key, value in lists.items()}
+        others = {"id": plain(id), "label": label, "skip": skip, "reviewer": reviewer}
+        path = _path("datasets", name, "answers")
+        return dict(self._connection.call("POST", path, json={**body, **others}))
+
+    def retrain(self, name: str, **options: Any) -> Document:
+        """Retrain the dataset's draft if that is due, and give the progress with its `curve`.
+
+        `encoder` and `rules` are remembered. Pass the reply's `job` to `wait`.
+        """
+        return dict(self._connection.call("POST", _path("datasets", name, "draft"), json=options))
+
     def export_dataset(self, name: str, destination: FilePath | BinaryIO) -> None:
         """Write `name` or `name@revision` as Parquet, or to a path that ends in .csv or .xlsx."""
         ending = Path(destination).suffix.lower() if is_path(destination) else ""
@@ -308,6 +382,11 @@ def _path(*segments: ModelRef) -> str:
     if any(not text.strip(".") or "/" in text for text in texts):  # it would reach another route
         raise RequestError("A name cannot be empty, be only dots, or hold a slash.")
     return "".join(f"/{quote(text, safe='@')}" for text in texts)
+
+
+def _several(values: Iterable[object] | int) -> list[Any]:
+    """A lone name or id counts as a list of one, and not as its letters."""
+    return [values] if isinstance(values, str | int) else list(plain(values))
 
 
 def _job_id(job: str | JobReply) -> str:

@@ -35,6 +35,7 @@ class Description(Documented):
     allow_empty: bool
     rules: Annotated[RuleSpec | None, OMIT_NONE] = None
     encoder: Annotated[EncoderId | None, OMIT_NONE] = None
+    calibration_dataset: Annotated[DatasetRevision | None, OMIT_NONE] = None
     dataset: Annotated[DatasetRevision | None, OMIT_NONE] = None
     """That it was trained on."""
     fingerprint: str
@@ -72,6 +73,7 @@ def describe(file: ModelFile) -> Description:
         rules=rules and describe_rules(rules, labels),
         encoder=card.encoder,
         dataset=card.dataset,
+        calibration_dataset=card.calibration_dataset,
         fingerprint=card.fingerprint,
         data=card.data,
         warnings=card.warnings,

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array, hstack
 
 from core.arrays import to_sparse
+from core.duplicates import folded, is_coarse, row_hashes
 from core.evaluation import Baseline, Difference, drift, evaluate
 from core.examples import Examples
 from core.frame import Frame
@@ -197,6 +198,32 @@ def _other_labels(file: ModelFile, rival: ModelFile, shared: Difference | None) 
 # Calibration
 
 
+def without_copies(rows: ParsedRows, checked: ParsedRows) -> ParsedRows:
+    """Checked rows are often a sample of the training rows, and must stay unseen to count."""
+    if not len(rows) or is_coarse(rows.examples()):
+        return rows
+    are_copies = np.isin(row_hashes(folded(rows.frame)), row_hashes(folded(checked.frame)))
+    if not are_copies.any():
+        return rows
+    if are_copies.all():
+        raise InvalidDataError(
+            "Every training row is also in `calibration_dataset`. Keep some for training alone."
+        )
+    kept = rows.examples().take(np.flatnonzero(~are_copies))
+    left_out = len(rows) - len(kept)
+    warning = f"Left out {count(left_out, 'training row')} that `calibration_dataset` also has."
+    return replace(
+        rows,
+        frame=kept.frame,
+        labels=kept.targets,
+        **{name: getattr(kept, name) for name in ("known", "weights", "groups", "times", "fair")},
+        ids=None,
+        source_rows=None,
+        rows_left_out=rows.rows_left_out + left_out,
+        warnings=(*rows.warnings, warning),
+    )
+
+
 def calibrate(file: ModelFile, examples: Examples) -> tuple[ModelFile, list[str]]:
     """The same model, with confidence and guarantees that rest on these rows; and warnings."""
     model, warnings, profile = file.model.recalibrated(examples), [], file.model.profile
@@ -208,9 +235,8 @@ def calibrate(file: ModelFile, examples: Examples) -> tuple[ModelFile, list[str]
             else f"{file.name} was trained on about {trained:,} of these rows, and is too large to "
             f"tell which. Left out the {left_out:,} that may be among them."
         )
-    return ModelFile(file.card, model), warnings + (
-        model.held_out.caveats() if model.held_out else []
-    )
+    card = file.card.model_copy(update={"calibration_dataset": None})
+    return ModelFile(card, model), warnings + (model.held_out.caveats() if model.held_out else [])
 
 
 # Drift

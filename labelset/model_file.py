@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pydantic import AwareDatetime, BaseModel, FiniteFloat, ValidationError, field_validator
+from pydantic import AwareDatetime, BaseModel, Field, FiniteFloat, ValidationError, field_validator
 
 from core.errors import CorruptModelError, MissingExtraError
 from core.model import Model
@@ -37,6 +37,7 @@ class ModelCard(BaseModel):
     release: str
     encoder: EncoderId | None = None
     dataset: DatasetRevision | None = None
+    calibration_dataset: DatasetRevision | None = Field(None, exclude_if=lambda value: not value)
 
     @field_validator("algorithm")
     @classmethod

@@ -38,6 +38,7 @@ def _bodies(model: str) -> dict[str, Any]:
         rows | {"features": rows["features"][part], "labels": rows["labels"][part]}
         for part in (slice(24), slice(24, None))
     )
+    numbered = [[str(n), *row] for n, row in enumerate(first["features"], start=1)]
     return {
         "train": {"name": NAME, **first},
         "predict": {"model": model, "features": [_ROW], "top_k": 3, "marginals": True},
@@ -45,7 +46,17 @@ def _bodies(model: str) -> dict[str, Any]:
         "audit": {"limit": 3, **first},
         "drift": {"model": model, **{k: v for k, v in fresh.items() if k != "labels"}},
         "calibration": fresh,
-        "rows": first,
+        "rows": first
+        | {
+            "features": numbered,
+            "feature_names": ["id", *rows["feature_names"]],
+            "id_column": "id",
+        },
+        "labels": {"add": {"portrait": "One person, close up"}},
+        "erasure": {"ids": ["24"]},
+        "suggestion": {"id": "1"},
+        "answers": {"id": "1", "skip": True},
+        "draft": {},
         "{alias}": {"version": 1},
         "infer": {"inputs": _TENSORS},
     }

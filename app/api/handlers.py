@@ -12,18 +12,30 @@ from app.api import schemas
 from app.api.parsing import Payload, parse, split_form
 from app.api.schemas import AdditionBody, AdditionForm
 from app.jobs.tasks import Submission
-from app.services.datasets import Addition
+from app.services.datasets import (
+    Addition,
+    DatasetDescription,
+    Erasure,
+    NextRows,
+    Progress,
+    Suggestion,
+    dataset_store,
+)
+from app.services.datasets.requests import Answer, LabelChanges, NextOptions, SuggestionOptions
 from app.services.models import import_model
 from app.services.submissions import (
     JobDraft,
+    StoredDataset,
     prepare_audit,
     prepare_calibration,
+    prepare_draft,
     prepare_drift,
     prepare_evaluation,
     prepare_training,
 )
 from app.serving.workspace import Workspace
 from labelset.names import ModelVersion
+from labelset.options import FileOptions
 from labelset.sources import required_file
 from labelset.writers import Format
 
@@ -63,6 +75,48 @@ def add_to_dataset(workspace: Workspace, payload: Payload, name: str, key: str |
 
     request = parse(payload, AdditionBody, AdditionForm, workspace.settings)
     return add_rows(workspace, name, request.sent(), key)
+
+
+def prepare_draft_job(workspace: Workspace, place: Payload, name: str) -> Submission:
+    source = StoredDataset(name, FileOptions())
+    _, manifest = dataset_store(workspace).resolve(name)
+    return prepare_draft(JobDraft(workspace, source, staged_folder(place), {}), manifest)
+
+
+def change_labels(workspace: Workspace, name: str, changes: LabelChanges) -> DatasetDescription:
+    from app.services.datasets import labels
+
+    return labels.change_labels(workspace, name, changes)
+
+
+def erase_rows(workspace: Workspace, name: str, ids: list[str]) -> Erasure:
+    from app.services.datasets import erasure
+
+    return erasure.erase_rows(workspace, name, ids)
+
+
+def next_rows(workspace: Workspace, name: str, options: NextOptions) -> NextRows:
+    from app.services.datasets import labelling
+
+    return labelling.next_rows(workspace, name, options)
+
+
+def suggest(workspace: Workspace, name: str, options: SuggestionOptions) -> Suggestion:
+    from app.services.datasets import labelling
+
+    return labelling.suggest(workspace, name, options)
+
+
+def save_answer(workspace: Workspace, name: str, answer: Answer) -> DatasetDescription:
+    from app.services.datasets import labelling
+
+    return labelling.save_answer(workspace, name, answer)
+
+
+def progress(workspace: Workspace, name: str) -> Progress:
+    from app.services.datasets import labelling
+
+    return labelling.progress(workspace, name)
 
 
 def dataset_file(workspace: Workspace, place: Payload, reference: str, format: Format) -> Path:

@@ -11,12 +11,17 @@ from app.api import handlers
 from app.api.parsing import Payload
 from app.errors import (
     DatabaseUnavailableError,
+    IdempotencyKeyReusedError,
+    JobNotFoundError,
     StillTrainingError,
     UnavailableError,
     UnknownNameError,
 )
 from app.jobs.queue import JobQueue
+from app.jobs.tasks import Submission
+from app.services.datasets import dataset_store
 from app.services.jobs import Job
+from app.services.submissions import is_draft_due
 from app.serving.pool import ProcessPool
 from app.serving.workspace import Workspace
 from app.settings import Settings
@@ -49,6 +54,7 @@ class Service:
         self._readers = ProcessPool(settings, _READERS, (handlers.__name__,))
         self._database_slots = asyncio.Semaphore(_DATABASE_THREADS)
         self._dataset_queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._retrainings: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def start(self) -> None:
         sweep_scratch(self.workspace.store.scratch)
@@ -76,6 +82,22 @@ class Service:
         """Call one of the functions of `handlers`, in a process."""
         return await self._readers.run(function, payload, *arguments, is_small=payload.is_small)
 
+    async def run(
+        self, function: Callable[[Workspace, *Arguments], Result], *arguments: *Arguments
+    ) -> Result:
+        """Call one of the functions of `handlers` that takes no rows, in a process."""
+        return await self._readers.run(function, *arguments, is_small=True)
+
+    async def in_dataset(
+        self,
+        name: str,
+        function: Callable[[Workspace, str, *Arguments], Result],
+        *arguments: *Arguments,
+    ) -> Result:
+        """As `run`, for one that changes a dataset."""
+        async with self.changing_dataset(name):
+            return await self.run(function, name, *arguments)
+
     @asynccontextmanager
     async def changing_dataset(self, name: str) -> AsyncIterator[None]:
         """Hold a dataset's lock. Waiting takes no reader, so other datasets are not held up."""
@@ -94,12 +116,35 @@ class Service:
             earlier = await self.ask(self.queue.find, key) if key else None
             resolved = earlier.request.get("resolved", {}) if earlier else {}
             job = await self.read(handlers.prepare_job, payload, route, resolved)
-            staged = handlers.staged_folder(payload)
-            size = sum(file.stat().st_size for file in staged.iterdir())
-            seconds = _DATABASE_SECONDS + size / _LEAST_BYTES_PER_SECOND
-            return Job.of(await self.ask(self.queue.submit, job, staged, key, seconds=seconds))
+            return await self._enqueue(job, payload, key)
         finally:
             await payload.discard()
+
+    async def retrain(self, name: str) -> Job | None:
+        """Start on a dataset's next draft, if one is due. Gives its latest job: it has only one."""
+        async with self._retrainings.setdefault(name, asyncio.Lock()):
+            _, manifest = await _on_thread(dataset_store(self.workspace).resolve, name)
+            key = f"draft of {manifest.folder}"
+            last = await self.ask(self.queue.find, key)
+            if not is_draft_due(manifest, last):
+                return Job.of(last) if last else None
+            place = Payload(b"", self.scratch.reserve())
+            try:
+                job = await self._readers.run(handlers.prepare_draft_job, place, name)
+                if last:
+                    await self.ask(self.queue.forget, last.id)
+                return await self._enqueue(job, place, key)
+            except (IdempotencyKeyReusedError, JobNotFoundError):  # another process came first
+                last = await self.ask(self.queue.find, key)
+                return Job.of(last) if last else None
+            finally:
+                await place.discard()
+
+    async def _enqueue(self, job: Submission, payload: Payload, key: str | None) -> Job:
+        staged = handlers.staged_folder(payload)
+        size = sum(file.stat().st_size for file in staged.iterdir())
+        seconds = _DATABASE_SECONDS + size / _LEAST_BYTES_PER_SECOND
+        return Job.of(await self.ask(self.queue.submit, job, staged, key, seconds=seconds))
 
     async def get_job(self, id: str) -> Job:
         return Job.of(await self.ask(self.queue.get, id))

@@ -80,9 +80,11 @@ def show_dataset(dataset: Document) -> None:
         {
             "Dataset": f"{dataset['name']}@{dataset['revision']}",
             "Rows": f"{dataset['rows']:,}",
+            "Unlabelled": dataset.get("unlabelled_rows") and f"{dataset['unlabelled_rows']:,}",
             "Columns": abridged(columns),
             "Id column": dataset["id_column"],
             "Labels": f"{len(dataset['labels']):,} ({abridged(dataset['labels'])})",
+            "Locked": dataset.get("locked"),
         }
     )
 
@@ -166,6 +168,8 @@ def show_result(job: JobReply) -> None:
             _show_ranking(result)
         case "evaluate":
             show_scoring(result, model, reference(result.get("baseline")))
+        case "draft":
+            print("Retrained the dataset's draft.")
         case "calibrate":
             print(f"Added {model}, whose confidence and guarantees rest on these rows.")
 

@@ -15,14 +15,21 @@ def jobs(
     job: Annotated[str | None, Argument(help="Follow this job to its end.")] = None,
     *,
     cancel: Annotated[bool, Option("--cancel", help="Cancel the job instead.")] = False,
+    forget: Annotated[bool, Option("--forget", help="Remove an ended job's record.")] = False,
     limit: Annotated[int, Option(help="How many of the newest to list.")] = 20,
     as_json: AsJson = False,
     address: Address,
 ) -> None:
-    """List the jobs, or follow or cancel one."""
+    """List the jobs, or follow, cancel or forget one."""
     client = address.client()
     if job is None and cancel:
         fail("Name the job to cancel: labelset jobs JOB --cancel")
+    if forget:
+        if job is None or cancel:
+            fail("Name one ended job to forget: labelset jobs JOB --forget")
+        client.forget(job)
+        print(f"Forgot the job {job}.")
+        return
     if job is not None and not cancel:
         follow(client, client.job(job), as_json)
         return

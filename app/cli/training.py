@@ -52,6 +52,10 @@ def train(
         str | None,
         Option(help="The model's, in the service.", show_default="the file's or dataset's"),
     ] = None,
+    calibration_dataset: Annotated[
+        str | None,
+        Option(metavar="NAME", help="A dataset of checked rows, for the guarantees to rest on."),
+    ] = None,
     fitting: Fitting,
     as_json: AsJson = False,
     reading: Reading,
@@ -64,8 +68,11 @@ def train(
             address.client(),
             name or name_for(file or Path(str(dataset).partition("@")[0])),
         )
-        follow(client, client.train(**rows, name=name, **fitting, wait=False), as_json)
+        fields = {**rows, **fitting, "calibration_dataset": calibration_dataset}
+        follow(client, client.train(**fields, name=name, wait=False), as_json)
         return
+    if calibration_dataset is not None:
+        fail("A dataset is kept by a service. For a model's file, use `labelset calibrate`.")
     if name is not None:
         fail("--name is for a model in a service, and -o for one in a file. Give one of them.")
     check_model_output(output, file)

@@ -13,7 +13,7 @@ from typing import Any
 
 from dbos import EnqueueOptions, WorkflowStatus
 
-from app.errors import IdempotencyKeyReusedError, JobNotFoundError, QueueFullError
+from app.errors import IdempotencyKeyReusedError, JobNotFoundError, JobRunningError, QueueFullError
 from app.jobs.database import (
     APPLICATION_VERSION,
     CHILD_JOB,
@@ -121,6 +121,18 @@ class JobQueue:
         with suppress(StoreUnavailableError):  # the sweeper will do it
             self.spool(job_id).remove()
         return self.get(job_id)
+
+    def forget(self, job_id: str) -> None:
+        """Remove an ended job's record, with its result. A model that it made stays."""
+        if not self.get(job_id).has_ended:
+            raise JobRunningError(
+                f"Job {job_id} has not ended. Wait for it, or cancel it with "
+                f"`POST /jobs/{job_id}/cancel`."
+            )
+        with self.database.client() as client:
+            client.delete_workflows([job_id], delete_children=True)
+        with suppress(StoreUnavailableError):  # the sweeper will do it
+            self.spool(job_id).remove()
 
     def has_published(self, job: JobRecord) -> bool:
         return bool(job.trains and self._store.models.published_by(job.trains, job.id))

@@ -8,17 +8,20 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
+from app.jobs.records import JobRecord
 from app.jobs.tasks import Submission
 from app.services import tasks
+from app.services.datasets import drafts
 from app.serving.cache import LoadedModel
 from app.serving.workspace import Workspace
+from app.store.manifest import Manifest
 from core.folds import splits
 from core.state import State
 from labelset.archive import write_archive
 from labelset.documented import DocumentedRequest
 from labelset.errors import InvalidDataError
-from labelset.evaluation import check_profile, read_for_scoring
-from labelset.names import DatasetRevision, Name, ReferenceText
+from labelset.evaluation import check_profile, read_for_scoring, without_copies
+from labelset.names import DatasetRevision, DatasetText, Name, ReferenceText
 from labelset.options import (
     Algorithm,
     FileOptions,
@@ -69,15 +72,19 @@ class JobDraft:
         source = self._source
         if not isinstance(source, StoredDataset):
             return source.read(self._workspace.settings, purpose, schema)
+        self._dataset, rows = self.read_dataset(source, purpose, schema)
+        return rows
+
+    def read_dataset(
+        self, source: StoredDataset, purpose: Purpose, schema: Schema | None
+    ) -> tuple[DatasetRevision, ParsedRows]:
         from app.services.datasets.rows import read_dataset  # which loads Arrow
 
         key = f"dataset {source.reference}"
         reference = self._resolved.get(key, source.reference)
-        self._dataset, rows = read_dataset(
-            self._workspace, reference, source.options, purpose, schema
-        )
-        self._resolved[key] = str(self._dataset)
-        return rows
+        dataset, rows = read_dataset(self._workspace, reference, source.options, purpose, schema)
+        self._resolved[key] = str(dataset)
+        return dataset, rows
 
     def training_rows(self, options: LearningOptions, recipes: Iterable[Recipe]) -> CheckedRows:
         settings = self._workspace.settings
@@ -109,6 +116,8 @@ class JobDraft:
 class TrainOptions(FitOptions, DocumentedRequest):
     name: Name
     """Training a name again adds a version."""
+    calibration_dataset: DatasetText | None = None
+    """A stored dataset of checked rows, on which the version's confidence and guarantees rest."""
 
 
 def prepare_training(draft: JobDraft, options: TrainOptions) -> Submission:
@@ -117,7 +126,33 @@ def prepare_training(draft: JobDraft, options: TrainOptions) -> Submission:
     task = tasks.TrainingTask(
         name=options.name, recipe=recipe, seed=options.seed, rules=options.rules, encoder=encoder
     )
+    if options.calibration_dataset is None:
+        return draft.submission(task, rows, memory)
+    source = StoredDataset(options.calibration_dataset, FileOptions())
+    try:
+        task.calibration_dataset, checked = draft.read_dataset(source, "evaluate", rows.schema)
+    except InvalidDataError as error:
+        raise InvalidDataError(f"`calibration_dataset` does not fit. {error}") from None
+    rows = without_copies(rows, checked)
+    rows.warnings += tuple(f"In `calibration_dataset`: {each}" for each in checked.warnings)
+    return draft.submission(task, rows, memory, NamedExamples.of(checked).to_state())
+
+
+def prepare_draft(draft: JobDraft, manifest: Manifest) -> Submission:
+    options, recipe = LearningOptions(**manifest.draft.options), Recipe().completed()
+    rows, encoder, memory = draft.training_rows(options, [recipe])
+    task = tasks.DraftTask(
+        recipe=recipe, rules=options.rules, encoder=encoder, basis=drafts.basis(manifest)
+    )
     return draft.submission(task, rows, memory)
+
+
+def is_draft_due(manifest: Manifest, last: JobRecord | None) -> bool:
+    """A job that failed is not tried again until the dataset changes."""
+    if last is None or not (last.has_ended and drafts.is_outdated(manifest)):
+        return last is None and drafts.is_outdated(manifest)
+    tried = last.request["task"]["basis"], last.request["dataset"]["revision"]
+    return last.status == "succeeded" or tried != (drafts.basis(manifest), manifest.latest.revision)
 
 
 class AuditOptions(FitOptions, DocumentedRequest):
@@ -185,6 +220,11 @@ def _prepare_cross_validation(draft: JobDraft, options: EvaluateOptions) -> Subm
         raise InvalidDataError(
             f"{folds} folds need at least as many rows, and there are {len(rows)}. "
             "Send more rows, or lower `folds`."
+        )
+    if rows.fair is not None and rows.fair.sum() < 2 * folds:
+        raise InvalidDataError(
+            f"{folds} folds need {2 * folds} rows that were picked at random, and there are "
+            f"{rows.fair.sum()}. Label the rows that the dataset's `next` gives."
         )
     possible = len(splits(rows.examples(), folds, options.seed))
     if possible < 2:

@@ -16,6 +16,7 @@ from app.errors import ModelNotFoundError
 from app.jobs.records import Json
 from app.jobs.spool import Spool
 from app.jobs.tasks import Plan, TaskResult
+from app.services.datasets.drafts import save_draft
 from app.services.results import AuditResult, ComparisonResult, Suspect, rank
 from app.serving.workspace import Workspace
 from app.store.catalog import Catalog
@@ -23,22 +24,22 @@ from core.algorithms.chains.estimators import M2CC
 from core.arrays import to_dense
 from core.evaluation import Evaluation, audit, try_split
 from core.examples import Examples
-from core.folds import splits
+from core.folds import Split, splits
 from core.frame import Frame, Texts
 from core.monitor import Monitor
 from core.query.types import Objective
 from core.state import Arrays, State
-from labelset.encoders import embed, with_reader
+from labelset.encoders import embed, with_reader, with_vectors
 from labelset.errors import DamagedFileError
 from labelset.evaluation import ModelId, Rival, calibrate, find_drift, score
 from labelset.messages import listing
 from labelset.model_file import ModelFile
-from labelset.names import EncoderId, ModelVersion, Reference
+from labelset.names import DatasetRevision, EncoderId, ModelVersion, Reference
 from labelset.options import Recipe, RuleSpec
 from labelset.tables.schema import Schema
 from labelset.training import NamedExamples, Provenance, Training, leak_warnings
 
-JobKind = Literal["train", "evaluate", "audit", "drift", "calibrate"]
+JobKind = Literal["train", "evaluate", "audit", "drift", "calibrate", "draft"]
 
 
 class StagedData(Provenance):
@@ -136,6 +137,8 @@ class TrainingTask(_LearningTask):
     name: str
     recipe: Recipe
     seed: int
+    calibration_dataset: DatasetRevision | None = None
+    """Its rows are the `extra` of the job's."""
 
     @property
     def subject(self) -> str:
@@ -158,6 +161,10 @@ class TrainingTask(_LearningTask):
     def finish(self, job: JobInput, parts: Sequence[State], monitor: Monitor) -> TaskResult:
         file = self.training(job, self.recipe, self.seed).fit(job.staged, monitor, parts)
         found = file.card.warnings[len(job.staged.warnings) :]
+        if self.calibration_dataset:
+            checked = NamedExamples.from_state(job.rows(self.encoder).extra).examples
+            file, caveats = calibrate(file, with_vectors(checked, self.encoder))
+            file.card.calibration_dataset, found = self.calibration_dataset, found + caveats
         changes = _changes(job.workspace.store.models, self.name, file.card.columns)
         return TaskResult({"warnings": [*found, *changes]}, file)
 
@@ -187,6 +194,25 @@ def _changes(catalog: Catalog, name: str, new: Schema) -> Iterator[str]:
         yield f"This version lacks labels that {latest} has: {listing(lost)}."
 
 
+class DraftTask(_LearningTask):
+    job_kind: ClassVar[JobKind] = "draft"
+
+    kind: Literal["draft"] = "draft"
+    recipe: Recipe
+    basis: str
+
+    @property
+    def algorithms(self) -> list[str]:
+        return [self.recipe.algorithm]
+
+    def finish(self, job: JobInput, parts: Sequence[State], monitor: Monitor) -> TaskResult:
+        training = self.training(job, self.recipe, seed=0)
+        examples = training.rows.examples
+        fair = len(examples) if examples.fair is None else int(examples.fair.sum())
+        save_draft(job.workspace, training.fit(job.staged, monitor), fair, self.basis)
+        return TaskResult({})
+
+
 class CrossValidationTask(_LearningTask):
     """Each part is one algorithm on one fold."""
 
@@ -213,8 +239,11 @@ class CrossValidationTask(_LearningTask):
         possible = splits(examples, self.folds, self.seed)
         if fold >= len(possible):
             return State({}, {})
+        train, test = possible[fold]
+        if examples.fair is not None and not len(test := test[examples.fair[test]]):
+            return State({}, {})
         evaluation = try_split(
-            training.estimator, examples, possible[fold], self.objective, training.rules
+            training.estimator, examples, Split(train, test), self.objective, training.rules
         )
         return State(evaluation.to_json(), {})
 
@@ -331,7 +360,13 @@ class JobRequest(StagedData):
     """As the queue stores it."""
 
     task: Annotated[
-        TrainingTask | ScoringTask | CrossValidationTask | AuditTask | DriftTask | CalibrationTask,
+        TrainingTask
+        | ScoringTask
+        | CrossValidationTask
+        | AuditTask
+        | DriftTask
+        | CalibrationTask
+        | DraftTask,
         Field(discriminator="kind"),
     ]
 

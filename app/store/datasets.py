@@ -1,126 +1,40 @@
-"""Stored datasets: a Parquet part for each addition, and a manifest that lists the parts.
+"""Stored datasets: a manifest, and the files of rows and of corrections that it lists.
 
-Revision n is the first n parts. An addition writes its files first, and then swaps the manifest
-if nobody else has, so it is whole or absent and undoes no other.
+A change writes its files first, and then swaps the manifest if nobody else has, so it is whole or
+absent and undoes no other.
 """
 
 import re
 import secrets
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from datetime import datetime
 from hashlib import blake2b
 from pathlib import Path
-from typing import Final, Literal, NamedTuple
 
 import numpy as np
+from cachetools import LRUCache, cached
 from numpy.typing import NDArray
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from app.errors import DatasetNotFoundError
-from app.store.blobs import Blobs, ConflictingWriteError, StoreUnavailableError
+from app.store.blobs import ConflictingWriteError, StoreUnavailableError
+from app.store.layout import Store
+from app.store.manifest import Change, Correction, IdRun, Manifest, Page, Part
 from labelset.errors import DamagedFileError, LaterReleaseError
 from labelset.names import NAME, DatasetRevision
-from labelset.options import FeatureType
-
-FORMAT: Final = 2
 
 _HASH = np.dtype("<u8")
-
-
-class IdRun(NamedTuple):
-    """Sorted hashes of ids, by which an addition is counted without reading earlier rows.
-
-    Each run is over twice as long as the next, as in a log-structured merge tree: a lookup
-    searches O(log n) runs, and an id is rewritten O(log n) times in its life.
-    """
-
-    key: str
-    size: int
-
-
-class Part(BaseModel):
-    """What one addition did. It never changes, so neither does a revision."""
-
-    added_at: datetime
-    bytes: int
-    file: str = Field("", pattern="^([0-9]+/[0-9a-f]+[.]parquet)?$")
-    """Below the dataset's folder. In format 1 it is named after its revision."""
-    total_rows: int = 0
-    """Of the revision that it made, without the rows that have been replaced."""
-    total_memory: int = 0
-    """An estimate of the bytes that those rows take when read. Format 1 has none."""
-    is_correction: bool = False
-    """Whether it holds only ids and labels, for rows that keep their features."""
-    stated_labels: list[str] | None = None
-    """The labels that a correction speaks of, if it leaves the others as they are."""
-    new_labels: list[str] = []
-    columns: dict[str, FeatureType | None] = {}
-    """The types that it settled or changed."""
-    feature_types: dict[str, FeatureType] = {}
-    """Those that it declared."""
-    key: str | None = None
-    request: str | None = None
-    """With `key`, digests of an Idempotency-Key and of what was sent with it."""
-
-
-class Manifest(BaseModel):
-    format: Literal[1, 2]
-    folder: str = Field(pattern="^[0-9a-f]+$")
-    """New each time that the name is made, so that a reader never mixes two datasets' parts."""
-    columns: dict[str, FeatureType | None] = {}
-    feature_types: dict[str, FeatureType] = {}
-    """These two are what the parts start from: see `types` and `declared_types`."""
-    roles: dict[str, str] = {}
-    """The id, group, time and weight columns, by the name of their option."""
-    is_sparse: bool = False
-    """Whether it has sparse features beside `columns`, which may differ from part to part."""
-    ignored: list[str] = []
-    label_columns: list[str] = []
-    """Like `ignored`, as the first rows had them."""
-    parts: list[Part] = []
-
-    # What the next addition is checked against. No revision depends on these.
-    ids: list[IdRun] = []
-    blank: list[str] = []
-    """The columns that have held no value yet."""
-    vector_sizes: dict[str, int] = {}
-    date_orders: dict[str, str] = {}
-    has_fragile_ids: bool = False
-    """Whether a spreadsheet would change some id, as it does 007."""
-
-    stored: bytes | None = Field(None, exclude=True)
-    """What this was read from, which a commit expects to replace."""
-
-    @classmethod
-    def new(cls) -> "Manifest":
-        return cls(format=FORMAT, folder=secrets.token_hex(8))
-
-    @property
-    def id_column(self) -> str | None:
-        return self.roles.get("id_column")
-
-    @property
-    def not_features(self) -> list[str]:
-        return [column for option, column in self.roles.items() if option != "time_column"]
-
-    def labels(self, revision: int | None = None) -> list[str]:
-        return [label for part in self.parts[:revision] for label in part.new_labels]
-
-    def types(self, revision: int | None = None) -> dict[str, FeatureType | None]:
-        parts = self.parts[:revision]
-        return self.columns | {n: kind for part in parts for n, kind in part.columns.items()}
-
-    def declared_types(self, revision: int | None = None) -> dict[str, FeatureType]:
-        parts = self.parts[:revision]
-        return self.feature_types | {n: t for part in parts for n, t in part.feature_types.items()}
+_ROWS_PER_PAGE = 64
+_CACHED_CORRECTIONS = 100_000
+_CORRECTIONS = TypeAdapter(list[Correction])
 
 
 class DatasetStore:
     """Writers need no lock to be safe. The API takes one so that they need not start again."""
 
-    def __init__(self, blobs: Blobs) -> None:
-        self._blobs = blobs
+    def __init__(self, store: Store) -> None:
+        self._blobs, self._scratch_file = store.blobs, store.scratch_file
 
     def names(self) -> list[str]:
         return [name for name in self._blobs.names("datasets") if re.fullmatch(NAME, name)]
@@ -146,7 +60,7 @@ class DatasetStore:
         name, revision = DatasetRevision.parse(reference)
         if (manifest := self.find(name)) is None:
             raise _absent(name)
-        latest = len(manifest.parts)
+        latest = manifest.latest.revision
         if revision is not None and not 1 <= revision <= latest:
             raise DatasetNotFoundError(
                 f"The dataset {name!r} has no revision {revision}. Its latest is {latest}."
@@ -154,17 +68,48 @@ class DatasetStore:
         return DatasetRevision(name, revision or latest), manifest
 
     @contextmanager
-    def reading(self, name: str, manifest: Manifest, number: int) -> Iterator[Path]:
-        """The part that made this revision, on the local disk."""
-        file = manifest.parts[number - 1].file or f"{number}.parquet"
+    def reading(self, name: str, manifest: Manifest, file: str) -> Iterator[Path]:
+        """One of the manifest's files, on the local disk."""
         with ExitStack() as stack:
             try:
                 path = stack.enter_context(self._blobs.reading(_key(name, manifest, file)))
             except FileNotFoundError:
-                now = self.find(name)
-                is_deleted = now is None or now.folder != manifest.folder
-                raise (_absent(name) if is_deleted else damaged_part(name, number)) from None
+                if (now := self.find(name)) is None or now.folder != manifest.folder:
+                    raise _absent(name) from None
+                if file not in _files(now):  # it has just been written anew
+                    raise ConflictingWriteError from None
+                raise damaged_file(name, file) from None
             yield path
+
+    def corrections(self, name: str, manifest: Manifest, after: int = 0) -> list[Correction]:
+        """Oldest first. They are shared, and must not be changed."""
+        pages = [self.page(name, manifest, p) for p in manifest.pages if p.revision > after]
+        return [c for page in (*pages, manifest.corrections) for c in page if c.revision > after]
+
+    @cached(
+        LRUCache(_CACHED_CORRECTIONS, lambda page: _size(page)),
+        key=lambda self, name, manifest, page: page.file,
+        lock=threading.Lock(),
+    )
+    def page(self, name: str, manifest: Manifest, page: Page) -> list[Correction]:
+        with self.reading(name, manifest, page.file) as path:
+            try:
+                return _CORRECTIONS.validate_json(path.read_bytes())
+            except ValidationError:
+                raise damaged_file(name, page.file) from None
+
+    def change(self, name: str, manifest: Manifest, revision: int) -> Change:
+        """What made this revision."""
+        listed = (*manifest.corrections, *manifest.parts, *manifest.pages)
+        if found := next((each for each in listed if each.revision == revision), None):
+            return found
+        page = next(page for page in manifest.pages if page.revision > revision)
+        return next(c for c in self.page(name, manifest, page) if c.revision == revision)
+
+    def has(self, name: str, manifest: Manifest, change: Change) -> bool:
+        if manifest.latest.revision < change.revision:
+            return False
+        return self.change(name, manifest, change.revision).added_at == change.added_at
 
     def holds(self, name: str, manifest: Manifest, ids: Sequence[str]) -> NDArray[np.bool_]:
         """For each id, whether the dataset has a row with it."""
@@ -174,32 +119,86 @@ class DatasetStore:
             found |= held[held.searchsorted(hashes).clip(max=run.size - 1)] == hashes
         return found
 
+    def put(self, name: str, manifest: Manifest, revision: int, file: Path, ending: str) -> str:
+        """Move in a file for the next commit to list.
+
+        Each attempt has its own names, so that one which lost its lock overwrites nothing.
+        """
+        own = f"{revision}/{secrets.token_hex(8)}.{ending}"
+        self._blobs.put(_key(name, manifest, own), file)
+        return own
+
+    def turn_page(self, name: str, manifest: Manifest) -> None:
+        """Move the manifest's corrections into a file."""
+        content = _CORRECTIONS.dump_json(manifest.corrections, exclude_defaults=True)
+        last, manifest.corrections = manifest.corrections[-1], []
+        with self._scratch_file() as path:
+            path.write_bytes(content)
+            file = self.put(name, manifest, last.revision, path, "json")
+        manifest.pages.append(Page(**dict(last), file=file, bytes=len(content)))
+
+    def index_ids(self, name: str, manifest: Manifest, ids: Sequence[str]) -> None:
+        """A new run is written, and no old one is changed."""
+        if not ids:
+            return
+        new = np.unique(_hashes(ids))
+        while manifest.ids and manifest.ids[-1].size <= 2 * len(new):
+            new = np.union1d(new, self._read_run(name, manifest, run := manifest.ids.pop()))
+            manifest.garbage.append(_run_file(run))
+        with self._scratch_file() as path:
+            path.write_bytes(new.tobytes())
+            file = self.put(name, manifest, manifest.latest.revision, path, "ids")
+        manifest.ids.append(IdRun(_key(name, manifest, file), len(new)))
+
     def append(
-        self, name: str, manifest: Manifest, part: Part, file: Path, new_ids: Sequence[str]
+        self,
+        name: str,
+        manifest: Manifest,
+        part: Part | None,
+        correction: Correction | None = None,
+        new_ids: Sequence[str] = (),
     ) -> None:
-        """Move in the next part, or raise ConflictingWriteError if the dataset has changed."""
-        revision, runs = len(manifest.parts) + 1, manifest.ids
-        # Each attempt has its own files, so that one which lost its lock overwrites nothing.
-        attempts, attempt = _key(name, manifest, str(revision)), secrets.token_hex(8)
+        """Make the next revision, or raise ConflictingWriteError if the dataset has changed."""
         # Listed before the commit, after which they can only be what a crash left behind.
-        stale = [] if manifest.parts else self._folders(name)
-        part.file = f"{revision}/{attempt}.parquet"
+        stale = set() if manifest.parts else {*self._folders(name)} - {_key(name, manifest, "")}
+        manifest.parts += [part] if part else []
+        manifest.corrections += [correction] if correction else []
+        made = manifest.latest
         try:
-            self._blobs.put(_key(name, manifest, part.file), file)
-            self._add_ids(name, manifest, new_ids, f"{attempts}/{attempt}.ids")
-            manifest.parts.append(part)
-            self._commit(name, manifest)
+            self.index_ids(name, manifest, new_ids)
+            if _size(manifest.corrections) >= _ROWS_PER_PAGE:
+                self.turn_page(name, manifest)
+            manifest.garbage += self._unlisted(name, manifest, [str(made.revision)])
+            self.commit(name, manifest)
         except ConflictingWriteError:
-            # If only the reply was lost, another addition may already have built on this one.
-            if not ((now := self.find(name)) and part in now.parts):
-                for ending in ("parquet", "ids"):
-                    self._blobs.delete(f"{attempts}/{attempt}.{ending}")
+            # If only the reply was lost, another change may already have built on this one.
+            if not self.has(name, now := self.find(name) or Manifest.new(), made):
+                for file in _files(manifest) - _files(now):
+                    if file.startswith(f"{made.revision}/"):
+                        self._blobs.delete(_key(name, manifest, file))
                 raise
         with suppress(OSError, StoreUnavailableError):  # the rows are in, whatever happens here
-            failed = [n for n in self._blobs.names(attempts) if not n.startswith(attempt)]
-            merged = [run.key for run in runs if run not in manifest.ids]
-            for key in (*stale, *merged, *(f"{attempts}/{other}" for other in failed)):
+            for key in stale:
                 self._blobs.delete(key)
+
+    def commit(self, name: str, manifest: Manifest) -> None:
+        """Swap the manifest, and try to delete its garbage."""
+        content = manifest.model_dump_json(exclude_defaults=True).encode()
+        self._blobs.swap(_manifest(name), manifest.stored, content)
+        manifest.stored = content
+        with suppress(OSError, StoreUnavailableError):  # the next commit will try again
+            self.delete_garbage(name, manifest)
+
+    def delete_garbage(self, name: str, manifest: Manifest) -> None:
+        if manifest.garbage:
+            for file in manifest.garbage:
+                self._blobs.delete(_key(name, manifest, file))
+            manifest.garbage = []
+            self.commit(name, manifest)
+
+    def unlisted_files(self, name: str, manifest: Manifest) -> list[str]:
+        """Garbage, once this manifest is committed: no writer that began before can succeed."""
+        return self._unlisted(name, manifest, self._blobs.names(_key(name, manifest, "")))
 
     def delete(self, name: str) -> None:
         # Listed first, so that a dataset which is made again meanwhile keeps its files.
@@ -210,24 +209,15 @@ class DatasetStore:
             self._blobs.delete(key)
         self._blobs.prune(_home(name))
 
-    def _commit(self, name: str, manifest: Manifest) -> None:
-        content = manifest.model_dump_json(exclude_defaults=True).encode()
-        self._blobs.swap(_manifest(name), manifest.stored, content)
-        manifest.stored = content
+    def _unlisted(self, name: str, manifest: Manifest, entries: Sequence[str]) -> list[str]:
+        found = [entry for entry in entries if "." in entry]  # the files of format 1
+        for folder in (entry for entry in entries if "." not in entry):
+            found += [f"{folder}/{n}" for n in self._blobs.names(_key(name, manifest, folder))]
+        return sorted(set(found) - _files(manifest)) if found else []
 
     def _folders(self, name: str) -> list[str]:
         keys = (f"{_home(name)}/{entry}" for entry in self._blobs.names(_home(name)))
         return [key for key in keys if key != _manifest(name)]
-
-    def _add_ids(self, name: str, manifest: Manifest, ids: Sequence[str], key: str) -> None:
-        """A new run is written at `key`, and no old one is changed."""
-        if not ids:
-            return
-        new, kept = np.unique(_hashes(ids)), list(manifest.ids)
-        while kept and kept[-1].size <= 2 * len(new):
-            new = np.union1d(new, self._read_run(name, manifest, kept.pop()))
-        self._blobs.write(key, new.tobytes())
-        manifest.ids = [*kept, IdRun(key, len(new))]
 
     def _read_run(self, name: str, manifest: Manifest, run: IdRun) -> NDArray[np.uint64]:
         try:
@@ -244,9 +234,27 @@ def _hashes(ids: Sequence[str]) -> NDArray[np.uint64]:
     return np.frombuffer(digests, _HASH)
 
 
-def damaged_part(name: str, number: int) -> DamagedFileError:
+def _size(corrections: Sequence[Correction]) -> int:
+    return sum(max(1, len(correction.labels)) for correction in corrections)
+
+
+def _files(manifest: Manifest) -> set[str]:
+    parts = (file_of(part) for part in manifest.parts if part.bytes)
+    pages = (page.file for page in manifest.pages)
+    return {*parts, *pages, *map(_run_file, manifest.ids), manifest.draft.file}
+
+
+def _run_file(run: IdRun) -> str:
+    return run.key.split("/", 3)[3]
+
+
+def file_of(part: Part) -> str:
+    return part.file or f"{part.revision}.parquet"
+
+
+def damaged_file(name: str, file: str) -> DamagedFileError:
     return DamagedFileError(
-        f"Part {number} of the dataset {name!r} is missing or damaged. Restore it from a backup."
+        f"The file {file} of the dataset {name!r} is missing or damaged. Restore it from a backup."
     )
 
 
@@ -267,4 +275,4 @@ def _manifest(name: str) -> str:
 
 
 def _key(name: str, manifest: Manifest, file: str) -> str:
-    return f"{_home(name)}/{manifest.folder}/{file}"
+    return f"{_home(name)}/{manifest.folder}/{file}".removesuffix("/")

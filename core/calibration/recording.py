@@ -251,6 +251,7 @@ def record(
     """
     known = np.ones((len(examples), 1), bool) if examples.known is None else examples.known
     is_counted = any_along(known)  # Every score and guarantee rests on these rows alone.
+    is_counted &= True if examples.fair is None else examples.fair
     unseen = [own for source in unseen if len((own := source.only(is_counted)).rows)]
     if not unseen:
         return None

@@ -31,7 +31,7 @@ def listed_labels(table: Table, context: Context) -> Labels:
     """The labels as a dataset keeps them."""
     columns = tuple(name for name in (LABELS, UNKNOWN_LABELS) if name in table.positions)
     on, *unknown = (table.objects(table.positions[name]) or [] for name in columns)
-    return replace(from_lists(on, (), context, *unknown), columns=columns)
+    return replace(from_lists(on, [*context.declared], context, *unknown), columns=columns)
 
 
 def parse_table(table: Table, context: Context) -> ParsedRows:
@@ -119,7 +119,7 @@ def read_weights(reader: ColumnReader) -> Floats | None:
     if name == ROW_WEIGHT:  # a dataset's other rows may have come without one
         weights = np.where(np.isnan(weights), 1.0, weights)
     _refuse(reader, name, ~(np.isfinite(weights) & (weights >= 0)), f"is not a weight. {advice}")
-    if not weights.any() and not reader.context.dataset.labels:
+    if not weights.any() and not reader.context.joins_stored_rows:
         raise InvalidDataError(f"Every weight in {show(name)} is 0. Give some row more.")
     return weights
 

@@ -23,10 +23,12 @@ class KnownDataset:
     columns: Mapping[str, FeatureType | None] = field(default_factory=dict)
     blank: frozenset[str] = frozenset()
     """The columns that have held no value yet."""
+    is_sparse: bool = False
     date_orders: Mapping[str, str] = field(default_factory=dict)
     labels: tuple[str, ...] = ()
     label_columns: tuple[str, ...] = ()
     """As its first rows had them."""
+    takes_unlabelled: bool = False
 
     @property
     def tag_columns(self) -> set[str]:
@@ -64,6 +66,15 @@ class Context:
         """With `label_descriptions`, training also keeps the rows that have no labels yet."""
         return {} if self.schema or self.is_part else self.options.label_descriptions
 
+    @property
+    def takes_unlabelled(self) -> bool:
+        return bool(self.declared) or self.dataset.takes_unlabelled
+
+    @property
+    def joins_stored_rows(self) -> bool:
+        """Whether these rows are for a dataset, and not its first."""
+        return self.is_part and bool(self.dataset.columns or self.dataset.is_sparse)
+
     def warn(self, message: str) -> None:
         if message not in self.warnings:  # a file may be gone through twice
             self.warnings.append(message)
@@ -75,7 +86,7 @@ class Context:
     def adopt_trained_roles(self, names: Collection[str]) -> None:
         """Rows to evaluate have their labels read as in training, unless the request says how."""
         options, roles = self.options, self.schema and self.schema.roles
-        if self.dataset.labels:  # a correction has only ids and labels
+        if self.joins_stored_rows:  # a correction has only ids and labels
             absent = (role for role, name in options.role_columns.items() if name not in names)
             self.settle(**dict.fromkeys(absent))
         if roles and self.purpose == "evaluate":

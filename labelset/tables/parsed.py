@@ -42,6 +42,8 @@ class ParsedRows:
     """Where each labelled row stood in the input, from 0."""
     unlabelled: Frame | None = None
     """Further training rows, of which no label is known."""
+    fair: Annotated[Bools, "rows"] | None = None
+    """The rows that scores and guarantees may rest on, unless all may."""
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -68,6 +70,7 @@ class ParsedRows:
             label_names=self.schema.labels,
             label_descriptions=self.schema.label_descriptions,
             unlabelled=self.unlabelled,
+            fair=self.fair,
         )
 
 

@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
+from core.arrays import Ints
 from core.frame import Column, Dates
 from labelset.errors import InvalidDataError
 from labelset.limits import Limits
@@ -48,7 +49,6 @@ from labelset.tables.table import Table, TextKind, arrow_table, python_cells, te
 
 _RESERVED = (LABELS, UNKNOWN_LABELS, SPARSE_FEATURES)
 _CELLS_MEASURED = 100
-# Spreadsheets count days from here. The range is 1927 to 2119, well clear of a year's number.
 _LOOSEST_FIRST: tuple[TextKind, ...] = ("loose", "string", "flag", "category")
 
 
@@ -71,7 +71,7 @@ def read_table(
     limits: Limits,
     known: KnownDataset = NO_DATASET,
 ) -> StoredRows:
-    """The labelled rows of a file or a parsed body, whose cells must fit the dataset's types."""
+    """The rows of a file or a parsed body, whose cells must fit the dataset's types."""
     context = Context(options, limits, "train", None, is_part=True, dataset=known)
     if isinstance(source, Path):
         table = _with_exported_maps(file_table(source, context), context)
@@ -91,7 +91,8 @@ def read_table(
         if table.names[position] not in known.columns and not any(table.text(position).counts):
             positions.remove(position)
     table = _with_known_dates(table, context)
-    reader = ColumnReader(table, labels.rows, context)
+    rows = labels.rows if labels.unlabelled is None else np.union1d(labels.rows, labels.unlabelled)
+    reader = ColumnReader(table, rows, context)
     _check_cells(reader, positions, known.columns)
     dense = {table.names[p]: p for p in positions if p in table.arrays}
     first = [p for name, p in dense.items() if name in known.blank or not known.columns]
@@ -103,18 +104,18 @@ def read_table(
         raise InvalidDataError(f"Datasets reserve the name {listing(taken)}. Rename the column.")
     if sparse := [position for position in positions if position not in table.arrays]:
         assert table.sparse is not None
-        matrix = csr_array(table.sparse[:, sparse])[labels.rows]
+        matrix = csr_array(table.sparse[:, sparse])[rows]
         columns[SPARSE_FEATURES] = as_maps(matrix, [table.names[p] for p in sparse])
     kinds = {field.name: text_kind(field) for field in table.arrow.schema}
     dated = [name for name in dense if (types.get(name) or known.columns.get(name)) == "date"]
     labels = replace(labels, names=LabelIndex(known.labels).respell(labels.names))
     return StoredRows(
-        arrow_table(columns | dict(_label_lists(labels)), kinds),
+        arrow_table(columns | dict(_label_lists(labels, rows)), kinds),
         tuple(context.warnings),
         types,
         {name: order for name in dated if (order := _date_order(reader, dense[name]))},
         labels.columns,
-        None if labels.from_tags else list(labels.names),
+        None if labels.from_tags or not len(labels.rows) else list(labels.names),
         are_predicted=not options.label_columns and not outputs.isdisjoint(labels.columns),
     )
 
@@ -332,10 +333,13 @@ def _stored_column(reader: ColumnReader, position: int) -> pa.Array | pa.Chunked
     return column.cast(pa.large_string()) if pa.types.is_dictionary(column.type) else column
 
 
-def _label_lists(labels: Labels) -> Iterator[tuple[str, pa.Array]]:
+def _label_lists(labels: Labels, rows: Ints) -> Iterator[tuple[str, pa.Array]]:
+    """null for those of the rows that are unlabelled."""
+    places = pa.array(labels.rows.searchsorted(rows), mask=~np.isin(rows, labels.rows))
     names = pa.array(labels.names, pa.large_string())
     unknown = None if labels.known is None else ~labels.known
     for column, cells in ((LABELS, labels.on), (UNKNOWN_LABELS, unknown)):
         if cells is not None:
             marked = csr_array(cells)
-            yield column, pa.LargeListArray.from_arrays(marked.indptr, names.take(marked.indices))
+            lists = pa.LargeListArray.from_arrays(marked.indptr, names.take(marked.indices))
+            yield column, lists.take(places)

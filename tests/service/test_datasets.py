@@ -162,7 +162,7 @@ def test_the_client_exports_a_workbook(service, name, tmp_path):
 def test_a_damaged_part_is_named_and_deleting_frees_the_disk(service, http, name):
     (part,) = (service.store / "datasets" / name).rglob("*.parquet")
     part.write_bytes(part.read_bytes()[:-100])
-    assert "Part 1" in problem(http.get(f"/datasets/{name}/file"), 500, "damaged_file")
+    assert part.name in problem(http.get(f"/datasets/{name}/file"), 500, "damaged_file")
     problem(http.get(f"/datasets/{name}@2"), 404, "dataset_not_found")
 
     assert http.delete(f"/datasets/{name}").status_code == 204

@@ -1,11 +1,11 @@
-"""Stored datasets."""
+"""Stored datasets, and labelling their rows."""
 
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Request, Response
+from fastapi import APIRouter, Path, Query, Request, Response
 
 from app.api import handlers, problems
-from app.api.bodies import receive
+from app.api.bodies import receive, receive_fields
 from app.api.negotiation import preferred
 from app.api.openapi import request_body
 from app.api.parameters import MANAGING, Limit, Page, TheService
@@ -16,10 +16,25 @@ from app.api.schemas import AdditionBody, AdditionForm
 from app.services.datasets import (
     Addition,
     DatasetDescription,
+    Erasure,
+    NextRows,
+    Progress,
+    Suggestion,
     dataset_store,
     describe_dataset,
     list_datasets,
 )
+from app.services.datasets.drafts import remember_options
+from app.services.datasets.requests import (
+    Answer,
+    DraftOptions,
+    ErasureRequest,
+    LabelChanges,
+    NextOptions,
+    SuggestionOptions,
+)
+from app.services.jobs import Job
+from labelset.errors import RequestError
 from labelset.names import NAME, DatasetText
 from labelset.replies import EXPORT_TYPES
 
@@ -40,9 +55,10 @@ _FILE = {"schema": {"type": "string", "format": "binary"}}
 async def add_rows(
     request: Request, service: TheService, name: DatasetName, idempotency_key: IdempotencyKey = None
 ) -> Addition:
-    """Add labelled rows, making the dataset if need be. A row with a known id replaces the old.
+    """Add rows, making the dataset if need be. A row with a known id replaces the old.
 
-    With only ids and labels, it corrects those rows' labels and keeps their features.
+    With only ids and labels, it corrects those rows' labels and keeps their features. Once
+    `label_descriptions` has declared a label, unlabelled rows are kept too.
     """
     payload = await receive(request, service)
     try:
@@ -87,3 +103,71 @@ async def export_dataset(request: Request, service: TheService, name: Revision) 
         return download(path, path.name, media_type)
     finally:
         await place.discard()
+
+
+@router.patch("/datasets/{name}/labels", openapi_extra=request_body(LabelChanges))
+async def change_labels(
+    request: Request, service: TheService, name: DatasetName
+) -> DatasetDescription:
+    """Add, rename, merge, remove or lock labels, in a new revision."""
+    changes = await receive_fields(request, service, LabelChanges)
+    return await service.in_dataset(name, handlers.change_labels, changes)
+
+
+@router.post("/datasets/{name}/erasure", openapi_extra=request_body(ErasureRequest))
+async def erase_rows(request: Request, service: TheService, name: DatasetName) -> Erasure:
+    """Remove rows from every revision and from the store. Models that were trained on them stay."""
+    erasure = await receive_fields(request, service, ErasureRequest)
+    return await service.in_dataset(name, handlers.erase_rows, erasure.ids)
+
+
+# Labelling
+
+
+@router.get("/datasets/{name}/next")
+async def next_rows(
+    service: TheService, name: DatasetName, options: Annotated[NextOptions, Query()]
+) -> NextRows:
+    """The unlabelled rows to label next: half at random, and half those that teach most."""
+    return await service.in_dataset(name, handlers.next_rows, options)
+
+
+@router.post("/datasets/{name}/suggestion", openapi_extra=request_body(SuggestionOptions))
+async def suggest(request: Request, service: TheService, name: DatasetName) -> Suggestion:
+    """One stored row, with the labels that a model suggests once some are known."""
+    options = await receive_fields(request, service, SuggestionOptions)
+    return await service.run(handlers.suggest, name, options)
+
+
+@router.post("/datasets/{name}/answers", openapi_extra=request_body(Answer))
+async def save_answer(
+    request: Request, service: TheService, name: DatasetName
+) -> DatasetDescription:
+    """Label or skip one row, or take that back. It never overwrites an answer unseen: 409."""
+    answer = await receive_fields(request, service, Answer)
+    return await service.in_dataset(name, handlers.save_answer, answer)
+
+
+@router.get("/datasets/{name}/progress")
+async def get_progress(service: TheService, name: DatasetName) -> Progress:
+    """How much is labelled, and the learning curve of the dataset's draft."""
+    return await service.run(handlers.progress, name)
+
+
+class Retraining(Progress):
+    job: Job | None
+    """The draft's latest. null if there is nothing to learn from yet."""
+
+
+@router.post("/datasets/{name}/draft", openapi_extra=request_body(DraftOptions))
+async def retrain(request: Request, service: TheService, name: DatasetName) -> Retraining:
+    """Retrain the model that suggests labels, if enough has changed. It makes no version."""
+    options = await receive_fields(request, service, DraftOptions)
+    if options.model_fields_set:
+        await service.in_dataset(name, remember_options, options)
+    progress, job = await service.run(handlers.progress, name), None
+    try:
+        job = await service.retrain(name)
+    except RequestError as error:
+        progress.warnings.append(f"The draft cannot be trained yet. {error}")
+    return Retraining(**dict(progress), job=job)

@@ -1,4 +1,4 @@
-"""Following and cancelling jobs."""
+"""Following, cancelling and forgetting jobs."""
 
 import time
 from typing import Annotated
@@ -36,3 +36,9 @@ async def cancel_job(request: Request, service: TheService, id: str) -> Job:
     job = Job.of(await service.ask(service.queue.cancel, id))
     # It is still running only if it had just published its model.
     return await wait_for_job(request, job, time.monotonic() + 2)
+
+
+@router.delete("/jobs/{id}", status_code=204)
+async def forget_job(service: TheService, id: str) -> None:
+    """Forget an ended job and its result. A model that it made stays. One under way: 409."""
+    await service.ask(service.queue.forget, id)

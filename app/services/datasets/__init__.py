@@ -2,12 +2,17 @@
 
 from contextlib import suppress
 from datetime import datetime
+from typing import Annotated, Any, NamedTuple, Self
 
+from pydantic import Field
+
+from app.services.datasets.requests import DraftOptions
 from app.serving.workspace import Workspace
-from app.store.datasets import DatasetStore, Manifest
-from labelset.documented import Documented
+from app.store.datasets import DatasetStore
+from app.store.manifest import Change, CurvePoint, Manifest, Part, Reason
+from labelset.documented import OMIT_NONE, Documented
 from labelset.errors import DamagedFileError
-from labelset.names import DatasetRevision
+from labelset.messages import count, listing, show
 from labelset.options import FeatureType
 
 
@@ -20,12 +25,17 @@ class ColumnDescription(Documented):
 class DatasetDescription(Documented):
     name: str
     revision: int
-    """Each addition makes the next."""
+    """Each change makes the next."""
     rows: int
     """Without those that have been replaced."""
+    unlabelled_rows: Annotated[int | None, OMIT_NONE] = None
+    """Among `rows`. Like the descriptions, it is given once a label has been declared."""
     columns: list[ColumnDescription]
     labels: list[str]
-    """All that any row has had."""
+    """Those that a row has, and the declared ones."""
+    label_descriptions: Annotated[dict[str, str] | None, OMIT_NONE] = None
+    locked: bool = Field(False, exclude_if=lambda locked: not locked)
+    """Whether rows with other labels are refused. Given only if they are."""
     id_column: str | None
     bytes: int
     """In the store, with the rows that have been replaced."""
@@ -33,18 +43,23 @@ class DatasetDescription(Documented):
     updated_at: datetime
 
     @classmethod
-    def of(cls, dataset: DatasetRevision, manifest: Manifest) -> "DatasetDescription":
-        parts, types = manifest.parts[: dataset.revision], manifest.types(dataset.revision)
+    def of(cls, name: str, manifest: Manifest, change: Change, **others: Any) -> Self:
+        revision = change.revision
+        types, descriptions = manifest.types(revision), manifest.descriptions(revision)
         return cls(
-            name=dataset.name,
-            revision=dataset.revision,
-            rows=parts[-1].total_rows,
+            name=name,
+            revision=revision,
+            rows=change.total_rows,
+            unlabelled_rows=change.total_unlabelled or (0 if descriptions else None),
             columns=[ColumnDescription(name=n, type=kind) for n, kind in types.items()],
-            labels=manifest.labels(dataset.revision),
+            labels=list(manifest.labels(revision)),
+            label_descriptions=descriptions or None,
+            locked=manifest.is_locked(revision),
             id_column=manifest.id_column,
-            bytes=sum(part.bytes for part in parts),
-            created_at=parts[0].added_at,
-            updated_at=parts[-1].added_at,
+            bytes=manifest.size(revision),
+            created_at=manifest.parts[0].added_at,
+            updated_at=change.added_at,
+            **others,
         )
 
 
@@ -52,12 +67,94 @@ class Addition(DatasetDescription):
     warnings: list[str]
 
 
+class Erasure(Addition):
+    erased: int
+    """How many of the ids the dataset had."""
+
+
+class NextRow(Documented):
+    id: str
+    features: dict[str, Any]
+    suggested: list[str]
+    reason: Reason
+    """Scores and guarantees rest on the random rows, so answer those even if they are dull."""
+
+
+class NextRows(Documented):
+    items: list[NextRow]
+
+
+class Suggestion(Documented):
+    id: str
+    features: dict[str, Any]
+    labels: list[str] | None
+    """As stored. null if the row is unlabelled."""
+    suggested: list[str]
+    marginals: dict[str, float]
+    """Each label's own probability, if there is a model."""
+
+
+class Progress(Documented):
+    rows: int
+    labelled: int
+    fair: int
+    """The labelled rows that are a fair sample, on which scores and guarantees rest."""
+    skipped: int
+    counts: dict[str, int]
+    """For each label, the rows that have it."""
+    unknown: dict[str, int]
+    """For each label that is unknown in some labelled rows, how many those are."""
+    curve: list[CurvePoint]
+    """A point for each retraining of the draft."""
+    draft: DraftOptions
+    """What it is trained with."""
+    warnings: list[str]
+
+
+class RevisionSummary(NamedTuple):
+    revision: int
+    added_at: datetime
+    rows: int
+    summary: str
+
+
 def dataset_store(workspace: Workspace) -> DatasetStore:
-    return DatasetStore(workspace.store.blobs)
+    return DatasetStore(workspace.store)
 
 
 def describe_dataset(workspace: Workspace, reference: str) -> DatasetDescription:
-    return DatasetDescription.of(*dataset_store(workspace).resolve(reference))
+    store = dataset_store(workspace)
+    dataset, manifest = store.resolve(reference)
+    change = store.change(dataset.name, manifest, dataset.revision)
+    return DatasetDescription.of(dataset.name, manifest, change)
+
+
+def list_revisions(workspace: Workspace, name: str) -> list[RevisionSummary]:
+    """Newest first. A run of corrections is listed once, as its last."""
+    store, found = dataset_store(workspace), list[RevisionSummary]()
+    dataset, manifest = store.resolve(name)
+    parts = [part for part in manifest.parts if part.bytes or _label_changes(part)]
+    ends = [*(part.revision - 1 for part in parts[1:]), dataset.revision]
+    for part, end in zip(parts, ends, strict=True):
+        said = ["added rows"] * bool(part.bytes) + _label_changes(part)
+        found.append(
+            RevisionSummary(part.revision, part.added_at, part.total_rows, "; ".join(said))
+        )
+        if end > part.revision:
+            last = store.change(dataset.name, manifest, end)
+            summary = count(end - part.revision, "correction")
+            found.append(RevisionSummary(end, last.added_at, last.total_rows, summary))
+    return found[::-1]
+
+
+def _label_changes(part: Part) -> list[str]:
+    named = {
+        "renamed": [f"{show(old)} to {show(new)}" for old, new in part.renamed.items() if new],
+        "removed": [show(old) for old, new in part.renamed.items() if not new],
+        "declared": list(map(show, part.descriptions)),
+    }
+    said = [f"{verb} {listing(labels, str)}" for verb, labels in named.items() if labels]
+    return said if part.locked is None else [*said, "locked" if part.locked else "unlocked"]
 
 
 def list_datasets(
@@ -70,6 +167,5 @@ def list_datasets(
             if name > (cursor or "") and (manifest := store.find(name)):
                 if len(found) == limit:
                     return found, found[-1].name
-                latest = DatasetRevision(name, len(manifest.parts))
-                found.append(DatasetDescription.of(latest, manifest))
+                found.append(DatasetDescription.of(name, manifest, manifest.latest))
     return found, None

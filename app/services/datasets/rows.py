@@ -1,28 +1,36 @@
-"""A revision's rows, for a job or as a file."""
+"""A revision's rows: in the store, for a job, or as a file."""
 
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from app.services.datasets import dataset_store
+from app.services.datasets.ledger import Ledger, open_ledger, read_part
 from app.serving.workspace import Workspace
-from app.store.datasets import DatasetStore, Manifest, damaged_part
+from app.store.datasets import DatasetStore
+from app.store.manifest import FORMAT, Manifest, Part
+from labelset.errors import InvalidDataError, RequestError
+from labelset.messages import count
 from labelset.names import DatasetRevision
 from labelset.options import FileOptions
 from labelset.tables import Purpose
 from labelset.tables.parsed import ParsedRows
 from labelset.tables.schema import LABELS, UNKNOWN_LABELS, Schema
-from labelset.tables.stored import join_tables, to_dataset
+from labelset.tables.stored import column_types, join_tables, to_dataset
 from labelset.tables.table import python_cells
 from labelset.writers import Format, write_table
 
+SPREADSHEET_DIGITS = 15
+
+_MOST_UNANSWERED = 0.1
+_IN_HAND = 10
+"""Random rows that reviewers may simply not have reached yet."""
 _ROWS_PER_BATCH = 4_096
 
 
@@ -36,7 +44,7 @@ def read_dataset(
     """The request's options take precedence over the dataset's own."""
     store, settings = dataset_store(workspace), workspace.settings
     dataset, manifest = store.resolve(reference)
-    last = manifest.parts[dataset.revision - 1]
+    last = manifest.parts_of(dataset.revision)[-1]
     settings.check("max_rows", last.total_rows, "rows")
     settings.check("max_memory_bytes", last.total_memory, "bytes of rows")
 
@@ -46,10 +54,44 @@ def read_dataset(
     declared = manifest.declared_types(dataset.revision)
     types = {name: kind for name, kind in declared.items() if name not in ignored}
     types |= given.feature_types
-    options = replace(given, ignore_columns=ignored, feature_types=types, **roles)
-    table = stored_rows(store, dataset.name, manifest, revision=dataset.revision)
-    known = manifest.types(dataset.revision)
-    return dataset, to_dataset(table, options, settings, purpose, schema, known)
+    described = manifest.descriptions(dataset.revision) | dict(given.label_descriptions)
+    options = replace(
+        given, ignore_columns=ignored, feature_types=types, label_descriptions=described, **roles
+    )
+    table, fair, warnings = stored_rows(store, dataset.name, manifest, dataset.revision), None, []
+    if not len(table):
+        raise InvalidDataError(f"All rows of {dataset} have been erased. Add others.")
+    if purpose != "predict" and table[LABELS].null_count:
+        with open_ledger(store, dataset.name, manifest, dataset.revision) as ledger:
+            unfair, warnings = ledger.unfair(), list(fairness_warnings(ledger))
+            fair = np.array([bool(row) and id not in unfair for id, row in ledger.rows.items()])
+        if (n_fair := int(fair.sum())) < (labelled := len(table) - table[LABELS].null_count):
+            warnings.append(
+                f"Scores and guarantees rest on {n_fair:,} of the {count(labelled, 'labelled row')}"
+                ", as the others were not picked at random. The dataset's `next` picks such rows."
+            )
+        if purpose == "evaluate" and not n_fair:
+            raise InvalidDataError(
+                f"{dataset} has no labelled row that was picked at random, so it cannot measure a "
+                "model. Label the rows that its `next` gives."
+            )
+        if purpose == "evaluate":
+            table, fair = table.filter(fair), None
+    rows = to_dataset(table, options, settings, purpose, schema, manifest.types(dataset.revision))
+    if fair is not None and not (own := fair[rows.source_rows]).all():
+        rows.fair = own
+    return dataset, replace(rows, warnings=(*rows.warnings, *warnings))
+
+
+def fairness_warnings(ledger: Ledger) -> Iterator[str]:
+    drawn = [id for id, rank in ledger.pool.items() if rank <= ledger.drawn]
+    unanswered = [id for id in drawn if ledger.rows[id] is None]
+    skipped = sum((id, None) in ledger.skipped for id in unanswered)
+    if max(skipped, len(unanswered) - _IN_HAND) > _MOST_UNANSWERED * len(drawn):
+        yield (
+            f"{len(unanswered):,} of the {count(len(drawn), 'random row')} have no answer. If they "
+            "were passed over for being hard, scores and guarantees are too high."
+        )
 
 
 def export_dataset(
@@ -58,7 +100,7 @@ def export_dataset(
     """No limit applies, so that users can always get their rows out."""
     store = dataset_store(workspace)
     dataset, manifest = store.resolve(reference)
-    table = stored_rows(store, dataset.name, manifest, revision=dataset.revision)
+    table = stored_rows(store, dataset.name, manifest, dataset.revision)
     if format == "parquet":
         pq.write_table(table, path)  # with its own types, which rows of Python values would lose
     else:
@@ -76,56 +118,54 @@ def _batches(table: pa.Table) -> Iterator[list[dict[str, object]]]:
     for start in range(0, len(table), _ROWS_PER_BATCH):
         columns = map(python_cells, table[start : start + _ROWS_PER_BATCH].columns)
         rows = zip(*columns, strict=True)
-        yield [dict(zip(table.column_names, map(cell, row), strict=True)) for row in rows]
-
-
-class _Correction(NamedTuple):
-    revision: int
-    on: list[str]
-    unknown: list[str]
-    stated: list[str] | None
+        batch = [dict(zip(table.column_names, map(cell, row), strict=True)) for row in rows]
+        yield [row | {LABELS: row[LABELS] or "?"} for row in batch]
 
 
 def stored_rows(
+    store: DatasetStore, name: str, manifest: Manifest, revision: int | None = None
+) -> pa.Table:
+    """Each id's latest row, with its labels as of the revision. null is an unlabelled row."""
+    table, parts = (
+        stored_parts(store, name, manifest, revision=revision),
+        manifest.parts_of(revision),
+    )
+    if sum(part.bytes > 0 and not part.unknown_before for part in parts) == (
+        revision or manifest.latest.revision
+    ):
+        return table  # rows were only ever added
+    with open_ledger(store, name, manifest, revision) as ledger:
+        rows = list(ledger.rows.values())
+    kind = pa.large_list(pa.large_string())
+    table = table.drop_columns(list({LABELS, UNKNOWN_LABELS} & {*table.column_names}))
+    table = table.append_column(LABELS, pa.array([row and row.on for row in rows], kind))
+    if any(unknown := [row.unknown if row else () for row in rows]):
+        table = table.append_column(UNKNOWN_LABELS, pa.array(unknown, kind))
+    return table
+
+
+def stored_parts(
     store: DatasetStore,
     name: str,
     manifest: Manifest,
     columns: list[str] | None = None,
     revision: int | None = None,
 ) -> pa.Table:
-    """Each id's latest row, with its corrections. By default, all columns of the last revision."""
-    parts, id_column = manifest.parts[:revision], manifest.id_column
-    tables: dict[int, pa.Table] = {}
-    corrections: dict[str, list[_Correction]] = {}
+    """Each id's latest row, as it was added."""
+    parts, tables = manifest.parts_of(revision), list[pa.Table]()
     n_held = 0
-    for number, part in enumerate(parts, start=1):
-        if part.is_correction and columns and LABELS not in columns:
-            continue
-        with store.reading(name, manifest, number) as path:
-            try:
-                table = pq.ParquetFile(path, page_checksum_verification=True).read(columns)
-            except (pa.ArrowInvalid, OSError):
-                raise damaged_part(name, number) from None
-        if part.is_correction:
-            for row in table.to_pylist():
-                labels = row[LABELS], row.get(UNKNOWN_LABELS, []), part.stated_labels
-                corrections.setdefault(row[id_column], []).append(_Correction(number, *labels))
-            continue
-        tables[number], n_held = table, n_held + len(table)
+    for part in (part for part in parts if part.bytes):
+        tables.append(read_part(store, name, manifest, part, columns))
+        n_held += len(tables[-1])
         if n_held > 2 * parts[-1].total_rows:  # so that replaced rows do not pile up in memory
-            tables = dict(zip(tables, latest_rows([*tables.values()], id_column), strict=True))
-            n_held = sum(map(len, tables.values()))
-    latest = latest_rows([*tables.values()], id_column)
-    table = join_tables(latest)
-    if not corrections:
-        return table
-    added_in = np.repeat(list(tables), list(map(len, latest)))
-    return _corrected(table, table[id_column], added_in.tolist(), corrections)
+            tables = latest_rows(tables, manifest.id_column)
+            n_held = sum(map(len, tables))
+    return join_tables(latest_rows(tables, manifest.id_column))
 
 
 def latest_rows(tables: Sequence[pa.Table], id_column: str | None) -> list[pa.Table]:
     """The tables without the rows whose id comes again later. A blank id is never replaced."""
-    if id_column is None:
+    if id_column is None or not any(map(len, tables)):
         return list(tables)
     ids = pa.concat_arrays([chunk for table in tables for chunk in table[id_column].chunks])
     codes = ids.dictionary_encode().indices.fill_null(-1).to_numpy()
@@ -135,30 +175,42 @@ def latest_rows(tables: Sequence[pa.Table], id_column: str | None) -> list[pa.Ta
     return [t if m.all() else t.filter(m) for t, m in zip(tables, masks, strict=True)]
 
 
-def _corrected(
-    table: pa.Table,
-    ids: pa.ChunkedArray,
-    added_in: Sequence[int],
-    corrections: dict[str, list[_Correction]],
-) -> pa.Table:
-    """`added_in` is the revision of each row, which outdates the corrections before it."""
-    places = np.flatnonzero(pc.is_in(ids, pa.array(list(corrections), ids.type)))
-    present = [name for name in (LABELS, UNKNOWN_LABELS) if name in table.column_names]
-    rows = table.select(present).take(places).to_pylist()
-    for place, id, row in zip(places.tolist(), ids.take(places).to_pylist(), rows, strict=True):
-        for revision, on, unknown, stated in corrections[id]:
-            if revision > added_in[place]:
-                for column, labels in ((LABELS, on), (UNKNOWN_LABELS, unknown)):
-                    kept = [n for n in row.get(column) or () if stated and n not in stated]
-                    row[column] = kept + labels
-    order = np.arange(len(table))
-    order[places] = len(table) + np.arange(len(places))
-    for column in (LABELS, UNKNOWN_LABELS):
-        new = pa.chunked_array([[row.get(column) for row in rows]], table[LABELS].type)
-        if column in present:
-            cells = pa.chunked_array([*table[column].chunks, *new.chunks]).take(order)
-            table = table.set_column(table.schema.get_field_index(column), column, cells)
-        elif any(row.get(column) for row in rows):
-            cells = pa.chunked_array([pa.nulls(len(table), new.type), *new.chunks]).take(order)
-            table = table.append_column(column, cells)
-    return table
+def write_part(rows: pa.Table, file: Path) -> int:
+    """Returns the file's size."""
+    pq.write_table(rows, file, compression="zstd", write_page_checksum=True)
+    return file.stat().st_size
+
+
+def stored_ids(table: pa.Table, manifest: Manifest) -> list[str]:
+    """Each once, and without blank ones."""
+    column = manifest.id_column
+    return list(table[column].drop_null().unique().to_pylist()) if column else []
+
+
+def is_fragile(id: str) -> bool:
+    """Whether it has a leading zero, or more digits than a spreadsheet keeps."""
+    is_padded = id.startswith("0") and len(id) > 1
+    return id.isdigit() and (is_padded or len(id.rstrip("0")) > SPREADSHEET_DIGITS)
+
+
+def id_column_of(name: str, manifest: Manifest, purpose: str) -> str:
+    if manifest.id_column is None:
+        raise RequestError(
+            f"To {purpose} a dataset needs ids, and {name!r} has no `id_column`. Export it, and "
+            "add its rows to a new dataset with one."
+        )
+    return manifest.id_column
+
+
+def upgrade(store: DatasetStore, name: str, manifest: Manifest, part: Part) -> None:
+    """Learn from the rows, once, what format 1 did not record. It holds from this part on."""
+    if manifest.format == FORMAT:
+        return
+    table = stored_parts(store, name, manifest)
+    untyped = [n for n, t in manifest.columns.items() if not t and n not in manifest.not_features]
+    found = column_types(table.select(untyped))
+    part.columns = {column: kind for column, kind in found.items() if kind}
+    manifest.blank = [column for column in untyped if column not in found]
+    manifest.has_fragile_ids = any(map(is_fragile, stored_ids(table, manifest)))
+    manifest.parts[-1].total_memory = part.total_memory = table.nbytes
+    manifest.format = FORMAT

@@ -78,7 +78,7 @@ def settle_columns(names: Sequence[str], context: Context, *, has_header: bool =
     if schema is None and not options.label_columns and (ours := predicted_labels(names)):
         context.settle(label_columns=(ours,))
         context.warn(f"The file holds predictions, so its labels are read from {show(ours)}.")
-    elif not options.label_columns and context.dataset.labels:
+    elif not options.label_columns and context.joins_stored_rows:
         context.settle(label_columns=_known_label_columns(names, context.dataset))
     context.adopt_trained_roles(names)
 
@@ -127,7 +127,7 @@ def _check_labels(names: Sequence[str], context: Context, hint: str) -> None:
             f"Column {show(both[0])} cannot be both a label and {others[both[0]]}."
         )
     context.limits.check("max_labels", len(set(options.label_columns)), "labels")
-    if schema is None and not options.label_columns and not context.declared:
+    if schema is None and not options.label_columns and not context.takes_unlabelled:
         raise InvalidDataError(
             f"The file does not say which columns are labels. {NAME_THE_LABELS} "
             f"Its columns are {listing(names)}.{hint}"

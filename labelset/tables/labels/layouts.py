@@ -46,7 +46,7 @@ def label_columns_of(schema: Schema, table: Table, marks: Marks, context: Contex
 
 
 def read_columns(table: Table, names: Sequence[str], marks: Marks, context: Context) -> LabelMatrix:
-    if not names and context.declared:
+    if not names and context.takes_unlabelled:
         _warn_of_unread_tags(table, marks, context)
         return unlabelled_rows(len(table))
     if len(names) == 1:
@@ -182,7 +182,7 @@ _NOT_BINARY = (
 
 def read_body(body: Mapping[str, Any], n_rows: int, marks: Marks, context: Context) -> LabelMatrix:
     if body.get("labels") is None:
-        if context.declared:
+        if context.takes_unlabelled:
             return unlabelled_rows(n_rows)
         raise InvalidDataError(f"To {context.purpose}, give labels: a list of names for each row.")
     rows = json_list(body, "labels", "rows")

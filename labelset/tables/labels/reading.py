@@ -116,9 +116,9 @@ def _with_unknown(labels: LabelMatrix, unknown: LabelMatrix) -> LabelMatrix:
 
 def _finish(labels: LabelMatrix, rows: Ints, context: Context) -> Labels:
     unlabelled = None
-    if context.declared:
-        labels, unlabelled = with_declared(labels, context), rows[~labels.is_labelled]
-        rows = rows[labels.is_labelled]
+    if context.takes_unlabelled:
+        labels = with_declared(labels, context) if context.declared else labels
+        rows, unlabelled = rows[labels.is_labelled], rows[~labels.is_labelled]
         labels = labels.take(np.flatnonzero(labels.is_labelled), context.limits)
     elif not labels.is_labelled.any():
         other = "" if context.schema else ", or list them in `label_descriptions`"
@@ -131,6 +131,7 @@ def _finish(labels: LabelMatrix, rows: Ints, context: Context) -> Labels:
     if left_out := (rows[~labels.is_labelled] + 1).tolist():
         context.warn(
             f"Left out {count(len(left_out), 'row')} with no known label: row {listing(left_out)}."
+            + " To keep such rows for labelling, give `label_descriptions`." * context.is_part
         )
         rows = rows[labels.is_labelled]
         labels = labels.take(np.flatnonzero(labels.is_labelled), context.limits)

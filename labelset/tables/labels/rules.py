@@ -29,7 +29,7 @@ class RuledExamples(NamedTuple):
 
 def apply_rules(spec: RuleSpec, examples: Examples, label_names: Sequence[str]) -> RuledExamples:
     """Prepare rows for training under these rules."""
-    names = _with_ancestors(spec, tuple(label_names))
+    names = with_ancestors(spec, tuple(label_names))
     rules = compile_rules(spec, names)
     completed = rules.complete(_with_unnamed(examples, rules))
     warnings = list(_warnings(examples, completed, rules))
@@ -73,7 +73,7 @@ def _parent(spec: RuleSpec, name: str) -> str:
     return name.removesuffix(separator).rpartition(separator)[0].rstrip() if separator else ""
 
 
-def _with_ancestors(spec: RuleSpec, given: tuple[str, ...]) -> tuple[str, ...]:
+def with_ancestors(spec: RuleSpec, given: tuple[str, ...]) -> tuple[str, ...]:
     names, added = LabelIndex(given), dict[str, None]()
     for name in given if spec.hierarchy_separator else ():
         if name.count(spec.hierarchy_separator or "") > _MOST_LEVELS:

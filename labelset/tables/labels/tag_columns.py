@@ -156,7 +156,7 @@ def _spread(distinct: list[list[str] | None], codes: Ints, context: Context) -> 
 def _with_empty_rows(
     labels: LabelMatrix, is_empty: Bools, subject: str, marks: Marks, context: Context
 ) -> LabelMatrix:
-    if (is_empty.all() and not context.dataset.labels) or marks.stated("") is Mark.UNKNOWN:
+    if (is_empty.all() and not context.joins_stored_rows) or marks.stated("") is Mark.UNKNOWN:
         return replace(labels, is_labelled=labels.is_labelled & ~is_empty)
     if is_empty.any() and marks.stated("") is None:
         context.warn(
