@@ -56,9 +56,9 @@ def texts_of(examples: Examples) -> list[str]:
 
 
 def first(examples: Examples, rows: int) -> Examples:
-    """With only the labels that those rows have, as when they are read from a file."""
+    """With only the labels that those rows have, and not their names, which the peer cannot use."""
     sample = examples.take(np.arange(rows))
-    return replace(sample, targets=sample.labels[:, sample.labels.any(axis=0)])
+    return replace(sample, targets=sample.labels[:, sample.labels.any(axis=0)], label_names=())
 
 
 def beside_the_script(pool: Examples, encoder: str | None) -> Iterator[list[object]]:
@@ -88,7 +88,7 @@ def series(data: Path) -> Iterator[tuple[str, tuple[int, ...], Callable[[int], E
         return Examples.checked(counts[:, :: 30_000 // columns], commonest[:, :6])
 
     def with_labels(count: int) -> Examples:
-        return replace(news.take(np.arange(500)), targets=commonest[:500, :count])
+        return replace(news.take(np.arange(500)), targets=commonest[:500, :count], label_names=())
 
     rows = (20, 50, 100, 200, 500, 1_000, 2_000, 4_000)
     yield "Rows of tweets", rows, partial(first, tweets)
