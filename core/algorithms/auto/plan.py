@@ -13,7 +13,7 @@ Effort = Literal["fast", "balanced", "best"]
 
 FEWEST_FOLDS = 3
 _TRUSTED_ROWS, _RACES_FROM, _FEW_ROWS = 40, 1_500, 3_000
-_FEWEST_CENTRES = 128
+_FEW_VALUES, _FEWEST_CENTRES = 2_000_000, 128
 _MOST_LABEL_CELLS, _MOST_HEAD_WORK = 20_000_000, 1 << 32
 _MOST_SPARSE_LABELS, _SPARSE_BELOW = 300, 0.15
 
@@ -56,7 +56,9 @@ class Plan:
     trust: float = 1
     """What a held-out row counts for. Near 0, penalties and weights stay at their first guesses."""
     has_few_rows: bool = True
-    """The SVM is then solved in the rows' space, and the kernels do not race."""
+    """The kernels then do not race."""
+    solves_in_rows: bool = True
+    """Whether the SVM is solved in the rows' space, where every step reads every stored value."""
     schedule: Schedule = Schedule(batch=128, peak_rate=5e-3, decay=0.08)  # noqa: RUF009
 
 
@@ -131,6 +133,7 @@ def plan_for(effort: Effort, size: Size) -> Plan:
     plan = replace(
         plan,
         rows=rows,
+        solves_in_rows=rows <= _FEW_ROWS and size.stored <= _FEW_VALUES,
         trust=min(rows / _TRUSTED_ROWS, 1) ** 2,
         centres=max(int(centres), _FEWEST_CENTRES),
         neural_samples=int(plan.neural_samples * max(1, rows / 10_000) ** 0.6),

@@ -294,7 +294,7 @@ class _Fitter:
         variances = np.ones((len(labels), problem.matrix.shape[1] + 1), np.float32)
         variances[:, :-1] = prior_variances(correlations, len(self._centred), self._focus).T
         targets, weights = problem.labels.T[labels], problem.weights.T[labels] * self._is_seen
-        if problem.plan.has_few_rows:
+        if problem.plan.solves_in_rows:
             return fit_in_row_space(self._rows, targets, weights, variances, penalty)
         if start is None:
             guess = variances * np.pad(correlations.T, ((0, 0), (0, 1)))
