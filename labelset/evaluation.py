@@ -200,6 +200,8 @@ def _other_labels(file: ModelFile, rival: ModelFile, shared: Difference | None) 
 
 def without_copies(rows: ParsedRows, checked: ParsedRows) -> ParsedRows:
     """Checked rows are often a sample of the training rows, and must stay unseen to count."""
+    said = (f"In `calibration_dataset`: {warning}" for warning in checked.warnings)
+    rows = replace(rows, warnings=(*rows.warnings, *said))
     if not len(rows) or is_coarse(rows.examples()):
         return rows
     are_copies = np.isin(row_hashes(folded(rows.frame)), row_hashes(folded(checked.frame)))

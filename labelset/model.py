@@ -47,19 +47,23 @@ from labelset.validation import Strict
 _PACKAGE = f"{Path(__file__).parent}{os.sep}"
 
 
-def fit(data: Data = None, **fields: Unpack[TrainFields]) -> "Model":
+def fit(
+    data: Data = None, *, calibration_dataset: Data = None, **fields: Unpack[TrainFields]
+) -> "Model":
     """Train a model in this process.
 
     data: the path of a file, a pandas or Polars frame, an Arrow table, or a list of rows or texts.
     label_columns: the column of tags, or the 0/1 columns. Or give `labels`, a list for each row.
     label_descriptions: labels to learn even with no example: a dict, a list of names, or a file.
     encoder: a pretrained one, which is fetched if need be. "default" suits English.
+    calibration_dataset: a file or frame of checked rows, for the guarantees to rest on.
     algorithm, params, seed, rules: as for `POST /train`, like the options for reading.
 
     >>> model = fit("examples/tickets.csv", label_columns="tags")
     >>> model = fit(texts, labels=[["billing"], ["bug", "urgent"], ...])
     >>> model = fit(texts, label_descriptions=["billing", "bug", "urgent"], encoder="default")
     """
+    from labelset.evaluation import calibrate, without_copies
     from labelset.tables.parsed import DataSummary
     from labelset.training import NamedExamples, Provenance, Training, check_rows
 
@@ -68,6 +72,11 @@ def fit(data: Data = None, **fields: Unpack[TrainFields]) -> "Model":
         with open_rows(data, fields, FitOptions, labelled=True) as (source, options):
             recipe = options.completed()
             rows, encoder, _ = check_rows(source.read(limits, "train"), options, [recipe], limits)
+        checked = None
+        if calibration_dataset is not None:
+            with open_rows(calibration_dataset, {}, Strict, labelled=True) as (source, _):
+                checked = source.read(limits, "evaluate", rows.schema)
+            rows = without_copies(rows, checked)
         _warn(rows.warnings)
         named = NamedExamples.of(rows)
         provenance = Provenance(
@@ -79,6 +88,9 @@ def fit(data: Data = None, **fields: Unpack[TrainFields]) -> "Model":
             named = replace(named, examples=with_vectors(named.examples, encoder))
             training = Training(named, recipe, options.seed, options.rules, encoder)
             file = training.fit(provenance, monitor)
+            if checked is not None:
+                file, caveats = calibrate(file, with_vectors(checked.examples(), encoder))
+                _warn(caveats)
     _warn(file.card.warnings[len(rows.warnings) :])
     return Model(file)
 

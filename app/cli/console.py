@@ -19,6 +19,8 @@ _VERBS = {
     r"DELETE /models/(\S+)\?all=true": r"delete \1 --all",
     r"GET /models/\S+/file": "export",
     r"GET /jobs/(\w+)\S*": r"jobs \1",
+    r"POST /jobs/(\w+)/cancel": r"jobs \1 --cancel",
+    r"GET /datasets/(\S+)/next": r"datasets next \1",
     r"GET /(models|datasets|jobs)": r"\1",
     r"POST /datasets/\S+/rows": "datasets add",
     r"POST /models/\S+/calibration": "calibrate",

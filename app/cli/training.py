@@ -54,7 +54,9 @@ def train(
     ] = None,
     calibration_dataset: Annotated[
         str | None,
-        Option(metavar="NAME", help="A dataset of checked rows, for the guarantees to rest on."),
+        Option(
+            metavar="NAME", help="Checked rows, for the guarantees to rest on. With -o, a file."
+        ),
     ] = None,
     fitting: Fitting,
     as_json: AsJson = False,
@@ -71,15 +73,17 @@ def train(
         fields = {**rows, **fitting, "calibration_dataset": calibration_dataset}
         follow(client, client.train(**fields, name=name, wait=False), as_json)
         return
-    if calibration_dataset is not None:
-        fail("A dataset is kept by a service. For a model's file, use `labelset calibrate`.")
     if name is not None:
         fail("--name is for a model in a service, and -o for one in a file. Give one of them.")
     check_model_output(output, file)
     # Each run is a new process, which would otherwise encode the same texts again.
     caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
     os.environ.setdefault("LABELSET_ENCODER_CACHE", str(Path(caches, "labelset")))
-    _save(labelset.fit(**_local(rows), **fitting), output, as_json)
+    _save(
+        labelset.fit(**_local(rows), **fitting, calibration_dataset=calibration_dataset),
+        output,
+        as_json,
+    )
 
 
 def calibrate(

@@ -134,7 +134,6 @@ def prepare_training(draft: JobDraft, options: TrainOptions) -> Submission:
     except InvalidDataError as error:
         raise InvalidDataError(f"`calibration_dataset` does not fit. {error}") from None
     rows = without_copies(rows, checked)
-    rows.warnings += tuple(f"In `calibration_dataset`: {each}" for each in checked.warnings)
     return draft.submission(task, rows, memory, NamedExamples.of(checked).to_state())
 
 
@@ -224,7 +223,7 @@ def _prepare_cross_validation(draft: JobDraft, options: EvaluateOptions) -> Subm
     if rows.fair is not None and rows.fair.sum() < 2 * folds:
         raise InvalidDataError(
             f"{folds} folds need {2 * folds} rows that were picked at random, and there are "
-            f"{rows.fair.sum()}. Label the rows that the dataset's `next` gives."
+            f"{rows.fair.sum()}. Label more rows, or lower `folds`."
         )
     possible = len(splits(rows.examples(), folds, options.seed))
     if possible < 2:

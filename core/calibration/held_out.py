@@ -24,6 +24,10 @@ _UNKNOWN_LABELS = (
     "{:.0%} of the held-out rows have unknown labels, which the guarantees must count as wrong. "
     "For more, calibrate on random rows with every label known."
 )
+_CHECKED_ROWS = (
+    " If the training labels have errors, as an LLM's do, check a few hundred random rows, and "
+    "train with those as `calibration_dataset`."
+)
 _OLDER_RECORD = (
     "This model was calibrated by an earlier release, so its guarantees can be too high where "
     "rows are near copies, unfamiliar or partly labelled, or labels are rare. Calibrate it on "
@@ -113,19 +117,21 @@ class HeldOut(Stored, kind="held_out"):
             return
         if not query.guarantees:
             return
+        remedy = "" if self.fresh else _CHECKED_ROWS
         if (
             (level := query.accept)
             and (own := self.acceptance(query.objective))
             and not own.cutoff(level)
         ):
-            yield f"No row is accepted, {_unreached('accept', level, own.rows, own.best_level)}"
+            why = _unreached("accept", level, own.rows, own.best_level)
+            yield f"No row is accepted, {why}{remedy}"
         if (
             (level := query.precision)
             and (labels := self.precision)
             and not labels.threshold(level)
         ):
             why = _unreached("precision", level, labels.rows, labels.best_level)
-            yield f"No label is applied, {why}"
+            yield f"No label is applied, {why}{remedy}"
         if (level := query.coverage) and self.coverage and self.coverage.quantile(level) == 1:
             rows = len(self.coverage.scores)
             yield f"Every label is possible: {_held_out(rows)} say no more at `coverage={level:g}`."

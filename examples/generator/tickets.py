@@ -107,3 +107,9 @@ if __name__ == "__main__":
     write("new-tickets.csv", tickets[500:600], columns)
     write("new-tickets-tags.csv", tickets[500:600], ["id", "tags"])
     write("test-tickets.csv", tickets[600:], [*columns, "tags"])
+    # As from a careless tagger: 15% of the rows get the tags of some other row.
+    noisy = [
+        own | {"tags": random.choice(tickets)["tags"]} if random.random() < 0.15 else own
+        for own in tickets[:500]
+    ]
+    write("noisy-tickets.csv", noisy, [*columns, "tags"])

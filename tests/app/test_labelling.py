@@ -26,6 +26,8 @@ from labelset.options import FileOptions, Recipe
 from labelset.tables.parsed import DataSummary
 from labelset.training import NamedExamples, Provenance, Training
 from tests.app.test_additions import Dataset
+from tests.fixtures.generate import DATASET_STORE
+from tests.service.test_stored_formats import unpack
 
 TAGS = {"red": "", "green": "grass", "blue": ""}
 WORDS = ["apple", "river", "stone", "cloud", "horse", "table", "light", "paper", "music"]
@@ -299,6 +301,15 @@ def test_the_fair_rows_are_a_prefix_of_one_random_order(pool):
     assert 60 < rows.fair.sum() < 120
 
 
+def test_rows_added_later_are_fair_only_if_picked_at_random(pool):
+    for row in pool.next(100):
+        pool.answer(row.id, truth(row.id))
+    pool.fill(400).retrain()
+    for row in pool.next(20):
+        pool.answer(row.id, truth(row.id))
+    assert pool.progress().fair == 110
+
+
 def test_skipping_many_random_rows_is_warned_of(pool):
     for place, row in enumerate(pool.next(20)):
         pool.answer(row.id, **({"skip": True} if place < 5 else {"labels": truth(row.id)}))
@@ -399,6 +410,18 @@ def test_a_dataset_can_lose_all_its_rows_and_get_others(empty):
     assert empty.fill(2).erase("1", "2").rows == 0
     assert empty.rows() == empty.next() == []
     assert empty.fill(3).describe().unlabelled_rows == 3
+
+
+def test_a_dataset_of_the_second_release_can_be_renamed_and_erased_from(workspace):
+    unpack(DATASET_STORE, workspace.settings.store)
+    old = Pool(workspace, "mixed")
+    first, second, *_ = before = old.labels()
+    old.erase(first)
+    assert old.labels() == {id: labels for id, labels in before.items() if id != first}
+    assert first not in old.labels("@1")
+    assert len(old.labels("@1")) == old.describe("@1").rows
+    old.change(rename=dict.fromkeys(old.describe().labels, "one"))
+    assert old.answer(second, [], was=list(old.labels()[second])).labels == ["one"]
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -127,3 +127,12 @@ def test_guarantees_rest_on_a_calibration_dataset_that_training_leaves_out(clien
     assert any(each["accepted"] for each in reply["predictions"]), reply["warnings"]
     with pytest.raises(labelset.RequestError, match="Every training row"):
         client.train(dataset="checked", name="noisy", calibration_dataset="checked")
+
+
+def test_the_library_calibrates_on_checked_rows():
+    noisy, new = ROOT / "examples/noisy-tickets.csv", ROOT / "examples/new-tickets.csv"
+    options = {"label_columns": "tags", "ignore_columns": "id", "params": {"effort": "fast"}}
+    with pytest.warns(UserWarning, match="No row is accepted.*`calibration_dataset`"):
+        labelset.fit(noisy, **options).predict(new, accept=0.9)
+    model = labelset.fit(noisy, **options, calibration_dataset=ROOT / "examples/test-tickets.csv")
+    assert sum(each["accepted"] for each in model.predict(new, accept=0.9)) > 50

@@ -143,7 +143,7 @@ def _row_warnings(table: pa.Table, rows: StoredRows, manifest: Manifest) -> Iter
         yield f"Labels without a column are off in these rows: {listing(unstated)}."
     unlabelled = table.filter(table[LABELS].is_null())
     if n_blank := len(unlabelled) - len(stored_ids(unlabelled, manifest)):
-        yield f"`next` cannot offer {count(n_blank, 'unlabelled row')} without an id."
+        yield f"With no id, {count(n_blank, 'unlabelled row')} cannot be offered for labelling."
 
 
 def _without_unlabelled(

@@ -1,10 +1,11 @@
 """Labelling a dataset row by row: which rows are next, what a model suggests, and the answers."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from bisect import bisect
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, compress, islice
 from typing import Any
 
@@ -231,30 +232,28 @@ class Desk:
         return bool(is_unknown) and (id, label) not in self.ledger.skipped
 
     def choose(self, count: int, label: str | None, taken: Collection[str]) -> dict[str, Reason]:
-        ledger, manifest = self.ledger, self.manifest
+        """Random rows come in the order of their ranks, and informative ones from further on."""
+        ledger, manifest, rank_of = self.ledger, self.manifest, partial(rank, self.name)
         if ledger.order is None:
-            ids = (id for id in ledger.rows if isinstance(id, str))
-            ledger.order = sorted(ids, key=lambda id: rank(self.name, id))
+            ledger.order = sorted((id for id in ledger.rows if isinstance(id, str)), key=rank_of)
+        order, informative = ledger.order, list[str]()
 
-        def free(ids: Iterator[str]) -> Iterator[str]:
-            return (id for id in ids if self.is_open(id, label) and id not in taken)
+        def free(ids: Iterable[str], most: int) -> list[str]:
+            return list(islice((i for i in ids if self.is_open(i, label) and i not in taken), most))
 
         # Single rows take turns, too.
-        is_random = (np.arange(count) + (ledger.revision if count == 1 else 0)) % 2 == 0
-        random = list(
-            islice(free(iter(ledger.order)), int(is_random.sum()) if self.model else count)
-        )
-        drawn = max([manifest.drawn, *(rank(self.name, id) for id in random)])
-        # Any stretch of a random order is a random sample.
-        start = int(np.random.default_rng(ledger.revision).integers(len(ledger.order) + 1))
-        others = free(chain(islice(ledger.order, start, None), islice(ledger.order, start)))
-        wanted, informative = count - len(random), list[str]()
+        wanted = ledger.revision % 2 if count == 1 else count // 2
         if wanted and self.model:
-            undrawn = (id for id in others if id not in random)
-            candidates = list(islice(undrawn, max(_CANDIDATES, 2 * wanted)))
+            passed = [*map(rank_of, free(order, count - wanted)), 0 if label else manifest.drawn]
+            rest = order[bisect(order, max(passed), key=rank_of) :]
+            # Any stretch of a random order is a random sample.
+            start = int(np.random.default_rng(ledger.revision).integers(len(rest) + 1))
+            candidates = free(rest[start:] + rest[:start], max(_CANDIDATES, 2 * wanted))
             informative = self._informative(candidates, wanted, label)
+        random = [id for id in free(order, count) if id not in informative]
+        random = random[: count - len(informative)]
         if label is None:
-            manifest.drawn = drawn
+            manifest.drawn = max([manifest.drawn, *map(rank_of, random)])
         chosen: dict[str, Reason] = {}
         for place in range(count):
             chosen |= dict.fromkeys(random[place : place + 1], "random")
@@ -262,13 +261,12 @@ class Desk:
         return chosen
 
     def _informative(self, ids: list[str], count: int, label: str | None) -> list[str]:
-        if not ids or not self.model:
+        if not ids:
             return []
-        frame = self.frame(ids)
-        marginals = self.answer(frame, self._known(ids), marginals=True).marginals
+        marginals = self.answer(self.frame(ids), self._known(ids), marginals=True).marginals
         assert marginals is not None
         asked = [own is not None and label in (None, own) for own in self.model_labels]
-        places = informative_rows(self.model.model, frame, marginals[:, asked], count)
+        places = informative_rows(marginals[:, asked], count)
         return [ids[place] for place in places]
 
     def _take(self, ids: Sequence[str]) -> pa.Table:

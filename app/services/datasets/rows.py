@@ -68,12 +68,12 @@ def read_dataset(
         if (n_fair := int(fair.sum())) < (labelled := len(table) - table[LABELS].null_count):
             warnings.append(
                 f"Scores and guarantees rest on {n_fair:,} of the {count(labelled, 'labelled row')}"
-                ", as the others were not picked at random. The dataset's `next` picks such rows."
+                ", as the others were not picked at random."
             )
         if purpose == "evaluate" and not n_fair:
             raise InvalidDataError(
                 f"{dataset} has no labelled row that was picked at random, so it cannot measure a "
-                "model. Label the rows that its `next` gives."
+                f"model. Label the rows that `GET /datasets/{dataset.name}/next` gives."
             )
         if purpose == "evaluate":
             table, fair = table.filter(fair), None
