@@ -11,6 +11,7 @@ from app.cli.console import fail, note, print_json, warn
 from app.cli.options import Address, AsJson, DataFile, Output, Reading, table_format
 from app.cli.predicting import write_rows
 from labelset.messages import count
+from labelset.predictions import with_review_column
 
 Name = Annotated[str, Argument(help="The dataset's name.")]
 Revision = Annotated[str, Argument(help="name, or name@revision")]
@@ -117,7 +118,7 @@ def next_(
     as_json: AsJson = False,
     address: Address,
 ) -> None:
-    """Pick the rows to label next. Correct the file's `labels`, and `add` it."""
+    """Pick the rows to label next. Correct the file's `labels`, mark `reviewed`, and add it."""
     format, client = table_format(output) if output else None, address.client()
     if output and label:
         fail("A file's `labels` replace all of a row's. Leave out either --label or -o.")
@@ -125,14 +126,19 @@ def next_(
     if as_json:
         print_json({"items": items})
     dataset = client.dataset(name)
+    # With no model, a blank would pass for the answer that no label applies.
+    is_guessed = any(item["suggested"] for item in items)
     rows = [
-        {dataset["id_column"]: i["id"], **i["features"], "labels": i["suggested"]} for i in items
+        {dataset["id_column"]: item["id"], **item["features"]}
+        | {"labels": item["suggested"] if is_guessed else "?", "picked_as": item["reason"]}
+        for item in items
     ]
     if output and format:
+        rows = with_review_column(rows)
         write_rows(output, format, [rows], dataset["labels"], (dataset["id_column"], "labels"))
         note(f"Wrote {output}: {count(len(rows), 'row')} to label.")
     elif not as_json:
-        display.show_rows(row | {"reason": i["reason"]} for row, i in zip(rows, items, strict=True))
+        display.show_rows(rows)
 
 
 def erase(

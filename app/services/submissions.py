@@ -143,6 +143,7 @@ def prepare_draft(draft: JobDraft, manifest: Manifest) -> Submission:
     task = tasks.DraftTask(
         recipe=recipe, rules=options.rules, encoder=encoder, basis=drafts.basis(manifest)
     )
+    task.scores_names = any(not point.labelled for point in manifest.draft.curve[:1])
     return draft.submission(task, rows, memory)
 
 

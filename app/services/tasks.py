@@ -10,19 +10,20 @@ from dataclasses import replace
 from itertools import compress
 from typing import Annotated, ClassVar, Literal, cast
 
+import numpy as np
 from pydantic import BaseModel, Field
 
 from app.errors import ModelNotFoundError
 from app.jobs.records import Json
 from app.jobs.spool import Spool
 from app.jobs.tasks import Plan, TaskResult
-from app.services.datasets.drafts import save_draft
+from app.services.datasets.drafts import SCORING_NAMES, save_draft
 from app.services.results import AuditResult, ComparisonResult, Suspect, rank
 from app.serving.workspace import Workspace
 from app.store.catalog import Catalog
 from core.algorithms.chains.estimators import M2CC
 from core.arrays import to_dense
-from core.evaluation import Evaluation, audit, try_split
+from core.evaluation import Evaluation, audit, evaluate, try_split
 from core.examples import Examples
 from core.folds import Split, splits
 from core.frame import Frame, Texts
@@ -200,6 +201,8 @@ class DraftTask(_LearningTask):
     kind: Literal["draft"] = "draft"
     recipe: Recipe
     basis: str
+    scores_names: bool = False
+    """Whether the curve starts from the labels' names alone, which can only now be scored."""
 
     @property
     def algorithms(self) -> list[str]:
@@ -208,8 +211,13 @@ class DraftTask(_LearningTask):
     def finish(self, job: JobInput, parts: Sequence[State], monitor: Monitor) -> TaskResult:
         training = self.training(job, self.recipe, seed=0)
         examples = training.rows.examples
-        fair = len(examples) if examples.fair is None else int(examples.fair.sum())
-        save_draft(job.workspace, training.fit(job.staged, monitor), fair, self.basis)
+        fair = np.flatnonzero(np.ones(len(examples)) if examples.fair is None else examples.fair)
+        file, of_names = training.fit(job.staged, monitor), None
+        if self.scores_names and examples.unlabelled is not None and len(fair) in SCORING_NAMES:
+            none = replace(examples, fair=None).take(fair[:0])
+            model = training.estimator.fit_examples(none, training.rules)
+            of_names = evaluate(model, examples.take(fair)).scores
+        save_draft(job.workspace, file, len(fair), self.basis, of_names)
         return TaskResult({})
 
 

@@ -71,6 +71,22 @@ def test_datasets_live_in_the_bucket(cluster):
     assert not [key for key in cluster.bucket.keys("store/datasets") if key.endswith(".parquet")]
 
 
+def test_rows_are_labelled_and_erased_in_the_bucket(cluster):
+    def post(route, **body):
+        return cluster.api.http.post(f"/datasets/pool/{route}", json=body).raise_for_status().json()
+
+    def files():
+        keys = cluster.bucket.keys("store/datasets/pool")
+        return {key for key in keys if key.endswith((".parquet", ".ids"))}
+
+    post("rows", features=[{"size": n} for n in range(5)], label_descriptions={"big": ""})
+    post("answers", id=1, labels=["big"])
+    before = files()
+    assert post("erasure", ids=[2])["unlabelled_rows"] == 3
+    assert len(files()) == len(files() - before) == 2
+    assert len(cluster.api.http.get("/datasets/pool/next").json()["items"]) == 3
+
+
 def test_the_bucket_refuses_a_write_over_what_has_changed(cluster):
     client = cluster.bucket.client()
     stale = client.put("swapped", b"first")["e_tag"]

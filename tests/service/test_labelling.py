@@ -43,7 +43,7 @@ def test_the_draft_learns_from_answers_and_makes_no_version(client, http):
 
     progress = http.get("/datasets/looped/progress").json()
     assert [(point["labelled"], point["fair"]) for point in progress["curve"]] == [(0, 0), (60, 30)]
-    assert progress["curve"][-1]["micro_f1"] > 0.5
+    assert 0 < progress["curve"][0]["micro_f1"] < progress["curve"][1]["micro_f1"]
     drafts = [job for job in client.jobs() if job.get("dataset", {}).get("name") == "looped"]
     assert [job["kind"] for job in drafts] == ["draft"]
     assert "looped" not in [model["name"] for model in client.models()]
@@ -83,9 +83,11 @@ def test_the_command_picks_rows_changes_labels_erases_and_forgets(service, clien
         return done.stdout.decode()
 
     start(client, "typed-in")
-    run("datasets", "next", "typed-in", "--limit", "3", "-o", "todo.csv")
+    run("datasets", "next", "typed-in", "--limit", "4", "-o", "todo.csv")
     with (tmp_path / "todo.csv").open() as file:
         rows = [row | {"labels": "bug|login"} for row in csv.DictReader(file)]
+    for row in rows[:3]:
+        row["reviewed"] = "x"
     with (tmp_path / "todo.csv").open("w") as file:
         csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
     run("datasets", "add", "typed-in", "todo.csv")

@@ -12,7 +12,12 @@ from app.services.datasets import dataset_store
 from app.services.datasets.requests import DraftOptions
 from app.serving.workspace import Workspace
 from app.store.manifest import CurvePoint, Manifest
+from core.calibration.held_out import FEWEST_ROWS
+from core.metrics import Scores
 from labelset.model_file import ModelFile
+
+SCORING_NAMES = range(FEWEST_ROWS, 200)
+"""With so many fair rows, the curve's first point is scored again. More would hardly move it."""
 
 _LEVELS = (0.8, 0.9, 0.95)
 _MOST_POINTS = 100
@@ -62,7 +67,9 @@ def load_draft(workspace: Workspace, name: str, manifest: Manifest) -> ModelFile
         return ModelFile.read(path)
 
 
-def save_draft(workspace: Workspace, file: ModelFile, fair: int, its_basis: str) -> None:
+def save_draft(
+    workspace: Workspace, file: ModelFile, fair: int, its_basis: str, of_names: Scores | None = None
+) -> None:
     store, dataset = dataset_store(workspace), file.card.dataset
     assert dataset is not None
     point = CurvePoint(revision=dataset.revision, labelled=file.card.data.rows, fair=fair)
@@ -81,5 +88,8 @@ def save_draft(workspace: Workspace, file: ModelFile, fair: int, its_basis: str)
             manifest.garbage += filter(None, [draft.file])
             draft.file = store.put(dataset.name, manifest, point.revision, path, "safetensors")
             earlier = [each for each in draft.curve if each.revision < point.revision]
+            if of_names and earlier:
+                first = earlier[0]
+                first.micro_f1, first.exact_match = of_names.micro_f1, of_names.exact_match
             draft.curve = [*earlier, point][-_MOST_POINTS:]
             store.commit(dataset.name, manifest)

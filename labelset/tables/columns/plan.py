@@ -179,6 +179,8 @@ def bookkeeping_columns(names: Collection[str]) -> set[str]:
 # A file of our own predictions that comes back, corrected, to be learned from
 
 _RENAMED = "predicted_"
+_ROWS_TO_LABEL = (LABELS, "picked_as", "reviewed")
+"""The last columns of the file that `labelset datasets next` writes."""
 _OUTPUT = re.compile(
     rf"(?:{_RENAMED})*(labels|probability|confidence|exact|accepted|unfamiliar|sure|possible"
     "|applied|reviewed"
@@ -191,6 +193,8 @@ _GUARD = "(^|[;\t\r\n])'('*[\\s\"]*[-=+@\uff0b\uff0d\uff1d\uff20]|'*[\t\r])"
 
 def output_columns(names: Sequence[str]) -> set[str]:
     """One or two such names may be the user's own, so it takes three, or the telling pair."""
+    if tuple(name.removeprefix(_RENAMED) for name in names[-3:]) == _ROWS_TO_LABEL:
+        return set(names[-3:])
     found = {name: match[1] for name in names if (match := _OUTPUT.fullmatch(name))}
     kinds = set(found.values()) - {"reviewed"}
     is_ours = "probability" in kinds and "exact" in kinds
