@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from itertools import compress
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from core.estimator import MOST_PAIRED_LABELS, Estimator, memory_needed
 from core.evaluation import leaks
 from core.examples import Examples
 from core.frame import Frame, Texts
+from core.model import Model
 from core.monitor import Monitor
 from core.query.rules import Rules
 from core.state import State
@@ -24,7 +26,7 @@ from labelset import __version__
 from labelset.encoders import identify
 from labelset.errors import RequestError
 from labelset.limits import Limits
-from labelset.messages import show
+from labelset.messages import listing, show
 from labelset.model_file import ModelCard, ModelFile
 from labelset.names import DatasetRevision, EncoderId
 from labelset.options import LearningOptions, Recipe, RuleSpec
@@ -218,13 +220,24 @@ class Training:
             columns=self.rows.schema,
             data=provenance.data,
             fingerprint=provenance.fingerprint,
-            warnings=provenance.warnings + leak_warnings(self.rows),
+            warnings=provenance.warnings + leak_warnings(self.rows) + _unlearned(self.rows, model),
             trained_at=datetime.now(UTC),
             release=__version__,
             encoder=self.encoder,
             dataset=provenance.dataset,
         )
         return ModelFile(card, model)
+
+
+def _unlearned(rows: NamedExamples, model: Model) -> list[str]:
+    labels = list(compress(rows.schema.labels, rows.examples.declared_only))
+    tried = model.predictor.describe().get("candidates", ()) if labels else ()
+    if not labels or any(each["name"] == "names" for each in tried):
+        return []
+    return [
+        f"This model has learned nothing of {listing(labels)}. A label with no example needs text, "
+        "`auto`, and at most 300 labels or fewer labelled rows than labels."
+    ]
 
 
 def leak_warnings(rows: NamedExamples) -> list[str]:

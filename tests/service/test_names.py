@@ -209,3 +209,20 @@ def test_the_command_takes_a_file_of_labels(service, tmp_path):
     assert b"15 unlabelled" in run("train", "inbox.csv", "--labels", "tags", *declared)
     reply = json.loads(run("predict", "new.csv", "--model", "inbox", "--json"))
     assert answers(reply["predictions"]) == TRUTH[:4]
+
+
+def test_a_label_that_cannot_be_learned_is_pointed_out():
+    with pytest.warns(UserWarning, match="learned nothing of 'refund', 'password_reset'"):
+        labelset.fit(TEXTS, labels=TRUTH[:2] * 8, label_descriptions=TAGS, algorithm="br")
+
+
+def test_empty_cells_can_mean_not_labelled_yet():
+    rows = pd.DataFrame({"text": TEXTS, "tags": ["billing", "shipping"] + [""] * 14})
+    fields = {"label_descriptions": TAGS, "label_values": {"": "unknown"}}
+    model = labelset.fit(rows, label_columns="tags", **fields)
+    assert model.describe()["data"]["unlabelled_rows"] == 14
+
+
+def test_a_lone_label_is_not_always_on():
+    model = labelset.fit(TEXTS, label_descriptions=["refund"])
+    assert answers(model.predict(["Please refund me", NEW[0]])) == [["refund"], []]

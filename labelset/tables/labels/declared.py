@@ -36,7 +36,7 @@ def with_declared(labels: LabelMatrix, context: Context) -> LabelMatrix:
     if labels.on.nnz and is_absent.any():
         context.warn(
             f"No row has the labels {listing([names[n] for n in np.flatnonzero(is_absent)])}. "
-            "Only `auto` can predict them, by matching text with their names and descriptions."
+            "Only their names and descriptions can speak for them."
         )
     if labels.from_tags:
         return labels

@@ -58,7 +58,7 @@ _STEPS = 30
 _MOST_CELLS, _MOST_TOKEN_CELLS = 1 << 17, 1 << 21
 """Rows times labels, and tokens times labels, that are learned from."""
 _MOST_TOKENS = 60_000
-_FEWEST_ROWS, _MOST_UNLABELLED, _ROWS_AT_ONCE = 200, 1_000, 256
+_FEWEST_ROWS, _MOST_UNLABELLED, _MOST_PHRASES, _MOST_PAIRS = 200, 1_000, 200, 1 << 24
 _LONGEST_TEXT = 256
 """In tokens, as encoders cut it."""
 
@@ -80,8 +80,9 @@ class NameExpert(Expert, kind="name_expert"):
         return scores_from_logits(self.log_odds_of(batch.frame))
 
     def log_odds_of(self, frame: Frame) -> Annotated[Floats, "rows labels"]:
-        if len(frame) > _ROWS_AT_ONCE:
-            parts = blocks(len(frame), 1, _ROWS_AT_ONCE)
+        # Each token of a text meets each token of a name.
+        width = max(0 if self.tokens is None else len(self.tokens.states), _LONGEST_TEXT)
+        if len(parts := list(blocks(len(frame), width * _LONGEST_TEXT, _MOST_PAIRS))) > 1:
             return np.vstack([self.log_odds_of(frame[rows]) for rows in parts])
         tokens = None if self.tokens is None else Tokens.of(token_states(frame))
         rows = _Rows.of(joined_texts(frame), tokens, self.grams, self.tokens)
@@ -135,7 +136,11 @@ class Names(Family):
 
     def memory(self, size: Size, plan: Plan) -> int:
         of_tokens = 12 * 768 * min(size.letters // 3 + _MOST_TOKENS // 4, _MOST_TOKENS)
-        return 100 * _MOST_CELLS + of_tokens + 16 * size.rows * size.labels
+        return (
+            200 * max(_MOST_CELLS, 3 * _FEWEST_ROWS * size.labels)
+            + of_tokens
+            + 16 * size.rows * size.labels
+        )
 
     def trials(self, problem: Problem) -> list[Trial]:
         examples = problem.examples
@@ -187,7 +192,7 @@ def _read(
 
     frames = [frame[sample]]
     if (others := examples.unlabelled) is not None:
-        tokens = None if reader is None else _MOST_TOKENS // 2
+        tokens = None if reader is None else min(4 * most_tokens, _MOST_TOKENS // 2)
         frames.append(others[_sample(others, min(most_rows, _MOST_UNLABELLED), tokens, random)])
     phrases = label_phrases(examples.label_names, examples.label_descriptions)
     start, rows = _from_names(phrases, frames, reader)
@@ -215,7 +220,7 @@ def _from_names(
 
     texts = [text for frame in frames for text in joined_texts(frame)]
     grams, matcher, tokens = GramMatcher.fit(phrases, texts), None, None
-    names = list(dict.fromkeys(phrases))
+    names = list(dict.fromkeys(phrases))[:: 1 + len(phrases) // _MOST_PHRASES]
     if reader is not None:
         tokens = Tokens.of([*chain.from_iterable(map(token_states, frames)), *reader(names)])
         matcher = TokenMatcher.fit(phrases, tokens, reader)
