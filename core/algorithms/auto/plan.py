@@ -13,6 +13,7 @@ Effort = Literal["fast", "balanced", "best"]
 
 FEWEST_FOLDS = 3
 _TRUSTED_ROWS, _RACES_FROM, _FEW_ROWS = 40, 1_500, 3_000
+_TRUSTED_BESIDE_NAMES = 100
 _FEW_VALUES, _FEWEST_CENTRES = 2_000_000, 128
 _MOST_LABEL_CELLS, _MOST_HEAD_WORK = 20_000_000, 1 << 32
 _MOST_SPARSE_LABELS, _SPARSE_BELOW = 300, 0.15
@@ -130,15 +131,17 @@ def plan_for(effort: Effort, size: Size) -> Plan:
     rows = min(size.rows, plan.rows, _MOST_LABEL_CELLS // size.labels)
     # On terms a kernel only corrects the linear expert, for which fewer centres are enough.
     centres = plan.centres * min(0.6 if size.terms else 1, (plan.kernel_rows / max(rows, 1)) ** 0.5)
+    # Beside the labels' names, the first guesses are good, and it takes more rows to better them.
+    trusted = _TRUSTED_BESIDE_NAMES if size.is_declared and size.letters else _TRUSTED_ROWS
     plan = replace(
         plan,
         rows=rows,
         solves_in_rows=rows <= _FEW_ROWS and size.stored <= _FEW_VALUES,
-        trust=min(rows / _TRUSTED_ROWS, 1) ** 2,
+        trust=min(rows / trusted, 1) ** 2,
         centres=max(int(centres), _FEWEST_CENTRES),
         neural_samples=int(plan.neural_samples * max(1, rows / 10_000) ** 0.6),
     )
-    if rows < _TRUSTED_ROWS:  # Too few to choose among experts.
+    if rows < trusted:  # Too few to choose among experts.
         plan = replace(plan, kernels=0, boosted_trees=0, neural_samples=0)
     if max(rows, size.columns) < _RACES_FROM:  # A whole budget costs little here.
         plan = replace(plan, races=False)

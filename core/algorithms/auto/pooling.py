@@ -18,6 +18,7 @@ from core.state import Stored, require
 _TERMS_PER_EXPERT = 3
 # An expert slows every prediction, so it has to earn its place.
 _LEAST_GAIN = 4e-3
+_FAVOURED_SHARE = 0.75
 _MOST_CELLS = 1 << 18
 
 
@@ -72,7 +73,8 @@ def choose_experts(
     """Add the experts from best to worst, keeping each that lowers the held-out loss.
 
     One that held out only some of the tested rows comes last, and is judged on those alone.
-    The `favoured` come first unless another is better by more than chance.
+    The `favoured` come first unless another is better by more than chance. Beside them, all are
+    kept while the rows are too few to choose, as a small share helps more often than it harms.
     """
     rates, tested = problem.rates(), problem.tested
     priors = np.log(rates / (1 - rates), dtype=np.float64)
@@ -89,6 +91,9 @@ def choose_experts(
         common = np.stack([np.broadcast_to(priors, outcomes.shape), np.ones(outcomes.shape)])
         design = np.concatenate([_terms([scores[n].take(rows) for n in experts]), common])
         guess = np.append(np.tile([1 / len(experts), 0, 0], len(experts)), [0, 0])
+        if experts[0] in favoured and len(experts) > 1:
+            guess[:-2:_TERMS_PER_EXPERT] = (1 - _FAVOURED_SHARE) / (len(experts) - 1)
+            guess[0] = _FAVOURED_SHARE
         cases = problem.weights[rows].ravel() * problem.plan.trust
         weights, loss = fit_binary(
             design.reshape(len(design), outcomes.size), outcomes.ravel(), guess, cases
@@ -99,6 +104,7 @@ def choose_experts(
         )
 
     alone = list(in_parallel(lambda n: fit([n], has_scored[n]), range(len(scores))))
+    keeps_all = bool(favoured) and len(tested) > 0 and problem.plan.trust < 1
     chance = _TERMS_PER_EXPERT / (len(tested) * problem.plan.trust or 1)
     ranks = [
         (-has_scored[n].sum(), own[1] - chance * (n in favoured)) for n, own in enumerate(alone)
@@ -115,7 +121,7 @@ def choose_experts(
         gains[expert] = 1 - (loss + _TERMS_PER_EXPERT / (n_used * problem.plan.trust or 1)) / max(
             before, 1e-9
         )
-        if gains[expert] > _LEAST_GAIN:
+        if gains[expert] > _LEAST_GAIN or keeps_all:
             kept, pooling, lowest = [*kept, expert], wider, loss
             poolings[int(is_used.sum())] = pooling
 

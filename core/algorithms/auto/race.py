@@ -32,7 +32,7 @@ def race(problem: Problem, trials: Sequence[Trial]) -> tuple[list[Trained], Choi
         for step, (number, result) in enumerate(zip(cheap + costly, results, strict=True), 1):
             trained[number] = result
             problem.monitor.progress(done + step, total)
-        favoured = [number for number, own in trained.items() if np.any(own.sole_labels)]
+        favoured = [number for number, own in trained.items() if own.sole_labels is not None]
         return choose_experts([trained[n].held_out for n in sorted(trained)], problem, favoured)
 
     choice = run({n: _FIRST_ROUND if n in racing else 1 for n in range(len(trials))}, 0)

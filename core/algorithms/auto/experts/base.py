@@ -151,7 +151,8 @@ class Trained(NamedTuple):
     is_complete: bool = False
     """A larger budget would change nothing."""
     sole_labels: Annotated[Bools, "labels"] | None = None
-    """Those that it knows without an example. It alone scores them, even if it is not kept."""
+    """Those that it knows without an example. It alone scores them, even if it is not kept.
+    An expert that gives this, even with no label on, is favoured while the rows are few."""
 
     def in_words(self) -> str:
         return ", ".join(

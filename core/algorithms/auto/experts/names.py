@@ -173,9 +173,8 @@ def train_names(problem: Problem) -> Trained:
         "reads": "characters and token states" if start.tokens else "characters",
         "match weight": float(expert.weights.sum(axis=0).mean()),
     }
-    return Trained(
-        expert, scores_from_logits(held_out), settings, sole_labels=examples.declared_only
-    )
+    own = examples.declared_only if examples.label_descriptions else None
+    return Trained(expert, scores_from_logits(held_out), settings, sole_labels=own)
 
 
 def _read(
