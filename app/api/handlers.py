@@ -127,6 +127,15 @@ def dataset_file(workspace: Workspace, place: Payload, reference: str, format: F
     return path.rename(place.path(f"{dataset.name}-r{dataset.revision}.{format}"))
 
 
+def tagged_file(
+    workspace: Workspace, place: Payload, name: str, format: Format, accept: float
+) -> Path:
+    from app.services.datasets.tagging import write_tagged
+
+    write_tagged(workspace, name, path := place.path("tagged"), format, accept)
+    return path
+
+
 def import_file(workspace: Workspace, payload: Payload, name: str) -> ModelVersion:
     path = payload.content
     if payload.boundary is not None:

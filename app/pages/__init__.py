@@ -1,4 +1,4 @@
-"""Pages for people: a report on one model, and an overview of all models and jobs.
+"""Pages for people: the overview, reports on models, jobs and datasets, and labelling.
 
-Modules work out what a part shows; templates hold its words and its looks.
+Modules work out what a part shows; templates hold its words, its looks and its scripts.
 """

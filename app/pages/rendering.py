@@ -49,7 +49,7 @@ def render(template: str, scripts: tuple[str, ...] = (), **facts: object) -> Pag
 
 
 def explorer() -> str:
-    """Swagger UI: the one page that runs scripts, all of which the service itself serves."""
+    """Swagger UI: its scripts, too, come from the service itself."""
     return _environment().get_template("explorer.html").render()
 
 

@@ -70,19 +70,21 @@ def overview(
     jobs: Sequence[Job] | None,
     datasets: Sequence[DatasetDescription] = (),
     more_datasets: bool = False,
+    encoders: Sequence[str] = (),
 ) -> Page:
     """`jobs` is None while their database cannot be reached."""
     # A job outlives its model, so only the versions that are known to exist get a link.
     listed = {(model.name, version) for model in models for version in model.versions}
     return render(
         "overview.html",
-        ("page.js",),
+        ("page.js", "start.js"),
         models=models,
         next_models=next_models,
         jobs=jobs,
         listed=listed,
         datasets=datasets,
         more_datasets=more_datasets,
+        encoders=encoders,
     )
 
 

@@ -39,6 +39,20 @@ def problem(response, status, code):
     return document["detail"]
 
 
+def send_example(server, method, template, operation):
+    """A route's request as /docs prefills it. None if it needs a file or an id."""
+    parameters = operation.get("parameters", ())
+    given = [p for p in parameters if p["in"] == "path"]
+    content = operation.get("requestBody", {}).get("content", {"application/json": {}})
+    if "application/json" not in content or not all("examples" in p for p in given):
+        return None
+    path = template.format(**{p["name"]: next(iter(p["examples"])) for p in given})
+    query = {p["name"]: 100 for p in parameters if p["name"] == "wait"}
+    return server.http.request(
+        method, path, params=query, json=content["application/json"].get("example")
+    )
+
+
 @contextmanager
 def predicting(server, model, row, clients=2):
     """Predict without pause meanwhile. Yields a list of each response, or error, so far."""

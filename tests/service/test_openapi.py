@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.service.processes import COMMAND, Deployment
+from tests.service.support import send_example
 
 CHECKS = [
     "not_a_server_error",
@@ -33,17 +34,11 @@ def try_examples(server, methods):
     responses = {}
     for template, operations in server.http.get("/openapi.json").json()["paths"].items():
         for method, operation in operations.items():
-            given = [p for p in operation.get("parameters", ()) if p["in"] == "path"]
-            if method in methods and all("examples" in p for p in given):
-                path = template.format(**{p["name"]: next(iter(p["examples"])) for p in given})
-                content = operation.get("requestBody", {}).get("content", {})
-                if content and "application/json" not in content:
-                    continue
-                example = content.get("application/json", {}).get("example")
-                query = {
-                    p["name"]: 100 for p in operation.get("parameters", ()) if p["name"] == "wait"
-                }
-                responses[path] = server.http.request(method, path, params=query, json=example)
+            if (
+                method in methods
+                and (response := send_example(server, method, template, operation)) is not None
+            ):
+                responses[response.request.url.path] = response
     return responses
 
 

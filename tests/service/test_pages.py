@@ -1,3 +1,5 @@
+import csv
+import json
 import re
 from urllib.parse import urljoin
 
@@ -66,3 +68,52 @@ def test_two_settings_of_an_algorithm_are_told_apart(service, http):
     assert "br (2 settings)" in http.get("/").text
     assert best in http.get("/").text
     assert f"Best: {best}" in http.get(f"/jobs/{job['id']}/report").text
+
+
+def tagged(http, name, **query):
+    response = http.get(f"/datasets/{name}/tagged", params=query).raise_for_status()
+    return {row["id"]: row for row in csv.DictReader(response.text.splitlines())}
+
+
+def test_the_tagged_file_tells_a_person_s_labels_from_the_model_s(service, http):
+    rows = [{"id": f"r{n}", "x": n % 2 + n / 1000} for n in range(120)]
+    truth = {row["id"]: ["even", "odd"][n % 2] for n, row in enumerate(rows)}
+    labels = [[truth[row["id"]]] for row in rows[:100]] + [None] * 20
+    body = {"features": rows, "labels": labels, "label_descriptions": {"odd": ""}}
+    http.post("/datasets/parity/rows", json=body | {"id_column": "id"}).raise_for_status()
+    assert "no draft" in problem(http.get("/datasets/parity/tagged"), 422, "invalid_request")
+    service.finish(http.post("/datasets/parity/draft", json={}).json()["job"])
+    http.patch("/datasets/parity/labels", json={"rename": {"odd": "uneven"}}).raise_for_status()
+
+    found = tagged(http, "parity", accept=0.8)
+
+    assert {id: row["labels"].replace("uneven", "odd") for id, row in found.items()} == truth
+    assert "odd" not in {row["labels"] for row in found.values()}
+    assert [row["reviewed"] for row in found.values()] == ["true"] * 100 + [""] * 20
+    assert "true" in [row["accepted"] for row in found.values()][100:]
+    assert 'id="curve"' in http.get("/datasets/parity/report").text
+
+    # Neither the person nor the model has said anything of a new label.
+    http.patch("/datasets/parity/labels", json={"add": {"prime": ""}}).raise_for_status()
+    after = tagged(http, "parity", accept=0.8).values()
+    assert not any("true" in (row["accepted"], row["reviewed"]) for row in after)
+    assert "labelling?label=prime" in http.get("/datasets/parity/report").text
+
+
+def test_a_dataset_s_page_leads_to_its_models_and_to_an_audit_s_suspects(service, http):
+    features = [{"id": f"r{n}", "x": row[0]} for n, row in enumerate(ROWS["features"])]
+    body = ROWS | {"features": features, "id_column": "id"}
+    http.post("/datasets/audited/rows", json=body).raise_for_status()
+    service.train("from-audited", dataset="audited", algorithm="br")
+    job = service.finish(service.submit("/audit", dataset="audited", algorithm="br", limit=2))
+    link = f"labelling?audit={job['id']}"
+
+    report = http.get("/datasets/audited/report").text
+    task = re.search("data-task='([^']*)'", http.get(f"/datasets/audited/{link}").text)[1]
+
+    assert link in report
+    assert "models/from-audited@1/report" in report
+    assert [s["id"] for s in json.loads(task)["suspects"]] == [
+        s["id"] for s in job["result"]["suspects"]
+    ]
+    problem(http.get(f"/datasets/another/{link}"), 422, "invalid_request")

@@ -1,6 +1,6 @@
 """Stored datasets, and labelling their rows."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Path, Query, Request, Response
 
@@ -171,3 +171,23 @@ async def retrain(request: Request, service: TheService, name: DatasetName) -> R
     except RequestError as error:
         progress.warnings.append(f"The draft cannot be trained yet. {error}")
     return Retraining(**dict(progress), job=job)
+
+
+@router.get(
+    "/datasets/{name}/tagged",
+    response_class=Response,
+    responses={200: {"content": {EXPORT_TYPES["csv"]: _FILE, EXPORT_TYPES["xlsx"]: _FILE}}},
+)
+async def tagged_file(
+    service: TheService,
+    name: DatasetName,
+    format: Literal["csv", "xlsx"] = "csv",
+    accept: Annotated[float, Query(gt=0, lt=1, description="As for `/predict`.")] = 0.9,
+) -> Response:
+    """Every row: with its stored labels and marked `reviewed`, or else with the draft's."""
+    place = Payload(b"", service.scratch.reserve())
+    try:
+        path = await service.read(handlers.tagged_file, place, name, format, accept)
+        return download(path, f"{name}-tagged.{format}", EXPORT_TYPES[format])
+    finally:
+        await place.discard()

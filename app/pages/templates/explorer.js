@@ -27,6 +27,28 @@ const resetBodyWithItsType = {
   },
 };
 
+// Swagger UI discards a panel that is collapsed, and with it the form and its chosen file.
+const hideInsteadOfDiscarding = (Collapse, { React }) => (props) => {
+  const wasOpened = React.useRef(false);
+  wasOpened.current ||= props.isOpened;
+  const panel = React.createElement(Collapse, { ...props, isOpened: wasOpened.current });
+  return React.createElement("div", { hidden: !props.isOpened }, panel);
+};
+
+// So that the examples can be run from the top, those that delete get a section at the end.
+const DELETING = "Deleting";
+const groupDeletions = {
+  wrapActions: {
+    updateJsonSpec: (update) => (spec) => {
+      for (const operations of Object.values(spec.paths)) {
+        if (operations.delete) operations.delete.tags = [DELETING];
+      }
+      return update(spec);
+    },
+  },
+};
+const depthOfDeletion = (entry) => (entry.get("method") === "delete" ? entry.get("path").split("/").length : 0);
+
 const explorer = SwaggerUIBundle({
   url: "openapi.json",
   dom_id: "#explorer",
@@ -34,7 +56,14 @@ const explorer = SwaggerUIBundle({
   tryItOutEnabled: true,
   validatorUrl: null,
   syntaxHighlight: false, // it takes minutes over a large reply
-  plugins: [() => ({ statePlugins: { auth: keepKeyInTab, oas3: resetBodyWithItsType } })],
+  tagsSorter: (a, b) => (a === DELETING) - (b === DELETING),
+  operationsSorter: (a, b) => depthOfDeletion(b) - depthOfDeletion(a), // an alias before its model
+  plugins: [
+    () => ({
+      statePlugins: { auth: keepKeyInTab, oas3: resetBodyWithItsType, spec: groupDeletions },
+      wrapComponents: { Collapse: hideInsteadOfDiscarding },
+    }),
+  ],
   onComplete: () => {
     const kept = sessionStorage.getItem("labelset-key");
     if (kept) explorer.authActions.authorize(JSON.parse(kept));

@@ -4,30 +4,35 @@ const $ = (selector, within = document) => within.querySelector(selector);
 const root = document.body.dataset.root;
 const REFRESH_MS = 3000;
 
+// Users' text goes into a page only as children here, and never as markup.
+function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
 // The header shows the service that the request is from its own page, and not from another site.
-async function send(method, path, body, headers = {}) {
+async function call(method, path, body) {
   const isJson = body !== undefined && !(body instanceof FormData);
   // A relative address would keep a password typed into the page's own, which fetch refuses.
   const url = new URL(root + path, location.origin + location.pathname);
   const response = await fetch(url, {
     method,
     body: isJson ? JSON.stringify(body) : body,
-    headers: { "Labelset-Page": "1", ...(isJson && { "Content-Type": "application/json" }), ...headers },
+    headers: { "Labelset-Page": "1", ...(isJson && { "Content-Type": "application/json" }) },
   }).catch(() => {
     throw new Error("The service cannot be reached. Try again in a moment.");
   });
-  if (response.ok) return response;
+  if (response.ok) return response.json();
   const problem = await response.json().catch(() => ({ detail: `The service answered ${response.status}.` }));
   throw Object.assign(new Error(problem.detail), { status: response.status });
 }
 
-async function call(...request) {
-  const response = await send(...request);
-  return response.status === 204 ? null : response.json();
-}
-
+let fading;
 function notify(text, tone = "") {
   Object.assign($("#notice"), { textContent: text, className: tone });
+  clearTimeout(fading);
+  if (tone === "succeeded") fading = setTimeout(notify, REFRESH_MS, "");
 }
 
 // Runs what a person asked for, and tells them if it fails. A second click meanwhile is ignored.

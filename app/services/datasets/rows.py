@@ -109,16 +109,18 @@ def export_dataset(
     return dataset
 
 
-def _batches(table: pa.Table) -> Iterator[list[dict[str, object]]]:
-    def cell(value: object) -> object:
-        if isinstance(value, list | dict):
-            return json.dumps(value, ensure_ascii=False, default=str)
-        return value if isinstance(value, str | int | float | None) else str(value)
+def plain_cell(value: object) -> object:
+    """For CSV or a workbook."""
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return value if isinstance(value, str | int | float | None) else str(value)
 
+
+def _batches(table: pa.Table) -> Iterator[list[dict[str, object]]]:
     for start in range(0, len(table), _ROWS_PER_BATCH):
         columns = map(python_cells, table[start : start + _ROWS_PER_BATCH].columns)
         rows = zip(*columns, strict=True)
-        batch = [dict(zip(table.column_names, map(cell, row), strict=True)) for row in rows]
+        batch = [dict(zip(table.column_names, map(plain_cell, row), strict=True)) for row in rows]
         yield [row | {LABELS: row[LABELS] or "?"} for row in batch]
 
 
