@@ -63,12 +63,16 @@ def first(examples: Examples, rows: int) -> Examples:
 
 def beside_the_script(pool: Examples, encoder: str | None) -> Iterator[list[object]]:
     """Medians of three turns."""
-    loaded = encoders.identify(encoder)[0] if encoder else None
-    for rows in (50, 200):
-        sample = first(pool, rows)
+
+    def turn(sample: Examples) -> list[float]:
         works = [partial(svm_script, sample), partial(ours, sample)]
-        works += [partial(ours, sample, loaded)] * bool(encoder)
-        peer, *own = np.median([[seconds(work) for work in works] for _ in range(3)], axis=0)
+        if encoder:
+            encoders._load.cache_clear()  # or it would still have the last turn's encodings
+            works.append(partial(ours, sample, encoders.identify(encoder)[0]))
+        return [seconds(work) for work in works]
+
+    for rows in (50, 200):
+        peer, *own = np.median([turn(first(pool, rows)) for _ in range(3)], axis=0)
         yield [rows, f"{peer:.2f}", *(f"{each:.2f} ({each / peer:.1f} times)" for each in own)]
 
 

@@ -3,6 +3,7 @@
 import codecs
 import csv
 import json
+import re
 from collections.abc import Iterable, Mapping
 from io import StringIO
 from pathlib import Path
@@ -13,7 +14,12 @@ from labelset.fields import FilePath
 from labelset.files import is_path, open_file
 from labelset.messages import show
 
-_HEADERS = {"label", "labels", "name", "names", "tag", "tags", "category", "class", "topic"}
+_NAME = r"(?:label|tag|class|topic|category)(?:e?s|[ _]?name)?|names?"
+_DESCRIPTION = r"descriptions?|definition|meaning"
+# Whatever stands above such a line is a title.
+_HEADER = re.compile(
+    rf'^"?(?:{_NAME})"? *[\t;,] *"?(?:{_DESCRIPTION})\b"? *(?:[\t;,].*)?\r?$', re.I | re.M
+)
 _FORMS = "a JSON object of names and descriptions, a CSV of those two columns, or one name a line"
 
 
@@ -58,30 +64,38 @@ def _read(path: FilePath) -> list[tuple[str, Any]]:
 
 def _lines(text: str, is_table: bool) -> list[tuple[str, str]]:
     """Outside a CSV file a comma is part of a name, and only a tab starts a description."""
+    text = re.sub(r"\Asep=.\r?\n|^```.*", "", text, flags=re.MULTILINE)
+    header = _HEADER.search(text)
+    text = text[header.start() :] if header else text
     first = text.strip().partition("\n")[0]
-    marks = [mark for mark in ("\t;," if is_table else "\t") if mark in text]
-    delimiter = min(marks, key=lambda mark: (mark not in first, first.find(mark)), default="\t")
+    marks = [mark for mark in ("\t;," if is_table or header else "\t") if mark in text]
     reader = csv.reader(
         StringIO(text, newline=""),
-        delimiter=delimiter,
-        quoting=csv.QUOTE_MINIMAL if is_table else csv.QUOTE_NONE,
+        delimiter=min(marks, key=lambda mark: (mark not in first, first.find(mark)), default="\t"),
+        quoting=csv.QUOTE_MINIMAL if is_table or header else csv.QUOTE_NONE,
         skipinitialspace=True,
         strict=True,
     )
+    rows = [[cell.strip() for cell in row] for row in reader if any(map(str.strip, row))]
+    titles = [cell.casefold() for cell in rows[0]] if rows else []
+    named, described = (
+        next((place for place, title in enumerate(titles) if re.fullmatch(words, title)), None)
+        for words in (_NAME, _DESCRIPTION)
+    )
+    has_header = described is not None or (named == 0 and (is_table or len(titles) > 1))
+    has_header &= all(len(title.split()) <= 2 for title in titles)
+    width, name_at, text_at = 2, 0, 1
+    if has_header:
+        rows, width = rows[1:], max(len(titles), 2)
+        name_at = int(described == 0) if named is None else named
+        text_at = int(name_at == 0) if described is None else described
+
     pairs = []
-    for row in reader:
-        name, description, *others = [*(cell.strip() for cell in row), "", ""]
-        if any(others) or (description and not name):
-            problem = (
-                "has more than two cells; put a description in quotes" if name else "has no name"
-            )
-            raise ValueError(f"line {reader.line_num} {problem}")
-        if name:
-            pairs.append((name, description))
-    if pairs and (is_table or pairs[0][1]):
-        name, description = (cell.casefold() for cell in pairs[0])
-        if description in ("description", "descriptions", "definition", "meaning") or (
-            name in _HEADERS and len(description.split()) <= 1
-        ):
-            return pairs[1:]
+    for row in rows:
+        cells = [*row, *[""] * width]
+        if any(cells[width:]):
+            raise ValueError(f"{show(row[0])} has too many cells; put a description in quotes")
+        if not cells[name_at]:
+            raise ValueError(f"{show(max(row, key=len))} has no name")
+        pairs.append((cells[name_at], cells[text_at]))
     return pairs

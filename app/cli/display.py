@@ -115,10 +115,9 @@ def _data_facts(data: Document) -> dict[str, str]:
     skipped = f", {data['rows_left_out']:,} left out" if data["rows_left_out"] else ""
     if unlabelled := data.get("unlabelled_rows"):
         skipped += f", and {unlabelled:,} unlabelled"
-    labels = (
-        f"{len(data['labels']):,} ({abridged(data['labels'])}), "
-        f"{data['label_cardinality']:.2f} a row in {data['distinct_label_sets']:,} distinct sets"
-    )
+    labels = f"{len(data['labels']):,} ({abridged(data['labels'])})"
+    if sets := data["distinct_label_sets"]:
+        labels += f", {data['label_cardinality']:.2f} a row in {sets:,} distinct sets"
     return {
         "Rows": f"{data['rows']:,} from {data['format']}{skipped}",
         "Features": _features(data),
