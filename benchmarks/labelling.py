@@ -34,7 +34,7 @@ from labelset.tables import read_rows
 from labelset.tables.parsed import DataSummary
 from labelset.training import NamedExamples, Provenance, Training
 
-ROUNDS = (20, 40, 60, 80, 100, 125, 150, 175, 200, 300, 400)
+ROUNDS = (20, 40, 60, 80, 100, 130, 160, 200, 300)
 SCORED = (60, 100, 200)
 ACCEPT, PRECISION, COVERAGE = 0.5, 0.7, 0.9
 

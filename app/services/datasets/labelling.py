@@ -28,7 +28,7 @@ from app.services.datasets.requests import Answer, DraftOptions, NextOptions, Su
 from app.services.datasets.rows import fairness_warnings, id_column_of, stored_parts, upgrade
 from app.serving.workspace import Workspace
 from app.store.manifest import Correction, Lease, Manifest, Reason, RowLabels
-from core.choosing import informative_rows
+from core.choosing import informative_rows, text_likeness
 from core.frame import Frame
 from core.query.types import Answers, Query
 from labelset.encoders import embed
@@ -263,10 +263,11 @@ class Desk:
     def _informative(self, ids: list[str], count: int, label: str | None) -> list[str]:
         if not ids:
             return []
-        marginals = self.answer(self.frame(ids), self._known(ids), marginals=True).marginals
+        frame = self.frame(ids)
+        marginals = self.answer(frame, self._known(ids), marginals=True).marginals
         assert marginals is not None
         asked = [own is not None and label in (None, own) for own in self.model_labels]
-        places = informative_rows(marginals[:, asked], count)
+        places = informative_rows(marginals[:, asked], text_likeness(frame), count)
         return [ids[place] for place in places]
 
     def _take(self, ids: Sequence[str]) -> pa.Table:
