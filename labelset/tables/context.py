@@ -28,12 +28,13 @@ class KnownDataset:
     labels: tuple[str, ...] = ()
     label_columns: tuple[str, ...] = ()
     """As its first rows had them."""
+    has_indicators: bool = False
+    """Whether those were 0/1 columns, each named as its label."""
     takes_unlabelled: bool = False
 
     @property
     def tag_columns(self) -> set[str]:
-        are_indicators = set(self.label_columns) <= set(self.labels)
-        return {LABELS, *(() if are_indicators else self.label_columns)}
+        return {LABELS, *(() if self.has_indicators else self.label_columns)}
 
 
 NO_DATASET = KnownDataset()

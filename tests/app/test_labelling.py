@@ -467,3 +467,13 @@ def test_any_history_gives_what_a_dictionary_does(empty, seed, monkeypatch):
         assert described.unlabelled_rows == [*expected.values()].count(False)
         used = {label for row in expected.values() if row for label in row[0]}
         assert set(described.labels) == used | described.label_descriptions.keys()
+
+
+def test_a_label_column_is_still_read_once_its_label_is_gone(empty):
+    empty.add("id,x,a,b,c", "1,5,1,0,0", "2,6,0,1,1", labels=["a", "b", "c"], id_column="id")
+    assert empty.add("id,c", "2,0").labels == ["a", "b"]
+    empty.change(rename={"a": "first"})
+    empty.add("id,x,first,b,c", "3,7,1,0,1")
+    empty.add("id,c", "1,1")
+    assert empty.labels() == {"1": {"first", "c"}, "2": {"b"}, "3": {"first", "c"}}
+    assert "New labels" in empty.add("id,x,a,b,c", "4,7,1,0,0").warnings[0]

@@ -191,6 +191,10 @@ def _read(sent: SentRows, manifest: Manifest, part: Part, limits: Limits) -> Sto
         date_orders=manifest.date_orders,
         labels=tuple(labels),
         label_columns=tuple(manifest.label_columns),
+        # By every label that it has had, as some may have been renamed or removed since.
+        has_indicators=any(
+            n in manifest.label_columns for p in manifest.parts for n in p.new_labels
+        ),
         takes_unlabelled=manifest.latest.total_unlabelled > 0
         or any(text is not None for text in labels.values()),
     )

@@ -95,7 +95,8 @@ def _known_label_columns(names: Sequence[str], dataset: KnownDataset) -> tuple[s
     spare = [name for name in names if name not in dataset.columns]
     if tags := dataset.tag_columns.intersection(spare):
         tags = tags - {LABELS} or tags
-    return tuple(name for name in spare if name in (tags or dataset.labels))
+    own = tags or {*dataset.labels, *dataset.label_columns}
+    return tuple(name for name in spare if name in own)
 
 
 def check_named(names: Sequence[str], context: Context, source: str, hint: str = "") -> None:
