@@ -44,10 +44,10 @@ _FORMULA_START = re.compile(
     r"(^|[;\t\r\n])(?='*[\s\"]*[-=+@\uff0b\uff0d\uff1d\uff20])|^(?='*[\t\r])"
 )
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
-# A name that a reader could take for several tags, a structure, a number or a missing value.
+_MARK = re.compile(r"[\d. ]+|[ynxtf]|yes|no|true|false|none|unknown", re.IGNORECASE)
+# A name that a reader would take for several tags, a quotation, a list, or a guarded formula.
 _UNCLEAR_TAG = re.compile(
-    r"""[|;,\n"]|^[\W\d]|\W$(?<![)+#])|^c\(|^(?:n/?a|n\.a\.|nan|null|none|true|false|yes|no|[ynxtf])$""",
-    re.IGNORECASE,
+    r"""[|;,\n]|^["'\-=+@\uff0b\uff0d\uff1d\uff20]|^[\[{]\s*["'{\[]|^(?:[\[{<(]|c\().*[\]}>)]$"""
 )
 
 
@@ -125,8 +125,15 @@ def safe_cell(value: object) -> object:
 
 
 def tag_writer(labels: Collection[str]) -> Callable[[list[str]], str]:
-    """Joins a row's tags with |, or writes them as a JSON list if any name could be misread."""
-    if not any(map(_UNCLEAR_TAG.search, labels)):
+    """Joins a row's tags with |, as programs expect, unless a reader would misread them so."""
+    from labelset.tables.spelling import MISSING  # the readers load numpy
+
+    unclear = (name.lower() in MISSING or _UNCLEAR_TAG.search(name) for name in labels)
+    # One label opens a list that another closes, as in [a|b].
+    encloses = {name[0] for name in labels} & {*"[{("} and {name[-1] for name in labels} & {*"]})"}
+    # A column of only 1 and 0, or y and n, would be read as one label's marks.
+    are_marks = len(labels) <= 2 and all(_MARK.fullmatch(name) for name in labels)
+    if not (any(unclear) or encloses or are_marks):
         return "|".join
     # An escaped semicolon needs no apostrophe after it.
     return lambda tags: json.dumps(tags, ensure_ascii=False).replace(";", r"\u003b")

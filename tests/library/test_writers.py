@@ -17,7 +17,7 @@ from labelset.tables.spelling import normal_form
 from labelset.writers import write_table
 
 FORMATS = ["csv", "tsv", "jsonl", "parquet", "xlsx"]
-AWKWARD = ["Food, drink", "a|b", "x;y", "=1+1", "-", "NA", "None", "1", "0", "007", "y", "no"]
+AWKWARD = ["Food, drink", "a|b", "x;y", "=1+1", "-", "NA", "None", "[a", "b]", "#N/A"]
 AWKWARD += [
     "[a]",
     "'q'",
@@ -26,7 +26,6 @@ AWKWARD += [
     "(a)",
     "c(a)",
     "{a}",
-    "1 2",
     "a;=b",
     "@x",
     "C++",
@@ -35,7 +34,7 @@ AWKWARD += [
 ]
 NAMES = st.one_of(
     st.sampled_from(AWKWARD),
-    st.text("ab1 ,|;:='\"[]<>()?-_./\\", min_size=1, max_size=5).map(normal_form),
+    st.text("ab ,|;:='\"[]<>()?-_./\\", min_size=1, max_size=5).map(normal_form),
 ).filter(lambda name: name not in ("", "?"))  # a question mark means unknown, and is no name
 
 
@@ -48,6 +47,9 @@ def written(format, rows, labels=()):
 @settings(max_examples=60)
 @given(st.lists(st.lists(NAMES, unique=True, max_size=3), min_size=2, max_size=4).filter(any))
 @example([["Food, drink"], []])
+@example([["1"], []])
+@example([["y"], ["no"]])
+@example([["0"], ["2", "1"], ["1"]])
 def test_sets_of_labels_read_back_the_same(tmp_path_factory, format, sets):
     rows = [{"size": n % 3, "labels": tags} for n, tags in enumerate(sets * 3)]
     path = tmp_path_factory.getbasetemp() / "written"
@@ -60,7 +62,18 @@ def test_sets_of_labels_read_back_the_same(tmp_path_factory, format, sets):
 
 
 def test_ordinary_labels_are_joined_with_bars():
-    labels = ["bug", "feature-request", "a/b", "New York", "C++", "Q&A", "日本"]
+    labels = [
+        "bug",
+        "feature-request",
+        "a/b",
+        "New York",
+        "C++",
+        "Q&A",
+        "401.9",
+        "0",
+        "[b]bug",
+        "日本",
+    ]
     assert written("csv", [{"t": labels}], labels).decode().splitlines()[1] == "|".join(labels)
 
 

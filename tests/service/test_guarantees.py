@@ -75,7 +75,10 @@ def test_the_overview_says_when_a_model_was_scored_on_its_training_rows(service)
         service.train("flattered", algorithm="br", **rows(0, stop))
     body = rows(0, 300) | {"model": "flattered@2", "baseline": "flattered@1"}
     job = service.finish(service.submit("/evaluate", **body))
-    assert "trained on 300 of these rows" in service.http.get("/").text.split(job["id"])[1]
+    assert (
+        "trained on 300 of these rows"
+        in service.http.get("/").text.split(job["id"], 1)[1].split("</tr>")[0]
+    )
 
 
 @pytest.mark.parametrize("name", ["br", "pcc-typed"])

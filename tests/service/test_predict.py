@@ -124,9 +124,9 @@ def test_csv_keeps_order_and_identifiers_and_holds_no_formula(service, http):
     assert response.headers["labelset-model"] == "hostile@1"
     assert json.loads(response.headers["labelset-warnings"]) == []
     assert [(record["id"], record["labels"]) for record in records] == [
-        ("'@SUM(A1)", "'=1+1"),
-        ("-7", "ok"),
-        ("a, b", "ok"),
+        ("'@SUM(A1)", '["=1+1"]'),
+        ("-7", '["ok"]'),
+        ("a, b", '["ok"]'),
     ]
     assert float(records[1]["marginal_ok"]) > 0.5 > float(records[1]["alternative_1_probability"])
 
