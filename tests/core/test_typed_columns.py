@@ -76,6 +76,23 @@ def test_pairs_that_only_echo_a_telling_word_are_left_out():
     assert [word for word in words if "refund" in word] == ["refund"]
 
 
+def test_a_long_word_tells_more_than_the_short_one_that_comes_with_it():
+    random = np.random.default_rng(0)
+    topics = random.integers(8, size=400)
+    phrases = [
+        "of subscription",
+        "of invoices",
+        "of overcharging",
+        *["lost", "late", "blank", "slow", "odd"],
+    ]
+    fillers = random.choice(["please", "today", "thanks", "hello"], 400)
+    texts = [f"{filler} {phrases[topic]}" for filler, topic in zip(fillers, topics, strict=True)]
+    frame = Frame(np.zeros((400, 1), np.float32), {0: Texts(objects(texts))})
+    model = make("br").fit(frame, np.column_stack([topics < 3, topics >= 3])).model_
+    best = {found.word for found in telling_words(model, 3)[0]}
+    assert best == {"subscription", "invoices", "overcharging"}
+
+
 def test_a_model_without_text_has_no_telling_words():
     model = make("br").fit([[0], [1]], [[0, 1], [1, 0]]).model_
     assert telling_words(model, 3) == [[], []]
