@@ -19,7 +19,7 @@ from labelset.archive import read_archive, write_archive
 from labelset.errors import DamagedFileError
 from labelset.limits import MIB
 
-_TEXTS_PER_TASK = 32
+_TEXTS_PER_TASK, _FEWEST_TOKENS = 32, 8
 _MOST_BYTES = 96 * MIB
 """Of vectors, and again of states: for MiniLM, 65,000 texts and 130,000 tokens."""
 
@@ -80,9 +80,9 @@ class CachedEncoder:
             return
         saved = {}
         for part, own in enumerate(kept.arrays() for kept in self._kept):
-            saved[f"{part}.keys"] = np.frombuffer(b"".join(own), np.uint8).reshape(len(own), -1)
+            saved[f"{part}.keys"] = np.frombuffer(b"".join(own), np.uint8).reshape(-1, 32)
             saved[f"{part}.ends"] = np.cumsum([len(array) for array in own.values()])
-            saved[f"{part}.values"] = np.concatenate(list(own.values()))
+            saved[f"{part}.values"] = np.concatenate(list(own.values()) or [np.empty(0)])
         with suppress(OSError):
             path.parent.mkdir(0o700, parents=True, exist_ok=True)  # states give their texts away
             write_archive(path, "encodings", State({}, saved))
@@ -91,21 +91,23 @@ class CachedEncoder:
         # All are looked up first, or new texts would push out those that are yet to be asked for.
         found = {text: self._kept[part].get(_key(text)) for text in texts}
         new = [text for text, array in found.items() if array is None]
+        # The states of a large table would only push one another out, and hold memory in its fit.
+        keeps_states = part == 1 or 2 * self.size * len(new) * _FEWEST_TOKENS <= _MOST_BYTES
 
         def encode(rows: slice) -> dict[str, NDArray[Any]]:
-            return {text: self._encoded(text)[part] for text in new[rows]}
+            return {text: self._encoded(text, keeps_states)[part] for text in new[rows]}
 
         for encoded in in_parallel(encode, blocks(len(new), 1, _TEXTS_PER_TASK)):
             found |= encoded
         return [array for text in texts if (array := found[text]) is not None]
 
-    def _encoded(self, text: str) -> tuple[NDArray[Any], NDArray[Any]]:
+    def _encoded(self, text: str, keeps_states: bool) -> tuple[NDArray[Any], NDArray[Any]]:
         states = self._encode(text)
         self._n_encoded += 1
         total = states.sum(axis=0, dtype=np.float32)
         units = states / np.linalg.norm(states, axis=1, keepdims=True)
         parts = total / np.linalg.norm(total), units.astype(np.float16)
-        for kept, array in zip(self._kept, parts, strict=True):
+        for kept, array in zip(self._kept[: 1 + keeps_states], parts, strict=False):
             kept.put(_key(text), array)
         return parts
 

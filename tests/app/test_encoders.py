@@ -150,3 +150,14 @@ def test_the_cache_is_bounded_and_still_answers_past_its_bound(monkeypatch):
     assert [len(states) for states in encoder.states(texts)] == list(range(1, 20))
     encoder.states(texts[:1])
     assert seen == [*texts, "a"]
+
+
+def test_a_large_table_leaves_only_its_vectors(monkeypatch, tmp_path):
+    monkeypatch.setattr(cache, "_MOST_BYTES", 1_000)
+    seen, texts = [], list(map(str, range(20)))
+    for _ in range(2):
+        encoder = cache.CachedEncoder(lambda t: seen.append(t) or np.ones((1, 4), np.float32), 4)
+        with encoder.kept_in(tmp_path / "kept"):
+            encoder.vectors(texts)
+    encoder.states(texts[:1])
+    assert seen == [*texts, "0"]
