@@ -1,8 +1,14 @@
-"""The failures that only a service has, each with a stable code."""
+"""The failures that only a service has, each with a stable code; and any exception as one."""
 
+import errno
+import logging
+
+from core.errors import CoreError
 from labelset.errors import (
     AccessError,
     ConflictError,
+    InvalidDataError,
+    LabelsetError,
     LimitExceededError,
     NotFoundError,
     RequestError,
@@ -106,3 +112,24 @@ class StorageFullError(ServiceError):
 
 class OutOfMemoryError(ServiceError):
     code = "out_of_memory"
+
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+log = logging.getLogger(__name__)
+
+
+def explain(error: Exception) -> LabelsetError:
+    match error:
+        case LabelsetError():
+            return error
+        case CoreError():
+            return InvalidDataError(str(error))
+        case MemoryError():
+            return OutOfMemoryError("The server ran out of memory. Send less, or give it more.")
+        case OSError() if error.errno in _NO_ROOM:
+            return StorageFullError(
+                "The store's disk is full, so nothing was saved. Free some space and try again."
+            )
+    log.error("unexpected error", exc_info=error)
+    return ServiceError(f"An unexpected {type(error).__name__} occurred; the log has its trace.")

@@ -1,4 +1,4 @@
-"""How the service's processes start one another and share the machine."""
+"""How the service's processes and threads start one another and share the machine."""
 
 import logging
 import os
@@ -7,9 +7,10 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar, TypeVarTuple
 
 _BLAS_THREADS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 # About a quarter of a contested core, so that a job on a busy machine still makes progress.
@@ -103,3 +104,22 @@ class Supervisor:
                         process.wait(_EXIT_SECONDS)
                     process.kill()
         return process.wait()
+
+
+Arguments = TypeVarTuple("Arguments")
+Result = TypeVar("Result")
+
+
+def in_background(call: Callable[[*Arguments], Result], *arguments: *Arguments) -> Future[Result]:
+    """Runs on a daemon thread, since an executor's threads would keep the process from exiting."""
+    future: Future[Result] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(call(*arguments))
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future

@@ -21,8 +21,7 @@ from core.algorithms.auto.heads import commonest_sets
 from core.algorithms.auto.mixing import fit_heads
 from core.algorithms.auto.plan import plan_for
 from core.algorithms.auto.pooling import Choice, choose_experts
-from core.algorithms.auto.problem import build_problem
-from core.algorithms.auto.race import race
+from core.algorithms.auto.race import build_problem, race
 from core.arrays import log_sigmoid, to_signs
 from core.examples import Examples
 from core.features.encoding import Encoding

@@ -105,7 +105,7 @@ def _rows_of(*shapes: dict[str, Any]) -> WithJsonSchema:
     return WithJsonSchema({"type": "array", "minItems": 1, "items": {"anyOf": list(shapes)}})
 
 
-class RowsBody(_ForAnyRows):
+class FeaturesBody(_ForAnyRows):
     # Typed for the schema alone: the readers check these as whole arrays, and name the cell.
     features: Annotated[
         Any,
@@ -137,7 +137,7 @@ class RowsBody(_ForAnyRows):
         return InlineRows({name: getattr(self, name) for name in self.model_fields_set})
 
 
-class LabelledBody(RowsBody, _ForLabelledRows):
+class RowsBody(FeaturesBody, _ForLabelledRows):
     labels: Annotated[Any, _rows_of(_NAMES, _FLAGS)] = Field(
         default=None,
         description="For each row, a list of names, or a 0/1 vector in which null is unknown.",
@@ -173,7 +173,7 @@ def open_rows(
     """A call's rows and its other options, checked as the same request from the client would be."""
     table, given, names = sort_arguments(data, fields, labelled=labelled)
     if table is None:
-        request = validate(_joined(LabelledBody if labelled else RowsBody, kind), given)
+        request = validate(_joined(RowsBody if labelled else FeaturesBody, kind), given)
         yield request.sent(), request
         return
     given |= {name: [given[name]] for name in COLUMN_FIELDS if isinstance(given.get(name), str)}

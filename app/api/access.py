@@ -12,7 +12,7 @@ from fastapi import Request
 from fastapi.security import HTTPBearer
 from pydantic import SecretStr
 
-from app.api.negotiation import is_browsing
+from app.api.routing import is_browsing
 from app.errors import ForbiddenError, UnauthorizedError
 from app.settings import Settings
 

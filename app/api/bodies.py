@@ -13,7 +13,7 @@ from python_multipart.multipart import parse_options_header
 from app.api.parsing import MOST_IN_MEMORY, SMALL_BYTES, Payload, append
 from app.errors import BodyTooLargeError, RequestTimeoutError, UnavailableError
 from app.settings import Settings
-from app.store.files import Scratch
+from app.store.locks import Scratch
 from labelset.errors import LimitExceededError, RequestError
 from labelset.limits import MIB, Limits
 from labelset.messages import show

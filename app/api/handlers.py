@@ -8,9 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from app.api import schemas
 from app.api.parsing import Payload, parse, split_form
-from app.api.schemas import AdditionBody, AdditionForm
+from app.api.schemas import job_request
 from app.jobs.tasks import Submission
 from app.services.datasets import (
     Addition,
@@ -24,8 +23,12 @@ from app.services.datasets import (
 from app.services.datasets.requests import Answer, LabelChanges, NextOptions, SuggestionOptions
 from app.services.models import import_model
 from app.services.submissions import (
+    AuditOptions,
+    DriftOptions,
+    EvaluateOptions,
     JobDraft,
     StoredDataset,
+    TrainOptions,
     prepare_audit,
     prepare_calibration,
     prepare_draft,
@@ -36,26 +39,25 @@ from app.services.submissions import (
 from app.serving.workspace import Workspace
 from labelset.names import ModelVersion
 from labelset.options import FileOptions
-from labelset.sources import required_file
+from labelset.sources import RowsBody, RowsForm, required_file
+from labelset.validation import Strict
 from labelset.writers import Format
 
 
 class JobRoute(NamedTuple):
-    body: type[schemas.JobBody]
-    form: type[schemas.JobForm]
+    name: str
+    options: type[Strict]
     prepare: Callable[[JobDraft, Any], Submission]
 
 
-TRAIN = JobRoute(schemas.TrainBody, schemas.TrainForm, prepare_training)
-EVALUATE = JobRoute(schemas.EvaluateBody, schemas.EvaluateForm, prepare_evaluation)
-AUDIT = JobRoute(schemas.AuditBody, schemas.AuditForm, prepare_audit)
-DRIFT = JobRoute(schemas.DriftBody, schemas.DriftForm, prepare_drift)
+TRAIN = JobRoute("Train", TrainOptions, prepare_training)
+EVALUATE = JobRoute("Evaluate", EvaluateOptions, prepare_evaluation)
+AUDIT = JobRoute("Audit", AuditOptions, prepare_audit)
+DRIFT = JobRoute("Drift", DriftOptions, prepare_drift)
 
 
 def calibration_of(model: str) -> JobRoute:
-    return JobRoute(
-        schemas.CalibrationBody, schemas.CalibrationForm, partial(prepare_calibration, model)
-    )
+    return JobRoute("Calibration", Strict, partial(prepare_calibration, model))
 
 
 def staged_folder(payload: Payload) -> Path:
@@ -65,7 +67,7 @@ def staged_folder(payload: Payload) -> Path:
 def prepare_job(
     workspace: Workspace, payload: Payload, route: JobRoute, earlier: Mapping[str, str]
 ) -> Submission:
-    request = parse(payload, route.body, route.form, workspace.settings)
+    request = parse(payload, *job_request(route.name, route.options), workspace.settings)
     draft = JobDraft(workspace, request.source(), staged_folder(payload), earlier)
     return route.prepare(draft, request)
 
@@ -73,7 +75,7 @@ def prepare_job(
 def add_to_dataset(workspace: Workspace, payload: Payload, name: str, key: str | None) -> Addition:
     from app.services.datasets.adding import add_rows
 
-    request = parse(payload, AdditionBody, AdditionForm, workspace.settings)
+    request = parse(payload, RowsBody, RowsForm, workspace.settings)
     return add_rows(workspace, name, request.sent(), key)
 
 

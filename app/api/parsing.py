@@ -21,7 +21,7 @@ from labelset.errors import InvalidDataError, RequestError
 from labelset.limits import MIB, Limits
 from labelset.messages import show
 from labelset.options import Shape, shape_of
-from labelset.sources import RowsBody, RowsForm, required_file
+from labelset.sources import FeaturesBody, RowsForm, required_file
 from labelset.tables import parse_json
 from labelset.validation import validate
 
@@ -78,7 +78,7 @@ def stream(file: BinaryIO) -> Iterator[bytes]:
             yield chunk
 
 
-Body = TypeVar("Body", bound=RowsBody)
+Body = TypeVar("Body", bound=FeaturesBody)
 Form = TypeVar("Form", bound=RowsForm)
 
 

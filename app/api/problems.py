@@ -9,8 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 from app import errors, logs
 from app.api.access import is_from_our_page
-from app.api.negotiation import is_browsing
-from app.api.routing import route_path
+from app.api.routing import is_browsing, route_path
 from app.pages import views
 from app.services.jobs import Job
 from labelset.errors import (

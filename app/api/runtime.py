@@ -19,6 +19,7 @@ from app.errors import (
 )
 from app.jobs.queue import JobQueue
 from app.jobs.tasks import Submission
+from app.processes import in_background
 from app.services.datasets import dataset_store
 from app.services.jobs import Job
 from app.services.submissions import is_draft_due
@@ -26,8 +27,7 @@ from app.serving.pool import ProcessPool
 from app.serving.workspace import Workspace
 from app.settings import Settings
 from app.store.database import database_unavailable
-from app.store.files import Scratch, sweep_scratch
-from app.threads import in_background
+from app.store.locks import Scratch, sweep_scratch
 from labelset.errors import LabelsetError
 from labelset.limits import MIB
 

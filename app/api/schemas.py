@@ -1,16 +1,14 @@
 """The fields of requests, each as a JSON body and as a form, and of the reply with predictions."""
 
 import sys
+from functools import cache
+from typing import Any
 
-from pydantic import Field
+from pydantic import Field, create_model
 
 from app.services.submissions import (
-    AuditOptions,
-    DriftOptions,
-    EvaluateOptions,
     Source,
     StoredDataset,
-    TrainOptions,
 )
 from app.serving.cache import LoadedModel
 from labelset.documented import Documented, DocumentedRequest
@@ -21,7 +19,7 @@ from labelset.limits import Limits
 from labelset.names import DatasetText, ReferenceText
 from labelset.options import FileOptions, PredictOptions
 from labelset.predicting import Question
-from labelset.sources import LabelledBody, RowsBody, RowsForm
+from labelset.sources import FeaturesBody, RowsBody, RowsForm
 from labelset.validation import Strict
 
 
@@ -30,7 +28,7 @@ class _OrDataset(DocumentedRequest):
     """In place of rows: a stored dataset, as `name` or `name@revision`."""
 
 
-class JobBody(_OrDataset, LabelledBody):
+class JobBody(_OrDataset, RowsBody):
     def source(self) -> Source:
         if self.dataset is None:
             return self.sent()
@@ -52,52 +50,13 @@ def _check_unused(request: Strict, *names: str) -> None:
             raise RequestError(f"A dataset has its own rows and labels. Leave `{name}` out.")
 
 
-class AdditionBody(LabelledBody):
-    pass
-
-
-class AdditionForm(RowsForm):
-    pass
-
-
-class TrainBody(JobBody, TrainOptions):
-    pass
-
-
-class TrainForm(JobForm, TrainOptions):
-    pass
-
-
-class EvaluateBody(JobBody, EvaluateOptions):
-    pass
-
-
-class EvaluateForm(JobForm, EvaluateOptions):
-    pass
-
-
-class AuditBody(JobBody, AuditOptions):
-    pass
-
-
-class AuditForm(JobForm, AuditOptions):
-    pass
-
-
-class DriftBody(JobBody, DriftOptions):
-    pass
-
-
-class DriftForm(JobForm, DriftOptions):
-    pass
-
-
-class CalibrationBody(JobBody):
-    pass
-
-
-class CalibrationForm(JobForm):
-    pass
+@cache
+def job_request(name: str, options: type[Strict]) -> tuple[type[JobBody], type[JobForm]]:
+    """A route's own options, with its rows as JSON and as a form."""
+    own: Any = () if options is Strict else (options,)
+    return create_model(f"{name}Body", __base__=(JobBody, *own)), create_model(
+        f"{name}Form", __base__=(JobForm, *own)
+    )
 
 
 class _Subject(DocumentedRequest):
@@ -105,7 +64,7 @@ class _Subject(DocumentedRequest):
     """`name` (the latest version), `name@3` or `name@alias`."""
 
 
-class PredictBody(RowsBody, PredictOptions, _Subject):
+class PredictBody(FeaturesBody, PredictOptions, _Subject):
     def question(self, loaded: LoadedModel, limits: Limits) -> Question[LoadedModel]:
         return Question.of(loaded, self.sent().read(limits, "predict", loaded.card.columns), self)
 

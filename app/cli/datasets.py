@@ -8,7 +8,7 @@ from typer import Argument, Context, Option, Typer
 from app.cli import display
 from app.cli.command import add_verbs, as_verb, without_conflicts
 from app.cli.console import fail, note, print_json, warn
-from app.cli.options import Address, AsJson, DataFile, Output, Reading, table_format
+from app.cli.options import Address, AsJson, DataFile, Output, ReadingFlags, table_format
 from app.cli.predicting import write_rows
 from labelset.messages import count
 from labelset.predictions import with_review_column
@@ -38,7 +38,7 @@ def add(
     file: DataFile,
     *,
     as_json: AsJson = False,
-    reading: Reading,
+    reading: ReadingFlags,
     address: Address,
 ) -> None:
     """Add a file's rows, making the dataset if need be. A row with a known id replaces the old."""

@@ -67,7 +67,7 @@ class Address:
 
 
 @dataclass
-class Reading:
+class ReadingFlags:
     given: Annotated[Any, Flags(_ALL_READING, "Reading the file", without=("keep_columns",))]
     numeric: Annotated[_Columns, _typed("numeric", "Read as numbers.")] = None
     categorical: Annotated[_Columns, _typed("categorical", "Read as categories.")] = None
@@ -86,7 +86,7 @@ class Reading:
         return {"labels_xml": beside, **self.given, "feature_types": types}
 
 
-def rows_from(file: Path | None, dataset: str | None, reading: Reading) -> Any:
+def rows_from(file: Path | None, dataset: str | None, reading: ReadingFlags) -> Any:
     """The keywords for rows that are in a file or a dataset."""
     if (file is None) == (dataset is None):
         fail("Give the rows as either a FILE or --dataset NAME.")

@@ -22,7 +22,7 @@ from app.cli.options import (
     AsJson,
     DataFile,
     Output,
-    Reading,
+    ReadingFlags,
     is_file,
     table_format,
 )
@@ -67,7 +67,7 @@ def predict(
         int | None, Option(min=1, metavar="ROWS", help="With --review: only the least sure rows.")
     ] = None,
     as_json: AsJson = False,
-    reading: Reading,
+    reading: ReadingFlags,
     address: Address,
 ) -> None:
     """Predict the rows of a file: a table on a terminal, and otherwise CSV."""

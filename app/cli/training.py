@@ -21,7 +21,7 @@ from app.cli.options import (
     Learning,
     OptionalFile,
     Output,
-    Reading,
+    ReadingFlags,
     Scoring,
     check_model_output,
     is_file,
@@ -60,7 +60,7 @@ def train(
     ] = None,
     fitting: Fitting,
     as_json: AsJson = False,
-    reading: Reading,
+    reading: ReadingFlags,
     address: Address,
 ) -> None:
     """Train a model on a file or a dataset."""
@@ -93,7 +93,7 @@ def calibrate(
     model: Model,
     output: ModelOutput = None,
     as_json: AsJson = False,
-    reading: Reading,
+    reading: ReadingFlags,
     address: Address,
 ) -> None:
     """Make a model's confidence and guarantees rest on fresh labelled rows."""
@@ -127,7 +127,7 @@ def evaluate(
     scoring: Scoring,
     learning: Learning,
     as_json: AsJson = False,
-    reading: Reading,
+    reading: ReadingFlags,
     address: Address,
 ) -> None:
     """Score a model on labelled rows, or find which algorithm suits them best."""
@@ -148,7 +148,7 @@ def compare(
     ] = None,
     scoring: Scoring,
     as_json: AsJson = False,
-    reading: Reading,
+    reading: ReadingFlags,
     address: Address,
 ) -> None:
     """Score two models on the same rows, with a 95% interval for each difference."""
@@ -166,7 +166,7 @@ def audit(
     output: Output = None,
     fitting: Fitting,
     as_json: AsJson = False,
-    reading: Reading,
+    reading: ReadingFlags,
     address: Address,
 ) -> None:
     """Find the rows that are probably mislabelled, and suggest their labels."""
@@ -186,7 +186,7 @@ def drift(
     dataset: DatasetName = None,
     model: Model,
     as_json: AsJson = False,
-    reading: Reading,
+    reading: ReadingFlags,
     address: Address,
 ) -> None:
     """Compare rows with a model's training rows, column by column and in predicted labels."""

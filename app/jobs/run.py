@@ -9,12 +9,11 @@ from typing import NamedTuple, TypeVar
 import orjson
 from joblib import cpu_count, parallel_config
 
-from app.errors import DatabaseUnavailableError, JobCancelledError, UnavailableError
-from app.failures import explain
+from app.errors import DatabaseUnavailableError, JobCancelledError, UnavailableError, explain
 from app.jobs.queue import JOBS_LOCK, JobQueue
 from app.jobs.records import CHILD_PROGRESS, Json, Outcome, Progress
 from app.jobs.spool import CrashCount, Spool, SpoolMonitor, read_outcome
-from app.jobs.tasks import Plan, Task, TaskFactory
+from app.jobs.tasks import Task, TaskFactory, TaskPlan
 from app.serving.workspace import Workspace
 from app.settings import Settings
 from app.store.blobs import StoreUnavailableError
@@ -52,7 +51,7 @@ class Run:
         self._part_monitors: dict[int, SpoolMonitor] = {}
         self._finished_parts: set[int] = set()
         self._is_releasing = False
-        self._plan: Plan | None = None
+        self._plan: TaskPlan | None = None
 
     def execute(self) -> Outcome:
         try:
@@ -182,7 +181,7 @@ def count_workers(locks: Locks) -> int:
     return 1
 
 
-def parallel_fits(plan: Plan, settings: Settings) -> int:
+def parallel_fits(plan: TaskPlan, settings: Settings) -> int:
     """How many fits this worker has the cores and the memory for."""
     cores: int = settings.cores or cpu_count()
     return max(1, min(cores, settings.max_memory_bytes // max(1, plan.memory)))

@@ -21,7 +21,7 @@ class Submission(NamedTuple):
     """Whether its parts are child jobs, which any worker may take."""
 
 
-class Plan(NamedTuple):
+class TaskPlan(NamedTuple):
     parts: int = 0
     """Independent pieces of work that come before `Task.finish`."""
     steps: int = 1
@@ -40,7 +40,7 @@ class Task(Protocol):
     """One attempt at a job request. Making one must be cheap; its methods may run again."""
 
     @property
-    def plan(self) -> Plan: ...
+    def plan(self) -> TaskPlan: ...
 
     def run_part(self, part: int, monitor: Monitor) -> State:
         """Called on any worker, and from several threads at once."""

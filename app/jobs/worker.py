@@ -25,8 +25,7 @@ from app.processes import lower_priority, when_parent_exits
 from app.serving.workspace import Workspace
 from app.settings import Settings
 from app.store.database import DatabaseFullError
-from app.store.files import sweep_scratch
-from app.store.locks import Locks
+from app.store.locks import Locks, sweep_scratch
 
 _CHECK_SECONDS = 2.0
 _SWEEP_SECONDS = 30.0

@@ -92,7 +92,7 @@ class ConfidenceGroup(NamedTuple):
         return max((centre - half) / (1 + prior), 0), min((centre + half) / (1 + prior), 1)
 
 
-class Observed(NamedTuple):
+class ObservedShare(NamedTuple):
     """What comes of accepting the rows with at least this confidence."""
 
     confidence: float
@@ -131,7 +131,7 @@ class Reliability:
 
 @dataclass(frozen=True)
 class AcceptanceCurve:
-    cutoffs: list[Observed]
+    cutoffs: list[ObservedShare]
     """From the lowest, which accepts every row."""
 
     @classmethod
@@ -140,10 +140,10 @@ class AcceptanceCurve:
         # No threshold parts bins that start at the same confidence.
         thresholds, firsts = np.unique(held_out.bin_lowest_confidence, return_index=True)
         table = np.column_stack([thresholds, rows[firsts] / rows[0], right[firsts] / rows[firsts]])
-        cutoffs = [Observed(*line) for line in table.tolist()]
+        cutoffs = [ObservedShare(*line) for line in table.tolist()]
         return cls([cutoff for cutoff in cutoffs if cutoff.accepted >= _LEAST_ACCEPTED])
 
-    def nearest(self, share: float) -> Observed:
+    def nearest(self, share: float) -> ObservedShare:
         return min(self.cutoffs, key=lambda cutoff: abs(cutoff.accepted - share))
 
     @property
@@ -151,7 +151,7 @@ class AcceptanceCurve:
         return [(cutoff.accepted, cutoff.accuracy) for cutoff in self.cutoffs]
 
     @property
-    def listed(self) -> list[Observed]:
+    def listed(self) -> list[ObservedShare]:
         return sorted({self.nearest(share) for share in _SHARES_LISTED})
 
     def chart(self, guarantees: "Guarantees | None") -> Chart:

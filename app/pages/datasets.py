@@ -7,7 +7,7 @@ from app.pages.charts import Axis, Chart
 from app.pages.rendering import Page, render
 from app.services.datasets import DatasetDescription, Progress, RevisionSummary
 from app.services.jobs import Job
-from app.services.results import Suspect
+from app.services.tasks import Suspect
 from app.store.manifest import CurvePoint
 
 

@@ -4,8 +4,7 @@ from datetime import datetime
 from typing import Annotated
 
 from app.jobs.records import Failure, JobRecord, Progress, Status
-from app.services.results import Result
-from app.services.tasks import JobKind, JobRequest
+from app.services.tasks import JobKind, JobRequest, Result
 from labelset.documented import OMIT_NONE, Documented
 from labelset.evaluation import ModelId
 from labelset.names import DatasetRevision

@@ -5,10 +5,11 @@ These models are stored with each job, so a new field needs a default.
 
 import threading
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import compress
-from typing import Annotated, ClassVar, Literal, cast
+from statistics import fmean, stdev
+from typing import Annotated, Any, ClassVar, Literal, cast
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -16,9 +17,8 @@ from pydantic import BaseModel, Field
 from app.errors import ModelNotFoundError
 from app.jobs.records import Json
 from app.jobs.spool import Spool
-from app.jobs.tasks import Plan, TaskResult
+from app.jobs.tasks import TaskPlan, TaskResult
 from app.services.datasets.drafts import SCORING_NAMES, save_draft
-from app.services.results import AuditResult, ComparisonResult, Suspect, rank
 from app.serving.workspace import Workspace
 from app.store.catalog import Catalog
 from core.algorithms.chains.estimators import M2CC
@@ -27,18 +27,106 @@ from core.evaluation import Evaluation, audit, evaluate, try_split
 from core.examples import Examples
 from core.folds import Split, splits
 from core.frame import Frame, Texts
+from core.metrics import LabelCounts, Scores
 from core.monitor import Monitor
 from core.query.types import Objective
 from core.state import Arrays, State
+from labelset.documented import OMIT_NONE, Documented
 from labelset.encoders import embed, with_reader, with_vectors
 from labelset.errors import DamagedFileError
-from labelset.evaluation import ModelId, Rival, calibrate, find_drift, score
+from labelset.evaluation import (
+    DriftResult,
+    LabelMetrics,
+    Metrics,
+    ModelId,
+    Rival,
+    ScoringResult,
+    calibrate,
+    find_drift,
+    per_label,
+    score,
+)
 from labelset.messages import listing
 from labelset.model_file import ModelFile
 from labelset.names import DatasetRevision, EncoderId, ModelVersion, Reference
 from labelset.options import Recipe, RuleSpec
 from labelset.tables.schema import Schema
 from labelset.training import NamedExamples, Provenance, Training, leak_warnings
+
+
+class Contender(Documented):
+    rank: int
+    algorithm: str
+    params: dict[str, Any]
+    scores: Metrics
+    """The mean over folds."""
+    spread: Metrics
+    """The sample standard deviation over folds."""
+    fold_scores: list[Metrics]
+    per_label: dict[str, LabelMetrics]
+    """From the folds' predictions pooled."""
+    fit_seconds: float
+    """The mean for one fold."""
+    predict_seconds: float
+
+
+class ComparisonResult(Documented):
+    objective: Objective
+    folds: int
+    seed: int
+    ranking: list[Contender]
+    """Best first by the objective's own metric; ties keep the order of the request."""
+
+
+class Suspect(Documented):
+    row: int
+    """Its place in the input, from 1."""
+    id: Annotated[str | None, OMIT_NONE] = None
+    given: list[str]
+    suggested: list[str]
+    score: float
+    """From 0 to 1: the higher, the more doubtful the given set."""
+
+
+class AuditResult(Documented):
+    suspects: list[Suspect]
+    """Most doubtful first."""
+
+
+Result = ScoringResult | ComparisonResult | AuditResult | DriftResult
+
+
+def rank(
+    trials: Sequence[tuple[Recipe, list[Evaluation]]], objective: Objective, labels: Sequence[str]
+) -> list[Contender]:
+    ordered = sorted(trials, key=lambda t: -fmean(getattr(f.scores, objective) for f in t[1]))
+    return [_contender(place, *trial, labels) for place, trial in enumerate(ordered, start=1)]
+
+
+def _contender(
+    place: int, recipe: Recipe, folds: list[Evaluation], labels: Sequence[str]
+) -> Contender:
+    scores = [fold.scores for fold in folds]
+    counts = [(fold.labels.hits, fold.labels.support, fold.labels.predicted) for fold in folds]
+    return Contender(
+        rank=place,
+        algorithm=recipe.algorithm,
+        params=recipe.params,
+        scores=_across(scores, fmean),
+        spread=_across(scores, stdev),
+        fold_scores=[Metrics.of(fold) for fold in scores],
+        per_label=per_label(LabelCounts(*np.sum(counts, axis=0)), labels),
+        fit_seconds=fmean(fold.fit_seconds or 0 for fold in folds),
+        predict_seconds=fmean(fold.predict_seconds for fold in folds),
+    )
+
+
+def _across(folds: Sequence[Scores], combine: Callable[[list[float]], float]) -> Metrics:
+    columns = {name: [getattr(fold, name) for fold in folds] for name in Metrics.model_fields}
+    return Metrics.model_validate(
+        {name: None if None in values else combine(values) for name, values in columns.items()}
+    )
+
 
 JobKind = Literal["train", "evaluate", "audit", "drift", "calibrate", "draft"]
 
@@ -106,8 +194,8 @@ class TaskSpec(BaseModel):
         return []
 
     @property
-    def plan(self) -> Plan:
-        return Plan()
+    def plan(self) -> TaskPlan:
+        return TaskPlan()
 
     def run_part(self, job: JobInput, part: int, monitor: Monitor) -> State:
         """Only for a task whose plan has parts."""
@@ -150,11 +238,11 @@ class TrainingTask(_LearningTask):
         return [self.recipe.algorithm]
 
     @property
-    def plan(self) -> Plan:
+    def plan(self) -> TaskPlan:
         estimator = self.recipe.estimator(self.seed)
         if isinstance(estimator, M2CC) and estimator.restarts > 1:
-            return Plan(parts=estimator.restarts, steps=max(1, estimator.order_iterations))
-        return Plan()
+            return TaskPlan(parts=estimator.restarts, steps=max(1, estimator.order_iterations))
+        return TaskPlan()
 
     def run_part(self, job: JobInput, part: int, monitor: Monitor) -> State:
         return self.training(job, self.recipe, self.seed).run_restart(part, monitor)
@@ -237,8 +325,8 @@ class CrossValidationTask(_LearningTask):
         return [recipe.algorithm for recipe in self.recipes]
 
     @property
-    def plan(self) -> Plan:
-        return Plan(parts=len(self.recipes) * self.folds)
+    def plan(self) -> TaskPlan:
+        return TaskPlan(parts=len(self.recipes) * self.folds)
 
     def run_part(self, job: JobInput, part: int, monitor: Monitor) -> State:
         recipe, fold = divmod(part, self.folds)
@@ -385,7 +473,7 @@ class OpenTask:
         self._task, self._input = parsed.task, JobInput(workspace, parsed, spool)
 
     @property
-    def plan(self) -> Plan:
+    def plan(self) -> TaskPlan:
         return self._task.plan._replace(memory=self._input.staged.memory)
 
     def run_part(self, part: int, monitor: Monitor) -> State:

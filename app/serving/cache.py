@@ -13,9 +13,9 @@ from typing import NamedTuple
 from cachetools import LRUCache
 
 from app.errors import UnavailableError
+from app.processes import in_background
 from app.settings import Settings
 from app.store.catalog import Catalog
-from app.threads import in_background
 from labelset.errors import NotFoundError
 from labelset.model_file import ModelFile
 from labelset.names import ModelVersion, Reference

@@ -16,8 +16,7 @@ from importlib import import_module
 from typing import Any, BinaryIO, TypeVar, TypeVarTuple, cast
 
 from app import logs
-from app.errors import UnavailableError
-from app.failures import explain
+from app.errors import UnavailableError, explain
 from app.processes import lower_priority, python_command, when_parent_exits
 from app.serving.workspace import Workspace
 from app.settings import Settings

@@ -15,7 +15,7 @@ from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
 from obstore.store import S3Store
 
 from app.store.blobs import Blobs, ConflictingWriteError, StoreUnavailableError
-from app.store.files import temporary_path
+from app.store.locks import temporary_path
 
 if TYPE_CHECKING:
     from obstore import PutMode

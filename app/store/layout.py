@@ -9,8 +9,7 @@ from pathlib import Path
 from app.settings import Settings
 from app.store.blobs import Blobs, FolderBlobs
 from app.store.catalog import Catalog
-from app.store.files import temporary_path
-from app.store.locks import FileLocks, Locks
+from app.store.locks import FileLocks, Locks, temporary_path
 
 
 class Store:

@@ -12,10 +12,10 @@ import pytest
 from app.errors import DatabaseUnavailableError
 from app.jobs.queue import JobQueue, WorkerQueue, spooling_lock
 from app.jobs.run import Assignment, Run
-from app.jobs.tasks import Plan, Submission, TaskResult
+from app.jobs.tasks import Submission, TaskPlan, TaskResult
 from app.serving.workspace import Workspace
 from app.settings import Settings
-from app.store.files import Scratch, sweep_scratch
+from app.store.locks import Scratch, sweep_scratch
 from core.state import State
 from labelset.errors import InvalidDataError
 from labelset.model_file import ModelFile
@@ -29,7 +29,7 @@ class Killed(BaseException):
 class Squares:
     """Sums the squares of its parts' numbers, and publishes a recorded model."""
 
-    plan = Plan(parts=3)
+    plan = TaskPlan(parts=3)
 
     def __init__(self):
         self.ran = []

@@ -7,7 +7,7 @@ from scipy.special import logsumexp
 
 from core import ALGORITHMS
 from core.algorithms.auto.plan import plan_for
-from core.algorithms.auto.problem import build_problem
+from core.algorithms.auto.race import build_problem
 from core.examples import Examples
 
 QUICK = {

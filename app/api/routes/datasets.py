@@ -6,13 +6,12 @@ from fastapi import APIRouter, Path, Query, Request, Response
 
 from app.api import handlers, problems
 from app.api.bodies import receive, receive_fields
-from app.api.negotiation import preferred
 from app.api.openapi import request_body
 from app.api.parameters import MANAGING, Limit, Page, TheService
 from app.api.parsing import Payload
 from app.api.routes.models import Cursor, download
 from app.api.routes.training import IdempotencyKey
-from app.api.schemas import AdditionBody, AdditionForm
+from app.api.routing import preferred
 from app.services.datasets import (
     Addition,
     DatasetDescription,
@@ -37,6 +36,7 @@ from app.services.jobs import Job
 from labelset.errors import RequestError
 from labelset.names import NAME, DatasetText
 from labelset.replies import EXPORT_TYPES
+from labelset.sources import RowsBody, RowsForm
 
 router = APIRouter(tags=["Datasets"], dependencies=MANAGING, responses=problems.USUAL)
 
@@ -50,7 +50,7 @@ _FILE = {"schema": {"type": "string", "format": "binary"}}
 @router.post(
     "/datasets/{name}/rows",
     status_code=201,
-    openapi_extra=request_body(AdditionBody, form=AdditionForm),
+    openapi_extra=request_body(RowsBody, form=RowsForm),
 )
 async def add_rows(
     request: Request, service: TheService, name: DatasetName, idempotency_key: IdempotencyKey = None

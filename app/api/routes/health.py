@@ -13,7 +13,7 @@ from app.api import problems
 from app.api.access import may_manage
 from app.api.parameters import TheService
 from app.errors import DatabaseUnavailableError
-from app.threads import in_background
+from app.processes import in_background
 
 router = APIRouter(tags=["Operations"], responses=problems.USUAL)
 

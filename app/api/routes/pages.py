@@ -20,7 +20,7 @@ from app.pages.rendering import Page, explorer
 from app.services.datasets import describe_dataset, list_datasets, list_revisions
 from app.services.jobs import Job
 from app.services.models import list_models
-from app.services.results import AuditResult
+from app.services.tasks import AuditResult
 from labelset.errors import DamagedFileError, RequestError
 
 router = APIRouter(

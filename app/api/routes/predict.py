@@ -6,8 +6,8 @@ from app.api import problems
 from app.api.access import may_predict
 from app.api.codecs import Codec, CsvCodec
 from app.api.dispatcher import respond
-from app.api.negotiation import preferred
 from app.api.openapi import request_body
+from app.api.routing import preferred
 from app.api.schemas import PredictBody, PredictForm, Predictions
 
 router = APIRouter(tags=["Prediction"], responses=problems.USUAL)

@@ -11,6 +11,7 @@ from app.api.handlers import AUDIT, DRIFT, EVALUATE, TRAIN, JobRoute, calibratio
 from app.api.openapi import request_body
 from app.api.parameters import MANAGING, TheService, Wait
 from app.api.routes.models import Ref
+from app.api.schemas import job_request
 from app.api.waiting import wait_for_job
 from app.errors import JobCancelledError
 from app.services.jobs import Job
@@ -59,7 +60,7 @@ def _starts_job(route: JobRoute) -> dict[str, Any]:
             201: {"model": Job, "description": "The job succeeded within the wait."},
             202: {"model": Job, "description": "It is still going; `Location` is its address."},
         },
-        "openapi_extra": request_body(route.body, form=route.form),
+        "openapi_extra": request_body(*job_request(route.name, route.options)),
     }
 
 

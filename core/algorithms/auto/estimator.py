@@ -17,8 +17,7 @@ from core.algorithms.auto.experts.svm import LinearSvms
 from core.algorithms.auto.heads import commonest_sets
 from core.algorithms.auto.mixing import fit_heads
 from core.algorithms.auto.plan import Effort, plan_for, suits_shortlist
-from core.algorithms.auto.problem import build_problem
-from core.algorithms.auto.race import race
+from core.algorithms.auto.race import build_problem, race
 from core.algorithms.auto.stack import Candidate, Selected, Stack
 from core.algorithms.shortlist.predictor import fit_shortlist, shortlist_memory
 from core.estimator import Estimator, Fitted, parameter

@@ -1,4 +1,4 @@
-"""Every expert is tried briefly, and those that show promise are trained in full."""
+"""The problem that the experts solve, and their race: all are tried, and the promising go on."""
 
 from collections.abc import Sequence
 from itertools import chain
@@ -6,8 +6,61 @@ from itertools import chain
 import numpy as np
 
 from core.algorithms.auto.experts.base import Problem, Trained, Trial
+from core.algorithms.auto.heads import commonest_sets, frequent_members
+from core.algorithms.auto.plan import FEWEST_FOLDS, Plan
 from core.algorithms.auto.pooling import Choice, choose_experts, with_sole_labels
+from core.arrays import Matrix, row_blocks, stack_rows, to_dense, to_sparse
+from core.examples import Examples
+from core.features.base import FeatureMap
+from core.features.scaling import WIDEST_TABLE, BlockScaler, Standardiser, TermWeighter, fit_scaling
+from core.folds import Split, splits
+from core.monitor import SILENT, Monitor
 from core.parallel import in_parallel
+
+_MANY_FOLDS = 10
+_FEWEST_PARTS, _MOST_HELD_OUT = 8, 25_000
+
+
+def build_problem(examples: Examples, plan: Plan, seed: int, monitor: Monitor = SILENT) -> Problem:
+    features = _scaling(examples)
+    matrix = _scaled(features, examples.values) if len(examples) else examples.values
+    n_sets = plan.sets if examples.known is None and plan.kernels else 0
+    members = frequent_members(examples.labels, commonest_sets(examples.labels, n_sets))
+    if len(examples) < plan.one_split_from[features.is_sparse]:
+        counts = FEWEST_FOLDS, plan.linear_folds, _MANY_FOLDS
+        few, usual, many = (_splits(examples, count, seed) for count in counts)
+        few, usual = (_first(own, plan.enough_held_out) for own in (few, usual))
+        return Problem(examples, plan, features, matrix, members, few, usual, many, seed, monitor)
+    parts = max(_FEWEST_PARTS, len(examples) // _MOST_HELD_OUT)
+    # Splits by time test only the later half of the rows.
+    one = splits(examples, parts if examples.times is None else parts // 2, seed)[:1]
+    return Problem(examples, plan, features, matrix, members, one, one, one, seed, monitor)
+
+
+def _splits(examples: Examples, count: int, seed: int) -> list[Split]:
+    return splits(examples, min(count, len(examples)), seed) if len(examples) > 1 else []
+
+
+def _first(folds: list[Split], rows: int) -> list[Split]:
+    """As many as it takes to hold out that many rows."""
+    held_out = np.cumsum([len(fold.test) for fold in folds])
+    return folds[: int(held_out.searchsorted(rows)) + 1]
+
+
+def _scaling(examples: Examples) -> FeatureMap:
+    """Columns that are mostly zero are counts of terms, or beside measurements, a table's flags."""
+    found = fit_scaling(examples) if len(examples) else BlockScaler.fit(examples)
+    has_numbers = isinstance(found, TermWeighter) and len(found.measures) > 0
+    is_table = has_numbers and examples.n_features <= WIDEST_TABLE
+    return BlockScaler.fit(examples) if is_table or isinstance(found, Standardiser) else found
+
+
+def _scaled(features: FeatureMap, values: Matrix) -> Matrix:
+    if features.is_sparse:
+        return to_sparse(features.transform(values, np.float32))
+    parts = row_blocks(values, 1 << 17)
+    return stack_rows([to_dense(features.transform(values[rows], np.float32)) for rows in parts])
+
 
 # The share of its budget that an expert gets in the first round.
 _FIRST_ROUND = 0.2

@@ -14,6 +14,7 @@ from core.algorithms.chains.learners import (
     NaiveBayesLearner,
     TanLearner,
 )
+from core.algorithms.chains.links import MOST_SAMPLES, Chains, DependencyNetwork, LinkTree
 from core.algorithms.chains.logistic import Weights
 from core.algorithms.chains.order_search import (
     BATCH_LINKS,
@@ -23,7 +24,6 @@ from core.algorithms.chains.order_search import (
     predecessors,
     search_order,
 )
-from core.algorithms.chains.predictors import MOST_SAMPLES, Chains, DependencyNetwork, LinkTree
 from core.algorithms.counts import MOST_PAIRED_TERMS, Counts, spanning_trees
 from core.arrays import Floats, Ints
 from core.estimator import Estimator, Fitted, parameter

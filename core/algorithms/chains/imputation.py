@@ -8,8 +8,8 @@ from typing import Annotated
 import numpy as np
 
 from core.algorithms.chains.learners import LogisticLearner
+from core.algorithms.chains.links import Chains
 from core.algorithms.chains.order_search import predecessors
-from core.algorithms.chains.predictors import Chains
 from core.arrays import Bools, Ints, Matrix, Signs, blocks, to_signs
 from core.examples import Examples
 from core.posterior.base import Posterior

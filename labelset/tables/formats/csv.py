@@ -40,7 +40,7 @@ from labelset.tables.formats.header import (
     is_repeated_header,
     warn_of_blank_rows,
 )
-from labelset.tables.formats.source import LONGEST_LINE, Block, TextFile
+from labelset.tables.formats.source import LONGEST_LINE, TextBlock, TextFile
 from labelset.tables.spelling import MISSING_NUMBER, may_need_float64
 from labelset.tables.table import Table
 
@@ -76,13 +76,13 @@ def read_csv(file: TextFile, context: Context) -> Iterator[Table]:
     return chain([first] if first else [], tables)
 
 
-def _body(file: TextFile, dialect: Dialect) -> Iterator[Block]:
+def _body(file: TextFile, dialect: Dialect) -> Iterator[TextBlock]:
     left = dialect.header_lines
     for text, last_line in file.blocks():
         if left:
             *skipped, text = text.split(b"\n", left)
             left -= len(skipped)
-        yield Block(text, last_line)
+        yield TextBlock(text, last_line)
 
 
 # The dialect, told from the first lines
@@ -209,8 +209,8 @@ def _numbers(cells: set[str], decimal: str | None) -> list[float]:
 
 
 def _without_stray_quotes(
-    blocks: Iterator[Block], dialect: Dialect, context: Context
-) -> Iterator[Block]:
+    blocks: Iterator[TextBlock], dialect: Dialect, context: Context
+) -> Iterator[TextBlock]:
     """If every line is a whole row, a quote that runs past its line's end is probably text.
 
     TSV is often written without quoting, so there it is read as text. Elsewhere it gets a warning.
@@ -218,7 +218,7 @@ def _without_stray_quotes(
     delimiter, is_tsv = dialect.delimiter.encode(), dialect.delimiter == "\t"
     mark = re.escape(delimiter)
     opening = re.compile(rb'(?<![^%b\n]) *+"((?:[^"\n]++|"")*+\n[^"]*+)' % mark)
-    for (text, last_line), following in pairwise(chain(blocks, [Block(b"", 0)])):
+    for (text, last_line), following in pairwise(chain(blocks, [TextBlock(b"", 0)])):
         is_suspect = dialect.width > 1 and _has_odd_quotes(text)
         # The rest of a cell that spans lines may be in the next block.
         lines = [*text.split(b"\n"), *following.text.split(b"\n", 9)[:-1]] if is_suspect else []
@@ -240,7 +240,7 @@ def _without_stray_quotes(
                     f"A quote on line {line:,} makes one row of {spanned} that each look like a "
                     'row. If they are rows, put the cell in quotes and write its " twice.'
                 )
-        yield Block(text, last_line)
+        yield TextBlock(text, last_line)
 
 
 def _has_odd_quotes(lines: bytes) -> bool:
@@ -258,7 +258,7 @@ def _as_quoted(cell: re.Match[bytes]) -> bytes:
 
 
 def with_closed_quotes(
-    blocks: Iterable[Block], delimiter: str, least_bytes: int
+    blocks: Iterable[TextBlock], delimiter: str, least_bytes: int
 ) -> Iterator[bytes]:
     def pattern(template: str) -> re.Pattern[bytes]:
         return re.compile(template.replace(",", re.escape(delimiter)).encode())

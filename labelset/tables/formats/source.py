@@ -103,7 +103,7 @@ _NOT_TEXT = (
 )
 
 
-class Block(NamedTuple):
+class TextBlock(NamedTuple):
     text: bytes
     """Whole lines, each ending in a line feed."""
     last_line: int
@@ -134,7 +134,7 @@ class TextFile:
         first_lines = sum(len(line) + 1 for line in head.split(b"\n", HEAD_LINES)[:-1])
         return head[: max(first_lines, head.rfind(b"\n", 0, HEAD_BYTES) + 1)].decode()
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[TextBlock]:
         limits = self._context.limits
         most_lines = LINES_PER_ROW * limits.max_rows + limits.max_features + limits.max_labels
         lines = 0
@@ -145,7 +145,7 @@ class TextFile:
             lines += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
             if lines > most_lines and not self._context.in_batches:
                 limits.check("max_rows", lines, "or more lines")
-            yield Block(block, lines)
+            yield TextBlock(block, lines)
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """Each line with its number, from 1."""
