@@ -145,7 +145,7 @@ _PILOT_ROWS = 700
 _MOST_COLUMNS = 2048
 _JITTER = 2e-3
 _CROSS_FITTED_ROWS, _ROWS_PER_AXIS = 5000, 12
-_SOLVED_AT_ONCE = 192
+_MAPPED_AT_ONCE, _SOLVED_AT_ONCE = 1024, 192
 _FILLING_ROUNDS = 12
 
 
@@ -189,7 +189,10 @@ def train_kernel(problem: Problem, recipe: KernelRecipe, n_centres: int) -> Trai
         return Metric(recipe.shape, columns, stretch, points)
 
     def ridge_under(metric: Metric) -> Ridge:
-        similarities = metric.similarities(matrix)
+        # A few rows at a time, as choosing a sparse matrix's columns takes several copies of it.
+        similarities = np.empty((n_rows, len(centres)), metric.centres.dtype)
+        for rows in blocks(n_rows, 1, _MAPPED_AT_ONCE):
+            similarities[rows] = metric.similarities(matrix[rows])
         return Ridge(similarities, centres, targets, penalty, examples.weights, examples.known)
 
     metric, pilot = metric_from(slice(None)), centres[:_PILOT_ROWS]
