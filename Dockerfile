@@ -8,7 +8,7 @@ COPY pyproject.toml constraints.txt README.md /src/
 COPY app /src/app
 COPY core /src/core
 COPY labelset /src/labelset
-# For pretrained text encoders, build with --build-arg EXTRAS=[encoders].
+# For pretrained text encoders, build with --build-arg EXTRAS=[encoders] or [tuning].
 ARG EXTRAS=
 RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src$EXTRAS" \
     && useradd --system --uid 10001 --create-home labelset \

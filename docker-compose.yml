@@ -1,7 +1,10 @@
 # docker compose up --build --scale worker=3
 
 x-labelset: &labelset
-  build: .
+  build:
+    context: .
+    args:
+      EXTRAS: ${LABELSET_EXTRAS:-} # [encoders] or [tuning]
   init: true
   restart: unless-stopped
   volumes:
@@ -12,6 +15,8 @@ x-labelset: &labelset
 
 x-settings: &settings
   LABELSET_STORE: /store
+  LABELSET_ENCODERS: ${LABELSET_ENCODERS:-}
+  HF_HOME: /store/encoders # downloaded once, for all containers
   LABELSET_DATABASE_URL: postgresql://labelset@database:5432/labelset
   # Apart from the URL, in which a character such as @ would need escaping.
   PGPASSWORD: ${POSTGRES_PASSWORD:-labelset}

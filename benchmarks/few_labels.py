@@ -49,11 +49,15 @@ class Task:
         pool, test = (own.assign(tags=own["tags"].map(rename)) for own in (self.pool, self.test))
         return Task(pool, test, {name: self.descriptions.get(name, "") for name in names})
 
-    def fit(self, rows: int, encoder: str | None) -> labelset.Model:
+    def fit(self, rows: int, encoder: str | None, **params: bool) -> labelset.Model:
         """The pool's first rows keep their tags."""
         pool = self.pool.assign(tags=self.pool["tags"].where(self.pool.index < rows, "?"))
         return labelset.fit(
-            pool, label_columns="tags", label_descriptions=self.descriptions, encoder=encoder
+            pool,
+            label_columns="tags",
+            label_descriptions=self.descriptions or None,
+            encoder=encoder,
+            params=params,
         )
 
     def score(self, rows: int, encoder: str | None) -> float:

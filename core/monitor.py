@@ -18,3 +18,13 @@ class Monitor:
 
 
 SILENT = Monitor()
+
+
+class WithinStep(Monitor):
+    """For work within one step of other work: it can be stopped, but leaves the progress be."""
+
+    def __init__(self, outer: Monitor, done: int = 0, total: int = 1) -> None:
+        self._outer, self._step = outer, (done, total)
+
+    def progress(self, done: int, total: int) -> None:
+        self._outer.progress(*self._step)

@@ -15,6 +15,7 @@ from core.registry import ALGORITHMS
 from core.state import State
 from labelset import __version__
 from labelset.archive import read_archive, write_archive
+from labelset.encoders import tuned  # noqa: F401  (registers its stored kind)
 from labelset.errors import ConflictError, DamagedFileError, LaterReleaseError
 from labelset.messages import show
 from labelset.names import DatasetRevision, EncoderId

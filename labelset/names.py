@@ -53,7 +53,7 @@ class DatasetRevision:
 class EncoderId:
     name: str
     checksum: str
-    """The SHA-256 of its tokenizer and its weights."""
+    """The SHA-256 of its tokenizer, its weights and what it declares."""
     revision: str | None = None
     """Its commit on Hugging Face, so that a later one there changes nothing. None for a folder."""
 

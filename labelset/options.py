@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from functools import cache
 from inspect import getdoc
+from operator import not_
 from types import UnionType
 from typing import (
     TYPE_CHECKING,
@@ -189,8 +190,13 @@ class Recipe(Strict):
         params = validate(params_model(self.algorithm), given, at="params")
         return Recipe(algorithm=self.algorithm, params=params.model_dump())
 
-    def estimator(self, seed: int) -> "Estimator":
-        return _algorithms()[self.algorithm](seed=seed, **self.params)
+    @property
+    def fine_tunes(self) -> bool:
+        return bool(self.params.get("fine_tune"))
+
+    def estimator(self, seed: int, **more: Any) -> "Estimator":
+        params = {name: value for name, value in self.params.items() if name != "fine_tune"}
+        return _algorithms()[self.algorithm](seed=seed, **params, **more)
 
 
 @cache
@@ -203,6 +209,9 @@ def params_model(algorithm: str) -> type[Strict]:
         for each in fields(estimator)
         if each.name != "seed"
     }
+    if algorithm == "auto":  # The library's own, as the core knows no encoder.
+        about = "With an `encoder`: also train it on these rows. Needs the extra `tuning`."
+        declared["fine_tune"] = bool, Field(False, description=about, exclude_if=not_)
     description = f"The params of `{algorithm}`. {getdoc(estimator)}"
     name = algorithm.title().replace("_", "") + "Params"
     return create_model(name, __base__=Strict, __doc__=description, **declared)

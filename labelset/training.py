@@ -13,6 +13,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from pydantic import BaseModel, TypeAdapter
 
+from core.algorithms.auto.estimator import FAMILIES
+from core.algorithms.auto.plan import MOST_SPARSE_LABELS, suits_shortlist
 from core.algorithms.chains.estimators import M2CC
 from core.estimator import MOST_PAIRED_LABELS, Estimator, memory_needed
 from core.evaluation import leaks
@@ -24,6 +26,7 @@ from core.query.rules import Rules
 from core.state import State
 from labelset import __version__
 from labelset.encoders import identify
+from labelset.encoders.tuned import FEWEST_ROWS, FineTuning
 from labelset.errors import RequestError
 from labelset.limits import Limits
 from labelset.messages import listing, show
@@ -68,7 +71,8 @@ def check_rows(
     if options.encoder:
         encoder, size = identify(options.encoder)
         examples = _with_room_for_vectors(examples, size)
-    return CheckedRows(rows, encoder, max(_check_fit(each, examples, limits) for each in recipes))
+    memory = max(_check_fit(recipe, encoder, examples, limits) for recipe in recipes)
+    return CheckedRows(rows, encoder, memory)
 
 
 def _under_rules(rows: ParsedRows, rules: RuleSpec, limits: Limits) -> ParsedRows:
@@ -97,8 +101,25 @@ def _with_room_for_vectors(examples: Examples, size: int) -> Examples:
     return replace(examples, typed={**examples.typed, **texts})
 
 
-def _check_fit(recipe: Recipe, examples: Examples, limits: Limits) -> int:
-    estimator = recipe.estimator(0)
+def _estimator(recipe: Recipe, seed: int, encoder: EncoderId | None) -> Estimator:
+    if not recipe.fine_tunes:
+        return recipe.estimator(seed)
+    if encoder is None:
+        raise RequestError(
+            'fine_tune trains a text encoder. Name one as `encoder`, such as "default".'
+        )
+    return recipe.estimator(seed, families=(*FAMILIES, FineTuning(encoder)))
+
+
+def _check_fit(
+    recipe: Recipe, encoder: EncoderId | None, examples: Examples, limits: Limits
+) -> int:
+    estimator = _estimator(recipe, 0, encoder)
+    if recipe.fine_tunes and suits_shortlist(examples.size):
+        raise RequestError(
+            f"fine_tune takes at most {MOST_SPARSE_LABELS} labels, and there are "
+            f"{examples.n_labels:,}. Leave it out."
+        )
     estimator.check_labels(examples.n_labels)
     if not len(examples):
         _check_names_suffice(recipe, examples)
@@ -187,7 +208,7 @@ class Training:
 
     @property
     def estimator(self) -> Estimator:
-        return self.recipe.estimator(self.seed)
+        return _estimator(self.recipe, self.seed, self.encoder)
 
     @property
     def rules(self) -> Rules | None:
@@ -220,7 +241,12 @@ class Training:
             columns=self.rows.schema,
             data=provenance.data,
             fingerprint=provenance.fingerprint,
-            warnings=provenance.warnings + leak_warnings(self.rows) + _unlearned(self.rows, model),
+            warnings=[
+                *provenance.warnings,
+                *leak_warnings(self.rows),
+                *_unlearned(self.rows, model),
+                *(_untuned(model) if self.recipe.fine_tunes else ()),
+            ],
             trained_at=datetime.now(UTC),
             release=__version__,
             encoder=self.encoder,
@@ -238,6 +264,17 @@ def _unlearned(rows: NamedExamples, model: Model) -> list[str]:
         f"This model has learned nothing of {listing(labels)}. A label with no example needs text, "
         "`auto`, and at most 300 labels or fewer labelled rows than labels."
     ]
+
+
+def _untuned(model: Model) -> list[str]:
+    candidates = model.predictor.describe()["candidates"]
+    tried = [each for each in candidates if each["name"] == FineTuning.name]
+    if any(each["chosen"] for each in tried):
+        return []
+    reason = (
+        "did not improve the held-out scores" if tried else f"needs {FEWEST_ROWS} labelled rows"
+    )
+    return [f"Fine-tuning {reason}, so this model uses the encoder as it came."]
 
 
 def leak_warnings(rows: NamedExamples) -> list[str]:

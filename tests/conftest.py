@@ -6,8 +6,10 @@ from hypothesis import HealthCheck, settings
 
 from app.processes import pin_blas
 
-# Spinning BLAS threads make tests many times slower when they share the cores.
+# Spinning threads make tests many times slower when they share the cores.
 pin_blas()
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 ROOT = Path(__file__).parents[1]
 

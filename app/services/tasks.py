@@ -28,7 +28,7 @@ from core.examples import Examples
 from core.folds import Split, splits
 from core.frame import Frame, Texts
 from core.metrics import LabelCounts, Scores
-from core.monitor import Monitor
+from core.monitor import Monitor, WithinStep
 from core.query.types import Objective
 from core.state import Arrays, State
 from labelset.documented import OMIT_NONE, Documented
@@ -338,8 +338,9 @@ class CrossValidationTask(_LearningTask):
         train, test = possible[fold]
         if examples.fair is not None and not len(test := test[examples.fair[test]]):
             return State({}, {})
+        split, within = Split(train, test), WithinStep(monitor)
         evaluation = try_split(
-            training.estimator, examples, Split(train, test), self.objective, training.rules
+            training.estimator, examples, split, self.objective, training.rules, within
         )
         return State(evaluation.to_json(), {})
 

@@ -12,9 +12,10 @@ from core.duplicates import folded, is_coarse, row_hashes
 from core.errors import CoreError
 from core.estimator import Estimator
 from core.examples import Examples
-from core.folds import Split, splits
+from core.folds import splits
 from core.frame import Frame
-from core.monitor import SILENT, Monitor
+from core.model import Model
+from core.monitor import SILENT, Monitor, WithinStep
 from core.query.answering import answer
 from core.query.rules import Rules
 from core.query.types import Query
@@ -62,7 +63,10 @@ def audit(
     found: list[_Disagreements] = []
     for done, split in enumerate(parts):
         monitor.progress(done, len(parts))
-        found += _disagreements(replace(estimator, calibrate=False), examples, split, rules)
+        model = replace(estimator, calibrate=False).fit_examples(
+            examples.take(split.train), rules, WithinStep(monitor, done, len(parts))
+        )
+        found += _disagreements(model, examples, split.test)
     monitor.progress(len(parts), len(parts))
     differing, suggested, likelihoods = zip(*found, strict=True)
     rows = np.concatenate(differing)
@@ -84,13 +88,10 @@ def _log_shares(examples: Examples, rows: Ints) -> Floats:
     return logs
 
 
-def _disagreements(
-    estimator: Estimator, examples: Examples, split: Split, rules: Rules | None
-) -> list[_Disagreements]:
-    model = estimator.fit_examples(examples.take(split.train), rules)
+def _disagreements(model: Model, examples: Examples, test: Ints) -> list[_Disagreements]:
     found = []
-    for places, posterior in model.posteriors(examples.frame[split.test]):
-        rows = split.test[places]
+    for places, posterior in model.posteriors(examples.frame[test]):
+        rows = test[places]
         given = to_dense(examples.sparse_labels[rows]) > 0
         known = np.ones(given.shape, bool) if examples.known is None else examples.known[rows]
         of_given = model.conditions.log_likelihood(posterior, given, known)

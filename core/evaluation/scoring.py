@@ -17,6 +17,7 @@ from core.folds import Split
 from core.frame import Frame
 from core.metrics import LabelCounts, Scores, Tally
 from core.model import Model
+from core.monitor import SILENT, Monitor
 from core.query.answering import answer
 from core.query.rules import Rules
 from core.query.types import OBJECTIVES, Objective, Query
@@ -141,11 +142,12 @@ def try_split(
     split: Split,
     objective: Objective = "exact_match",
     rules: Rules | None = None,
+    monitor: Monitor = SILENT,
 ) -> Evaluation:
     if objective not in OBJECTIVES:
         estimator = replace(estimator, calibrate=True)  # Thresholds come from held-out rows.
     start = time.perf_counter()
-    model = estimator.fit_examples(examples.take(split.train), rules)
+    model = estimator.fit_examples(examples.take(split.train), rules, monitor)
     seconds = time.perf_counter() - start
     # The model has these labels only because the test rows do, so a hit on one is a leak.
     unlearned = model.completed(examples.take(split.train)).sparse_labels.sum(axis=0) == 0

@@ -21,6 +21,9 @@ _BETWEEN_WORDS = re.compile(r"[\s_/|:>.-]+|(?<=[a-z])(?=[A-Z])")
 _LETTERS_READ = 1_000
 _LONGEST_NAME = 32
 
+MOST_TOKENS = 2048
+"""Of one text, that an encoder reads."""
+
 PRIOR_LABELS = 2
 """A mean over the labels is shrunk by this many more, or a lone label would cancel itself."""
 

@@ -1,4 +1,4 @@
-"""Pretrained text encoders, which need the extra `labelset[encoders]`."""
+"""Pretrained text encoders. ONNX weights need the extra `encoders`, and safetensors `tuning`."""
 
 import os
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from core.examples import Examples
 from core.frame import Frame, Texts
@@ -14,13 +15,24 @@ from labelset.errors import EncoderUnavailableError
 from labelset.messages import cause, show
 from labelset.names import EncoderId, encoder_name
 
+if TYPE_CHECKING:
+    from labelset.encoders.conventions import Network
+    from labelset.encoders.files import EncoderFiles
+
+_NEEDED_FILES = (
+    " It must be a Hugging Face model or a folder, with tokenizer.json and either onnx/model.onnx "
+    "or model.safetensors."
+)
+_OF_TUNING = ("onnx", "onnx_ir", "onnxscript", "torch", "transformers")
+
 
 def identify(name: str) -> tuple[EncoderId, int]:
     """The encoder of this name as it is at present, and the size of its vectors."""
-    with _opening(name):
-        from labelset.encoders.onnx import locate
+    with opening(f"The encoder {show(name)}", _NEEDED_FILES):
+        from labelset.encoders.files import locate
 
-        encoder = locate(encoder_name(name), None)[0]
+        files = locate(encoder_name(name))
+        encoder = EncoderId(encoder_name(name), files.checksum, files.revision)
     return encoder, _load(encoder).size
 
 
@@ -67,32 +79,48 @@ def remembering(encoder: EncoderId | None) -> Iterator[None]:
 
 @lru_cache(maxsize=4)
 def _load(wanted: EncoderId) -> CachedEncoder:
-    with _opening(wanted.name):
-        from labelset.encoders.onnx import OnnxEncoder, locate
+    with opening(f"The encoder {show(wanted.name)}", _NEEDED_FILES):
+        from labelset.encoders.conventions import SentenceEncoder, Splitter
+        from labelset.encoders.files import TOKENIZER, locate
 
-        found, *files = locate(wanted.name, wanted.revision)
-        if found.checksum == wanted.checksum:
-            encoder = OnnxEncoder(*files)
-            return CachedEncoder(encoder.states, encoder.size)
+        files = locate(wanted.name, wanted.revision)
+        if wanted.checksum == files.checksum:
+            return CachedEncoder(SentenceEncoder.declared(_network(files), files.folder).encode)
+        if wanted.checksum == files.first_checksum:  # the mean over one piece, whatever is declared
+            splitter = Splitter((files.folder / TOKENIZER).read_bytes())
+            return CachedEncoder(SentenceEncoder(_network(files), splitter).encode)
     raise EncoderUnavailableError(
         f"The encoder {show(wanted.name)} differs from the one that the model was trained "
-        f"with: its checksum starts {found.checksum[:12]}, not {wanted.checksum[:12]}. "
+        f"with: its checksum starts {files.checksum[:12]}, not {wanted.checksum[:12]}. "
         "Restore its files, or train the model again."
     )
 
 
+def _network(files: "EncoderFiles") -> "Network":
+    if files.is_onnx:
+        from labelset.encoders.onnx import OnnxNetwork
+
+        return OnnxNetwork(files.weights[0])
+    from labelset.encoders.pytorch import TorchNetwork
+
+    return TorchNetwork(files.folder).states
+
+
 @contextmanager
-def _opening(name: str) -> Iterator[None]:
+def opening(subject: str, advice: str = "") -> Iterator[None]:
+    """Around the import of an extra's libraries, and the loading of an encoder with them."""
     # onnxruntime sends usage data to its maker unless this is set before it is imported.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    # PyTorch's threads spin as they wait, which makes it many times slower on a shared core.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     try:
         yield
-    except ImportError:
+    except ImportError as error:
+        extra = "tuning" if (error.name or "").partition(".")[0] in _OF_TUNING else "encoders"
         raise EncoderUnavailableError(
-            "Encoders are not installed: pip install 'labelset[encoders]'."
+            f"{subject} needs an extra that is not installed: pip install 'labelset[{extra}]'."
         ) from None
-    except Exception as error:  # the three libraries' errors have no common base
+    except Exception as error:  # the libraries' errors have no common base
         raise EncoderUnavailableError(
-            f"The encoder {show(name)} cannot be loaded ({cause(error)}). It must be a Hugging "
-            "Face model or a folder, with tokenizer.json and onnx/model.onnx."
+            f"{subject} cannot be loaded ({cause(error)}).{advice}"
         ) from None

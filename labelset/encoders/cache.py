@@ -50,13 +50,14 @@ class _Recent:
 
 
 class CachedEncoder:
-    def __init__(self, encode: Callable[[str], Floats32], size: int) -> None:
-        self._encode, self.size = encode, size
+    def __init__(self, encode: Callable[[str], tuple[Floats32, Floats32]]) -> None:
+        """`encode` gives a text's vector and its token states."""
+        self._encode, self.size = encode, len(encode("a")[0])
         self._kept = _Recent(), _Recent()
         self._n_encoded = 0
 
     def vectors(self, texts: Sequence[str]) -> Annotated[Floats32, "texts size"]:
-        """v = sum_t h_t / |sum_t h_t|, over the token states h_t. An empty text gets NaN."""
+        """An empty text gets NaN."""
         vectors = np.array(self._each(texts, 0), np.float32).reshape(len(texts), self.size)
         vectors[[not text for text in texts]] = np.nan
         return vectors
@@ -102,11 +103,10 @@ class CachedEncoder:
         return [array for text in texts if (array := found[text]) is not None]
 
     def _encoded(self, text: str, keeps_states: bool) -> tuple[NDArray[Any], NDArray[Any]]:
-        states = self._encode(text)
+        vector, states = self._encode(text)
         self._n_encoded += 1
-        total = states.sum(axis=0, dtype=np.float32)
         units = states / np.linalg.norm(states, axis=1, keepdims=True)
-        parts = total / np.linalg.norm(total), units.astype(np.float16)
+        parts = vector, units.astype(np.float16)
         for kept, array in zip(self._kept[: 1 + keeps_states], parts, strict=False):
             kept.put(_key(text), array)
         return parts

@@ -99,7 +99,7 @@ def test_learns_sets_of_categories_outliers_and_what_a_gap_means():
     age[random.random(3000) < 0.2] = np.nan
     values = np.c_[kind, amount, age]
     labels = np.c_[kind % 2 == 0, (amount > 0.1) & (amount < 2), np.isnan(age) & (kind % 3 == 0)]
-    expert, _, _ = boosted(values[:2000], labels[:2000], [0])
+    expert = boosted(values[:2000], labels[:2000], [0]).expert
     assert ((logits(expert, values[2000:]) > 0) == labels[2000:]).mean(axis=0).min() > 0.98
 
 
@@ -107,7 +107,7 @@ def test_each_label_stops_by_itself_and_is_judged_on_rows_that_it_did_not_see():
     random = np.random.default_rng(0)
     values = random.normal(size=(2700, 4))
     labels = np.c_[random.random(2700) < 0.5, values[:, 0] > values[:, 1]]
-    expert, held_out, _ = boosted(values, labels)
+    expert, held_out, *_ = boosted(values, labels)
     for_noise, for_signal = np.diff(expert.first_trees, append=len(expert.trees))
     assert 5 * for_noise < for_signal
     noise, signal = ((held_out.logits > 0) == labels).mean(axis=0)
@@ -117,5 +117,5 @@ def test_each_label_stops_by_itself_and_is_judged_on_rows_that_it_did_not_see():
 
 def test_a_new_or_missing_category_does_not_pass_for_a_rare_one():
     kind = np.random.default_rng(0).integers(8, size=(2000, 1))
-    expert, _, _ = boosted(kind, np.c_[kind == 3, kind != 3], [0])
+    expert = boosted(kind, np.c_[kind == 3, kind != 3], [0]).expert
     assert (logits(expert, [[np.nan], [99]]) > 0).tolist() == [[False, True]] * 2

@@ -1,3 +1,4 @@
+import inspect
 import subprocess
 import sys
 import time
@@ -201,9 +202,8 @@ def test_every_request_field_is_an_argument(http, path, arguments):
     document = http.get("/openapi.json").json()
     for body in document["paths"][path]["post"]["requestBody"]["content"].values():
         schema = document["components"]["schemas"][body["schema"]["$ref"].rpartition("/")[2]]
-        assert (
-            schema["properties"].keys() - {"file", "name", "model"} <= arguments.__optional_keys__
-        )
+        named = {"file", "model", *inspect.signature(Client.train).parameters}
+        assert schema["properties"].keys() - named <= arguments.__optional_keys__
 
 
 def test_the_client_installs_alone_and_needs_only_httpx(service, tmp_path):

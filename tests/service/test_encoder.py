@@ -1,3 +1,6 @@
+import json
+import subprocess
+import sys
 from itertools import product
 
 from tests.service.support import QUICK, problem
@@ -35,3 +38,31 @@ def test_an_encoder_knows_words_that_training_never_met(deployment, http):
         "/models/things/file", content=server.http.get("/models/things/file").read()
     )
     assert "LABELSET_ENCODERS" in problem(elsewhere, 409, "encoder_unavailable")
+
+
+def test_tuning_outlives_its_worker_and_is_served_without_pytorch(deployment, tmp_path):
+    server, names = deployment.server(encoders="default"), dict.fromkeys(THINGS, "")
+    tuned = {
+        **ROWS,
+        "encoder": "default",
+        "params": {"fine_tune": True},
+        "label_descriptions": names,
+    }
+    tuned |= {field: ROWS[field][::2] for field in ("features", "labels")}
+    job = server.submit(name="tuned", **tuned)
+    server.under_way(job, beyond=26)
+    server.worker().kill()
+
+    assert server.finish(job)["status"] == "succeeded"
+    assert len(server.logged("job resumed from its checkpoint")) == 1
+    answers = server.predict("tuned", UNSEEN)["predictions"]
+    assert [answer["labels"] for answer in answers] == [["animal"], ["vehicle"]] * 2
+
+    (tmp_path / "m").write_bytes(file := server.http.get("/models/tuned/file").read())
+    assert len(file) > 40e6
+    script = (
+        "import json, sys; sys.modules.update(torch=None, transformers=None, onnx=None); "
+        f"import labelset; print(json.dumps(labelset.load('m').predict({UNSEEN})))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path)
+    assert json.loads(printed) == answers

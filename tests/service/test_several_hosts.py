@@ -23,7 +23,7 @@ ROW = ROWS["features"][0]
 
 
 def as_process(service, address):
-    """Only what a container would supply differs: the addresses and the store's path."""
+    """Only what a container would supply differs: the addresses and the volume's paths."""
 
     def expand(variable):
         return PASSWORD if variable[1] == "POSTGRES_PASSWORD" else variable[2]
@@ -31,7 +31,7 @@ def as_process(service, address):
     settings = {
         name: re.sub(r"\$\{(\w+):-(.*?)\}", expand, value).replace("database:5432", address)
         for name, value in SERVICES[service]["environment"].items()
-        if name not in ("LABELSET_STORE", "LABELSET_HOST")
+        if name not in ("LABELSET_STORE", "LABELSET_HOST", "HF_HOME")
     }
     program, *arguments = SERVICES[service]["command"]
     assert program == "labelset"

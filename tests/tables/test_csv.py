@@ -5,7 +5,7 @@ import pytest
 
 from labelset.errors import InvalidDataError
 from labelset.tables.formats import csv as csv_format
-from labelset.tables.formats.source import Block
+from labelset.tables.formats.source import TextBlock
 from tests.tables.support import assert_same, columns, label_sets, read, refusal, warned
 
 CLEAN = "size,city,tags\n1.5,Zürich,a|b\n,Oslo,b\n1234.25,Oslo,é\n"
@@ -188,7 +188,7 @@ def test_columns_that_differ_only_late_are_no_duplicates():
 def test_the_quick_check_of_quotes_passes_only_what_the_full_one_leaves_alone(monkeypatch):
     def cut(text):
         try:
-            return b"".join(csv_format.with_closed_quotes([Block(text, 9)], ",", 1))
+            return b"".join(csv_format.with_closed_quotes([TextBlock(text, 9)], ",", 1))
         except InvalidDataError:
             return None
 

@@ -67,6 +67,7 @@ class Auto(Estimator):
             plan = replace(plan, sets=0)
         problem, size = build_problem(examples, plan, self.seed, monitor), examples.size
         trials = [t for f in self._families if f.suits(size, plan) for t in f.trials(problem)]
+        trials.sort(key=lambda trial: trial.is_costly)
         trained, choice = race(problem, trials)
         sets = commonest_sets(examples.labels, plan.sets if examples.known is None else 0)
         tested = choice.tested

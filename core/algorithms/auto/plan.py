@@ -16,7 +16,7 @@ _TRUSTED_ROWS, _RACES_FROM, _FEW_ROWS = 40, 1_500, 3_000
 _TRUSTED_BESIDE_NAMES = 100
 _FEW_VALUES, _FEWEST_CENTRES = 2_000_000, 128
 _MOST_LABEL_CELLS, _MOST_HEAD_WORK = 20_000_000, 1 << 32
-_MOST_SPARSE_LABELS, _SPARSE_BELOW = 300, 0.15
+MOST_SPARSE_LABELS, _SPARSE_BELOW = 300, 0.15
 
 
 class Schedule(NamedTuple):
@@ -123,7 +123,7 @@ def suits_shortlist(size: Size) -> bool:
     is_sparse = size.terms > 0 or size.stored < _SPARSE_BELOW * size.rows * size.features
     if size.is_declared and size.rows < size.labels:  # Only the stack reads the labels' names.
         is_sparse = False
-    return size.labels > (_MOST_SPARSE_LABELS if is_sparse else MOST_PAIRED_LABELS)
+    return size.labels > (MOST_SPARSE_LABELS if is_sparse else MOST_PAIRED_LABELS)
 
 
 def plan_for(effort: Effort, size: Size) -> Plan:

@@ -1,7 +1,6 @@
 """The problem that the experts solve, and their race: all are tried, and the promising go on."""
 
 from collections.abc import Sequence
-from itertools import chain
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from core.examples import Examples
 from core.features.base import FeatureMap
 from core.features.scaling import WIDEST_TABLE, BlockScaler, Standardiser, TermWeighter, fit_scaling
 from core.folds import Split, splits
-from core.monitor import SILENT, Monitor
+from core.monitor import SILENT, Monitor, WithinStep
 from core.parallel import in_parallel
 
 _MANY_FOLDS = 10
@@ -69,31 +68,37 @@ _USEFUL = 0.01
 
 
 def race(problem: Problem, trials: Sequence[Trial]) -> tuple[list[Trained], Choice]:
-    """The last step of the progress that is reported is left to the caller."""
+    """Costly trials come last in `trials` and in time, so the others race as if alone.
+
+    If there are any, they report the progress. Otherwise its last step is left to the caller.
+    """
     trained: dict[int, Trained] = {}
-    racing = [n for n, trial in enumerate(trials) if problem.plan.races and trial.within]
-    total = len(trials) + len(racing) + 1
+    cheap = [trial for trial in trials if not trial.is_costly]
+    monitor = problem.monitor if len(cheap) == len(trials) else WithinStep(problem.monitor)
+    racing = [n for n, trial in enumerate(cheap) if problem.plan.races and trial.within]
+    total = len(cheap) + len(racing) + 1
 
-    def run(shares: dict[int, float], done: int) -> Choice:
-        def train(number: int) -> Trained:
-            return trials[number].train(shares[number])
-
-        costly = [number for number in shares if trials[number].is_costly]
-        cheap = [number for number in shares if number not in costly]
-        problem.monitor.progress(done, total)
-        results = chain(in_parallel(train, cheap), map(train, costly))
-        for step, (number, result) in enumerate(zip(cheap + costly, results, strict=True), 1):
-            trained[number] = result
-            problem.monitor.progress(done + step, total)
+    def choose() -> Choice:
         favoured = [number for number, own in trained.items() if own.sole_labels is not None]
         return choose_experts([trained[n].held_out for n in sorted(trained)], problem, favoured)
 
-    choice = run({n: _FIRST_ROUND if n in racing else 1 for n in range(len(trials))}, 0)
+    def run(shares: dict[int, float], done: int) -> Choice:
+        monitor.progress(done, total)
+        results = in_parallel(lambda number: trials[number].train(shares[number]), shares)
+        for step, (number, result) in enumerate(zip(shares, results, strict=True), 1):
+            trained[number] = result
+            monitor.progress(done + step, total)
+        return choose()
+
+    choice = run({n: _FIRST_ROUND if n in racing else 1 for n in range(len(cheap))}, 0)
     losses = choice.losses_alone
     leaders = {trials[number].name: number for number in np.argsort(losses)[::-1]}.values()
     close = [n for n in leaders if losses[n] < min(losses) * (1 + (trials[n].within or 0))]
     unfinished = [number for number in racing if not trained[number].is_complete]
     if promising := [n for n in unfinished if n in close or choice.gains[n] > _USEFUL]:
         choice = run(dict.fromkeys(promising, 1), total - 1 - len(promising))
+    for number in range(len(cheap), len(trials)):
+        trained[number] = trials[number].train(1)
+        choice = choose()
     results = [trained[number] for number in sorted(trained)]
     return results, with_sole_labels(choice, results)

@@ -171,7 +171,7 @@ class Trial(NamedTuple):
     """In a race, it gets its whole budget if its loss comes this close to the best. If None, it
     has no budget, and is trained once."""
     is_costly: bool = False
-    """It runs alone, on the thread that may use `Problem.monitor`."""
+    """It runs once, alone and last, on the thread that may use `Problem.monitor`."""
 
 
 class Family(ABC):

@@ -29,6 +29,7 @@ from core.algorithms.auto.plan import Plan
 from core.arrays import Bools, Floats, Floats32, Ints, blocks
 from core.examples import Examples, Size
 from core.features.matching import (
+    MOST_TOKENS,
     PRIOR_LABELS,
     SHARPNESS,
     GramMatcher,
@@ -57,10 +58,10 @@ _SOFT_MAXIMUM = 3
 _STEPS = 30
 _MOST_CELLS, _MOST_TOKEN_CELLS = 1 << 17, 1 << 21
 """Rows times labels, and tokens times labels, that are learned from."""
-_MOST_TOKENS = 60_000
+_MOST_STATES = 60_000
 _FEWEST_ROWS, _MOST_UNLABELLED, _MOST_PHRASES, _MOST_PAIRS = 200, 1_000, 200, 1 << 24
-_LONGEST_TEXT = 256
-"""In tokens, as encoders cut it."""
+_USUAL_TEXT = 256
+"""In tokens."""
 
 
 @dataclass(frozen=True)
@@ -81,8 +82,11 @@ class NameExpert(Expert, kind="name_expert"):
 
     def log_odds_of(self, frame: Frame) -> Annotated[Floats, "rows labels"]:
         # Each token of a text meets each token of a name.
-        width = max(0 if self.tokens is None else len(self.tokens.states), _LONGEST_TEXT)
-        if len(parts := list(blocks(len(frame), width * _LONGEST_TEXT, _MOST_PAIRS))) > 1:
+        width = max(0 if self.tokens is None else len(self.tokens.states), _USUAL_TEXT)
+        length = (
+            _USUAL_TEXT if self.tokens is None else _token_counts(frame).max(initial=_USUAL_TEXT)
+        )
+        if len(parts := list(blocks(len(frame), width * int(length), _MOST_PAIRS))) > 1:
             return np.vstack([self.log_odds_of(frame[rows]) for rows in parts])
         tokens = None if self.tokens is None else Tokens.of(token_states(frame))
         rows = _Rows.of(joined_texts(frame), tokens, self.grams, self.tokens)
@@ -135,7 +139,7 @@ class Names(Family):
         return size.letters > 0 or not size.rows
 
     def memory(self, size: Size, plan: Plan) -> int:
-        of_tokens = 12 * 768 * min(size.letters // 3 + _MOST_TOKENS // 4, _MOST_TOKENS)
+        of_tokens = 12 * 768 * min(size.letters // 3 + _MOST_STATES // 4, _MOST_STATES)
         return (
             200 * max(_MOST_CELLS, 3 * _FEWEST_ROWS * size.labels)
             + of_tokens
@@ -182,7 +186,7 @@ def _read(
 ) -> tuple[Ints, NameExpert, _Rows]:
     """The rows to learn from, the expert before it has, and those rows as it reads them."""
     most_rows = max(_MOST_CELLS // examples.n_labels, _FEWEST_ROWS)
-    most_tokens = min(_MOST_TOKEN_CELLS // examples.n_labels, _MOST_TOKENS)
+    most_tokens = min(_MOST_TOKEN_CELLS // examples.n_labels, _MOST_STATES)
     reader = text_columns(frame)[0].reader
     sample = _sample(frame, most_rows, None if reader is None else most_tokens, random)
     # On a larger table the other experts know more, unless a label has nothing but its name.
@@ -191,7 +195,7 @@ def _read(
 
     frames = [frame[sample]]
     if (others := examples.unlabelled) is not None:
-        tokens = None if reader is None else min(4 * most_tokens, _MOST_TOKENS // 2)
+        tokens = None if reader is None else min(4 * most_tokens, _MOST_STATES // 2)
         frames.append(others[_sample(others, min(most_rows, _MOST_UNLABELLED), tokens, random)])
     phrases = label_phrases(examples.label_names, examples.label_descriptions)
     start, rows = _from_names(phrases, frames, reader)
@@ -199,13 +203,18 @@ def _read(
 
 
 def _sample(frame: Frame, rows: int, tokens: int | None, random: np.random.Generator) -> Ints:
-    """At most that many rows and, going by their letters, about that many tokens."""
+    """At most that many rows and about that many tokens."""
     chosen = random.permutation(len(frame))[:rows]
     if tokens is not None:
-        letters = [np.fromiter(map(len, c.strings[chosen]), int) for c in text_columns(frame)]
-        counts = np.minimum(2 + np.array(letters) // 4, _LONGEST_TEXT).sum(axis=0)
-        chosen = chosen[: 1 + counts.cumsum().searchsorted(tokens)]
+        chosen = chosen[: 1 + _token_counts(frame[chosen]).cumsum().searchsorted(tokens)]
     return np.sort(chosen)
+
+
+def _token_counts(frame: Frame) -> Annotated[Ints, "rows"]:
+    """A guess, from the letters."""
+    letters = [np.fromiter(map(len, column.strings), int) for column in text_columns(frame)]
+    counts: Ints = np.minimum(2 + np.array(letters) // 4, MOST_TOKENS).sum(axis=0)
+    return counts
 
 
 def _from_names(

@@ -12,7 +12,7 @@ import labelset
 from app.settings import Settings
 from core.frame import Frame, Texts, objects
 from labelset.encoders import _load, cache, embed, identify
-from labelset.encoders.onnx import OnnxEncoder
+from labelset.encoders.conventions import SentenceEncoder
 from labelset.errors import EncoderUnavailableError, RequestError
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
@@ -43,7 +43,7 @@ def test_a_folder_is_known_by_its_checksum(tmp_path):
     shutil.copy(hf_hub_download(MINILM, "onnx/model_quantized.onnx"), tmp_path / "onnx/model.onnx")
     name = str(tmp_path)
     encoder, _ = identify(name)
-    assert encoder.checksum == identify(QUANTISED)[0].checksum
+    assert np.array_equal(vectors(encoder, "text"), vectors(identify(QUANTISED)[0], "text"))
 
     with (tmp_path / "tokenizer.json").open("a") as file:
         file.write("\n")
@@ -62,7 +62,7 @@ def test_a_request_can_choose_only_what_the_operator_lists(tmp_path):
 @pytest.mark.parametrize(("given", "expected"), [({}, "1"), ({"ORT_DISABLE_TELEMETRY": "0"}, "0")])
 def test_telemetry_is_off_before_the_import_unless_the_operator_chose(monkeypatch, given, expected):
     class Runtime:
-        """Stands in for the module that imports onnxruntime."""
+        """Stands in for the first module that imports an extra's libraries."""
 
         def __getattr__(self, _):
             seen.add(os.environ.get("ORT_DISABLE_TELEMETRY"))
@@ -71,7 +71,7 @@ def test_telemetry_is_off_before_the_import_unless_the_operator_chose(monkeypatc
     seen = set()
     with monkeypatch.context() as patch:
         patch.setattr(os, "environ", dict(given))
-        patch.setitem(sys.modules, "labelset.encoders.onnx", Runtime())
+        patch.setitem(sys.modules, "labelset.encoders.files", Runtime())
         with pytest.raises(EncoderUnavailableError, match="not installed"):
             identify(MINILM)
     assert seen == {expected}
@@ -90,8 +90,8 @@ def test_the_default_is_offered_under_either_name():
 @pytest.fixture
 def encoded(monkeypatch):
     """The texts that reach the network."""
-    seen, states = [], OnnxEncoder.states
-    monkeypatch.setattr(OnnxEncoder, "states", lambda s, text: seen.append(text) or states(s, text))
+    seen, encode = [], SentenceEncoder.encode
+    monkeypatch.setattr(SentenceEncoder, "encode", lambda s, t: seen.append(t) or encode(s, t))
     _load.cache_clear()
     yield seen
     _load.cache_clear()
@@ -142,10 +142,22 @@ def test_a_folder_keeps_encodings_for_the_next_process(encoded, monkeypatch, tmp
     assert refit() == (everything, answers)
 
 
+def recording(seen):
+    """Each letter is a token."""
+
+    def encode(text):
+        seen.append(text)
+        return np.ones(4, np.float32), np.ones((len(text), 4), np.float32)
+
+    encoder = cache.CachedEncoder(encode)
+    seen.pop()  # the text by which it found its size
+    return encoder
+
+
 def test_the_cache_is_bounded_and_still_answers_past_its_bound(monkeypatch):
     monkeypatch.setattr(cache, "_MOST_BYTES", 100)
     seen = []
-    encoder = cache.CachedEncoder(lambda t: seen.append(t) or np.ones((len(t), 4), np.float32), 4)
+    encoder = recording(seen)
     texts = ["a" * length for length in range(1, 20)]
     assert [len(states) for states in encoder.states(texts)] == list(range(1, 20))
     encoder.states(texts[:1])
@@ -156,7 +168,7 @@ def test_a_large_table_leaves_only_its_vectors(monkeypatch, tmp_path):
     monkeypatch.setattr(cache, "_MOST_BYTES", 1_000)
     seen, texts = [], list(map(str, range(20)))
     for _ in range(2):
-        encoder = cache.CachedEncoder(lambda t: seen.append(t) or np.ones((1, 4), np.float32), 4)
+        encoder = recording(seen)
         with encoder.kept_in(tmp_path / "kept"):
             encoder.vectors(texts)
     encoder.states(texts[:1])
