@@ -31,7 +31,8 @@ format: $(VENV)/.installed-dev
 
 constraints: $(VENV)/.installed-dev  ## Pin what is installed now
 	{ echo "# The versions that are tested. Rewritten by \`make constraints\`."; \
-	  $(BIN)/python -m pip list --format=freeze --exclude labelset --exclude pip --exclude setuptools; \
+	  $(BIN)/python -m pip list --format=freeze --exclude labelset --exclude pip --exclude setuptools \
+	    | sed 's/+cpu$$//'; \
 	} > constraints.txt
 
 $(BIN)/python:

@@ -20,6 +20,7 @@ from core.features.encoding import (
     NumberEncoder,
     TextEncoder,
 )
+from core.features.matching import text_columns
 from core.features.text import Vocabulary, without_word
 from core.frame import Frame, Texts
 from core.model import Model
@@ -42,7 +43,7 @@ class Variable(NamedTuple):
     """What of the feature: a word, a list's item, or a part of a date. None for all of it."""
 
 
-class Split(NamedTuple):
+class FeatureTest(NamedTuple):
     """An OR node's test: above `cut`, equal to `category`, or else a term or a label being on."""
 
     variable: Variable
@@ -50,8 +51,8 @@ class Split(NamedTuple):
     category: int | None = None
 
 
-class Step(NamedTuple):
-    split: Split
+class PathStep(NamedTuple):
+    split: FeatureTest
     holds: bool | None
     """None where the feature is missing."""
 
@@ -73,9 +74,9 @@ class Reason:
 
 
 @dataclass(frozen=True)
-class Explanation:
+class Reasoning:
     method: Method
-    path: list[Step]
+    path: list[PathStep]
     reasons: list[Reason]
 
 
@@ -83,7 +84,7 @@ class Branching(ABC):
     """A predictor that sends each row down a tree of tests."""
 
     @abstractmethod
-    def path(self, row: Matrix, answer: Annotated[Bools, "labels"]) -> list[Step]:
+    def path(self, row: Matrix, answer: Annotated[Bools, "labels"]) -> list[PathStep]:
         """It ends at a leaf, or at a missing feature, beyond which the model takes both ways."""
 
 
@@ -113,7 +114,7 @@ def inputs_of(encoding: Encoding | None, row: Frame) -> Inputs:
     return Inputs(np.arange(count), [None] * count, csr_array(eye_array(count, format="csr")))
 
 
-def decoded(split: Split, encoding: Encoding | None) -> Split:
+def decoded(split: FeatureTest, encoding: Encoding | None) -> FeatureTest:
     """A test of an encoded column, as one of the feature in its own units."""
     if encoding is None or split.variable.kind == "label":
         return split
@@ -124,18 +125,18 @@ def decoded(split: Split, encoding: Encoding | None) -> Split:
     encoder, piece, offset = located
     cut, kind = float(split.cut or 0), encoder.pieces[piece].kind
     if isinstance(encoder, NumberEncoder):
-        return Split(whole, cut=np.float64(encoder.origin + cut))
+        return FeatureTest(whole, cut=np.float64(encoder.origin + cut))
     if isinstance(encoder, CategoryEncoder):
-        return Split(whole, category=int(encoder.codes[offset]))
+        return FeatureTest(whole, category=int(encoder.codes[offset]))
     if isinstance(encoder, DateEncoder):
         if kind == "number":
-            return Split(whole, cut=np.float64(encoder.origin + cut * _DAY))
-        return Split(whole._replace(term=_date_part(term, split.category or 0)))
+            return FeatureTest(whole, cut=np.float64(encoder.origin + cut * _DAY))
+        return FeatureTest(whole._replace(term=_date_part(term, split.category or 0)))
     if kind == "vector":
         return split._replace(variable=whole._replace(term=f"in component {offset + 1}"))
     if kind == "number":
-        return Split(whole._replace(term="items"), cut=np.floor(np.expm1(np.float64(cut))))
-    return Split(whole._replace(term=term))
+        return FeatureTest(whole._replace(term="items"), cut=np.floor(np.expm1(np.float64(cut))))
+    return FeatureTest(whole._replace(term=term))
 
 
 def _date_part(part: str | None, code: int) -> str:
@@ -151,6 +152,7 @@ MOST_FEATURES = 256
 MOST_LABELS = 32
 
 _WHOLE = 1 - 1e-6
+_FEWEST_FEATURES, _MOST_LETTERS_ENCODED = 16, 1 << 16
 
 
 def weigh_by_withholding(
@@ -168,7 +170,7 @@ def weigh_by_withholding(
         rest, fewer = predicted != other, answer & (np.arange(len(answer)) != other)
         of_labels[rest, other] = log_odds[rest] - _log_odds(posterior, fewer, predicted[rest])[0]
 
-    features = _worth_trying(predictor, row, inputs.shares)
+    features = _worth_trying(predictor, row, inputs.shares, _most_tried(predictor, given))
     of_features = np.empty((len(features), len(predicted)))
     width = max(row.size, predictor.row_width, len(answer) * len(predicted))
     for block in blocks(len(features), width):
@@ -188,14 +190,20 @@ def _log_odds(
     return scores[:, :1] - scores[:, 1:]
 
 
-def _worth_trying(predictor: Predictor, row: Matrix, shares: csr_array) -> Ints:
+def _most_tried(predictor: Predictor, row: Frame) -> int:
+    """Fewer for a long text, if each try encodes it anew."""
+    letters = sum(len(column.strings[0]) for column in text_columns(row)) * predictor.encodes_texts
+    return min(max(_MOST_LETTERS_ENCODED // (letters or 1), _FEWEST_FEATURES), MOST_FEATURES)
+
+
+def _worth_trying(predictor: Predictor, row: Matrix, shares: csr_array, count: int) -> Ints:
     """The most unusual inputs. Only a generative model tells a mapped zero from a missing value."""
     mapping, (present,) = predictor.feature_map, ~np.isnan(to_dense(row))
     sizes = np.abs(mapped_row(mapping, row))
     oddness = shares @ (np.bincount(mapping.sources, sizes, len(present)) * present)
     read = mapping.sources if predictor.generative else mapping.sources[sizes > 0]
     eligible = np.flatnonzero(shares @ (np.bincount(read, minlength=len(present)) * present))
-    return np.sort(eligible[np.argsort(-oddness[eligible], kind="stable")[:MOST_FEATURES]])
+    return np.sort(eligible[np.argsort(-oddness[eligible], kind="stable")[:count]])
 
 
 def _each_withheld(row: Matrix, shares: csr_array) -> Matrix:
@@ -230,9 +238,7 @@ MOST_TERMS = 5
 _ROUNDING = 1e-9
 
 
-def explain(
-    model: Model, rows: Any, sets: Annotated[Bools, "rows labels"]
-) -> Iterator[Explanation]:
+def explain(model: Model, rows: Any, sets: Annotated[Bools, "rows labels"]) -> Iterator[Reasoning]:
     """Why each row of a frame or a matrix has the labels of its set."""
     frame, predictor, encoding = Frame.of(rows), model.predictor, model.encoding
     for number, answer in enumerate(sets):
@@ -245,9 +251,9 @@ def explain(
             weighing = _by_input(additive, inputs)
         steps = predictor.path(row, answer) if isinstance(predictor, Branching) else []
         labels = enumerate(np.flatnonzero(answer).tolist())
-        yield Explanation(
+        yield Reasoning(
             "withheld" if additive is None else "additive",
-            [Step(decoded(split, encoding), holds) for split, holds in steps],
+            [PathStep(decoded(split, encoding), holds) for split, holds in steps],
             [_reason(weighing, inputs, place, label) for place, label in labels],
         )
 

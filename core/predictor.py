@@ -68,6 +68,11 @@ class Predictor(Stored, ABC):
         """Roughly how many numbers one row needs on its way to a posterior."""
         return 1
 
+    @property
+    def encodes_texts(self) -> bool:
+        """Whether `posteriors_with` runs an encoder, at milliseconds for each text."""
+        return False
+
     def describe(self) -> dict[str, Any]:
         """What was learned, as JSON. Under the key "order", integers are label numbers."""
         return {}

@@ -89,7 +89,7 @@ def name_of(variable: found.Variable, schema: Schema) -> str:
     return schema.labels[number] if kind == "label" else schema.features[number].name
 
 
-def condition_of(step: found.Step, schema: Schema) -> Condition:
+def condition_of(step: found.PathStep, schema: Schema) -> Condition:
     ((kind, number, term), cut, category), holds = step
     if holds is None:
         return Condition(operator="missing", operand=None)
@@ -110,9 +110,7 @@ def condition_of(step: found.Step, schema: Schema) -> Condition:
     return Condition(operator="=" if holds else "!=", operand=operand)
 
 
-def _worded(
-    explanation: found.Explanation, schema: Schema, row: Frame, answer: Bools
-) -> Explanation:
+def _worded(explanation: found.Reasoning, schema: Schema, row: Frame, answer: Bools) -> Explanation:
     def named(variable: found.Variable) -> dict[str, Any]:
         kind, number, term = variable
         value = bool(answer[number]) if kind == "label" else _value_of(number, term, schema, row)
@@ -121,7 +119,7 @@ def _worded(
     def factors(terms: list[found.Term]) -> list[Factor]:
         return [Factor(**named(variable), weight=weight) for variable, weight in terms]
 
-    def path_step(step: found.Step) -> PathStep:
+    def path_step(step: found.PathStep) -> PathStep:
         whole = step.split.variable._replace(term=None)
         return PathStep(**named(whole), **dict(condition_of(step, schema)))
 

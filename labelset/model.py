@@ -58,6 +58,7 @@ def fit(
     encoder: a pretrained one, which is fetched if need be. "default" suits English.
     calibration_dataset: a file or frame of checked rows, for the guarantees to rest on.
     algorithm, params, seed, rules: as for `POST /train`, like the options for reading.
+        With an encoder, params={"fine_tune": True} also trains that.
 
     >>> model = fit("examples/tickets.csv", label_columns="tags")
     >>> model = fit(texts, labels=[["billing"], ["bug", "urgent"], ...])

@@ -26,7 +26,7 @@ from core.query.rules import Rules
 from core.state import State
 from labelset import __version__
 from labelset.encoders import identify
-from labelset.encoders.tuned import FEWEST_ROWS, FineTuning
+from labelset.encoders.tuning import FEWEST_ROWS, FineTuning
 from labelset.errors import RequestError
 from labelset.limits import Limits
 from labelset.messages import listing, show

@@ -15,8 +15,8 @@ from app.services.datasets import (
     Addition,
     DatasetDescription,
     Erasure,
+    LabellingProgress,
     NextRows,
-    Progress,
     Suggestion,
     dataset_store,
 )
@@ -115,7 +115,7 @@ def save_answer(workspace: Workspace, name: str, answer: Answer) -> DatasetDescr
     return labelling.save_answer(workspace, name, answer)
 
 
-def progress(workspace: Workspace, name: str) -> Progress:
+def progress(workspace: Workspace, name: str) -> LabellingProgress:
     from app.services.datasets import labelling
 
     return labelling.progress(workspace, name)

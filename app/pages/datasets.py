@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from app.pages.charts import Axis, Chart
-from app.pages.rendering import Page, render
-from app.services.datasets import DatasetDescription, Progress, RevisionSummary
+from app.pages.rendering import HtmlPage, render
+from app.services.datasets import DatasetDescription, LabellingProgress, RevisionSummary
 from app.services.jobs import Job
 from app.services.tasks import Suspect
 from app.store.manifest import CurvePoint
@@ -20,7 +20,7 @@ class LearningCurve:
     """Of `accept`, on these pages and in the file that they offer."""
 
     @classmethod
-    def of(cls, progress: Progress) -> "LearningCurve":
+    def of(cls, progress: LabellingProgress) -> "LearningCurve":
         points: list[CurvePoint] = []
         for point in progress.curve:
             points = [earlier for earlier in points if earlier.labelled < point.labelled]
@@ -43,10 +43,10 @@ class LearningCurve:
 
 def dataset_report(
     dataset: DatasetDescription,
-    progress: Progress,
+    progress: LabellingProgress,
     revisions: Sequence[RevisionSummary],
     jobs: Sequence[Job] | None,
-) -> Page:
+) -> HtmlPage:
     """`jobs` is None while their database cannot be reached."""
     return render(
         "dataset.html",
@@ -62,10 +62,10 @@ def dataset_report(
 
 def labelling(
     dataset: DatasetDescription,
-    progress: Progress,
+    progress: LabellingProgress,
     label: str | None,
     suspects: Sequence[Suspect] | None,
-) -> Page:
+) -> HtmlPage:
     """Of unlabelled rows, unless one `label` is asked about or there are `suspects` to review."""
     listed = None
     if suspects is not None:

@@ -21,7 +21,7 @@ MOST_LISTED = 300
 _UNSEEN = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
 
 
-class Page(NamedTuple):
+class HtmlPage(NamedTuple):
     html: str
     policy: str
     """Its Content-Security-Policy. The page repeats it, so that a saved copy keeps it."""
@@ -34,7 +34,7 @@ class Page(NamedTuple):
         }
 
 
-def render(template: str, scripts: tuple[str, ...] = (), **facts: object) -> Page:
+def render(template: str, scripts: tuple[str, ...] = (), **facts: object) -> HtmlPage:
     """Without `scripts`, the page runs nothing and fetches nothing, so a saved copy works."""
     policy = (
         f"default-src 'none'; style-src {_hash(_joined('style.css'))}; img-src data:; "
@@ -43,7 +43,7 @@ def render(template: str, scripts: tuple[str, ...] = (), **facts: object) -> Pag
     script = _joined(*scripts)
     if script:
         policy += f"; script-src {_hash(script)}; connect-src 'self'"
-    return Page(
+    return HtmlPage(
         _environment().get_template(template).render(facts, policy=policy, script=script), policy
     )
 

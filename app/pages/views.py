@@ -12,7 +12,7 @@ from app.pages.charts import (
     Reliability,
     precision_levels,
 )
-from app.pages.rendering import Page, render
+from app.pages.rendering import HtmlPage, render
 from app.pages.structure import Graph, RuleListing, arms_of
 from app.services.datasets import DatasetDescription
 from app.services.jobs import Job
@@ -38,7 +38,7 @@ class _LabelLine(NamedTuple):
     f1: float | None
 
 
-def report(loaded: LoadedModel, aliases: Sequence[str] = ()) -> Page:
+def report(loaded: LoadedModel, aliases: Sequence[str] = ()) -> HtmlPage:
     card, predictor, held_out = loaded.card, loaded.model.predictor, loaded.model.held_out
     schema, learned, tree = card.columns, predictor.describe(), or_tree_of(predictor)
     return render(
@@ -71,7 +71,7 @@ def overview(
     datasets: Sequence[DatasetDescription] = (),
     more_datasets: bool = False,
     encoders: Sequence[str] = (),
-) -> Page:
+) -> HtmlPage:
     """`jobs` is None while their database cannot be reached."""
     # A job outlives its model, so only the versions that are known to exist get a link.
     listed = {(model.name, version) for model in models for version in model.versions}
@@ -88,7 +88,7 @@ def overview(
     )
 
 
-def job_report(job: Job, has_model: bool) -> Page:
+def job_report(job: Job, has_model: bool) -> HtmlPage:
     """`has_model` is whether the version that the job names still exists."""
     result = job.model_dump()["result"] or {}
     lines = [_LabelLine(name, **scores) for name, scores in result.get("per_label", {}).items()]
@@ -104,7 +104,7 @@ def job_report(job: Job, has_model: bool) -> Page:
     )
 
 
-def problem(status: int, title: str, detail: str, home: str) -> Page:
+def problem(status: int, title: str, detail: str, home: str) -> HtmlPage:
     """An error, for a browser. `home` is the overview's address, which ends in a slash."""
     return render("problem.html", status=status, title=title, detail=detail, root=home)
 

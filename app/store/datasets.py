@@ -20,7 +20,7 @@ from pydantic import TypeAdapter, ValidationError
 from app.errors import DatasetNotFoundError
 from app.store.blobs import ConflictingWriteError, StoreUnavailableError
 from app.store.layout import Store
-from app.store.manifest import Change, Correction, IdRun, Manifest, Page, Part
+from app.store.manifest import Change, Correction, IdRun, Manifest, ManifestPage, StoredPart
 from labelset.errors import DamagedFileError, LaterReleaseError
 from labelset.names import NAME, DatasetRevision
 
@@ -91,7 +91,7 @@ class DatasetStore:
         key=lambda self, name, manifest, page: page.file,
         lock=threading.Lock(),
     )
-    def page(self, name: str, manifest: Manifest, page: Page) -> list[Correction]:
+    def page(self, name: str, manifest: Manifest, page: ManifestPage) -> list[Correction]:
         with self.reading(name, manifest, page.file) as path:
             try:
                 return _CORRECTIONS.validate_json(path.read_bytes())
@@ -135,7 +135,7 @@ class DatasetStore:
         with self._scratch_file() as path:
             path.write_bytes(content)
             file = self.put(name, manifest, last.revision, path, "json")
-        manifest.pages.append(Page(**dict(last), file=file, bytes=len(content)))
+        manifest.pages.append(ManifestPage(**dict(last), file=file, bytes=len(content)))
 
     def index_ids(self, name: str, manifest: Manifest, ids: Sequence[str]) -> None:
         """A new run is written, and no old one is changed."""
@@ -154,7 +154,7 @@ class DatasetStore:
         self,
         name: str,
         manifest: Manifest,
-        part: Part | None,
+        part: StoredPart | None,
         correction: Correction | None = None,
         new_ids: Sequence[str] = (),
     ) -> None:
@@ -248,7 +248,7 @@ def _run_file(run: IdRun) -> str:
     return run.key.split("/", 3)[3]
 
 
-def file_of(part: Part) -> str:
+def file_of(part: StoredPart) -> str:
     return part.file or f"{part.revision}.parquet"
 
 

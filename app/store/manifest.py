@@ -40,7 +40,7 @@ class Change(BaseModel):
     """With `key`, digests of an Idempotency-Key and of what was sent with it."""
 
 
-class Part(Change):
+class StoredPart(Change):
     """Added rows, or a change to the list of labels or to the columns' types."""
 
     bytes: int = 0
@@ -75,7 +75,7 @@ class Correction(Change):
     unskipped: list[tuple[str, str | None]] = []
 
 
-class Page(Change):
+class ManifestPage(Change):
     """A file of corrections, with the totals of its last."""
 
     file: File
@@ -138,8 +138,8 @@ class Manifest(BaseModel):
     ignored: list[str] = []
     label_columns: list[str] = []
     """Like `ignored`, as the first rows had them."""
-    parts: list[Part] = []
-    pages: list[Page] = []
+    parts: list[StoredPart] = []
+    pages: list[ManifestPage] = []
     corrections: list[Correction] = []
     """Those after the pages."""
 
@@ -189,9 +189,9 @@ class Manifest(BaseModel):
         ends = (*self.parts[-1:], *self.pages[-1:], *self.corrections[-1:])
         return max(ends, key=lambda end: end.revision, default=Change(added_at=datetime.now(UTC)))
 
-    def next_part(self) -> Part:
+    def next_part(self) -> StoredPart:
         """One that changes nothing yet."""
-        return Part(
+        return StoredPart(
             revision=self.latest.revision + 1,
             added_at=datetime.now(UTC),
             total_rows=self.latest.total_rows,
@@ -200,11 +200,11 @@ class Manifest(BaseModel):
             total_memory=self.parts[-1].total_memory if self.parts else 0,
         )
 
-    def parts_of(self, revision: int | None) -> list[Part]:
+    def parts_of(self, revision: int | None) -> list[StoredPart]:
         return [part for part in self.parts if revision is None or part.revision <= revision]
 
     def size(self, revision: int | None = None) -> int:
-        files: list[Part | Page] = [*self.parts, *self.pages]
+        files: list[StoredPart | ManifestPage] = [*self.parts, *self.pages]
         return sum(each.bytes for each in files if revision is None or each.revision <= revision)
 
     def labels(self, revision: int | None = None) -> dict[str, str | None]:
@@ -231,7 +231,7 @@ class Manifest(BaseModel):
         return self.feature_types | {n: t for part in parts for n, t in part.feature_types.items()}
 
 
-def labels_after(part: Part, labels: dict[str, str | None]) -> dict[str, str | None]:
+def labels_after(part: StoredPart, labels: dict[str, str | None]) -> dict[str, str | None]:
     """Changes `labels`, or gives another. A merged label keeps its own description, if any."""
     if part.renamed:
         before, labels = labels, {}

@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from core.arrays import Bools, Floats, Ints, Signs, any_along, log_sum_exp
-from core.posterior.base import Factorization, Posterior, Ranking, Sets, Table, contradicts
+from core.posterior.base import Factorization, Posterior, Ranking, Sets, SetTable, contradicts
 from core.posterior.sets import pick, rank, set_keys, without
 
 
 @dataclass
 class BagPosterior(Posterior):
-    table: Table
+    table: SetTable
     """Distinct sets, apart from padding. Any other set is impossible."""
 
     def __post_init__(self) -> None:
@@ -30,7 +30,7 @@ class BagPosterior(Posterior):
     def best(self, k: int) -> Ranking:
         return rank(self.table, k)
 
-    def sample(self, count: int, seed: int) -> Table:
+    def sample(self, count: int, seed: int) -> SetTable:
         return self.table
 
     def given(self, known: Signs) -> "BagPosterior":
@@ -38,7 +38,7 @@ class BagPosterior(Posterior):
 
     def take(self, rows: Ints) -> "BagPosterior":
         sets = self.table.sets if len(self.table.sets) == 1 else self.table.sets[rows]
-        return BagPosterior(Table(sets, self.table.scores[rows]))
+        return BagPosterior(SetTable(sets, self.table.scores[rows]))
 
     def log_mass(self) -> Floats:
         return log_sum_exp(self.table.scores)
@@ -47,7 +47,7 @@ class BagPosterior(Posterior):
         is_case = np.isin(set_keys(self.table.sets[..., labels]), set_keys(cases))
         return log_sum_exp(without(self.table, ~is_case).scores)
 
-    def terms(self) -> list[Factorization | Table]:
+    def terms(self) -> list[Factorization | SetTable]:
         return [self.table]
 
     def empty_score(self) -> Floats:
@@ -67,7 +67,7 @@ class BagPosterior(Posterior):
         return np.where(listed[places] == keys, scores, -np.inf)
 
 
-def tally(samples: Sets) -> Table:
+def tally(samples: Sets) -> SetTable:
     """Each distinct set once, scored by the log of its count."""
     keys = set_keys(samples)
     order, places = keys.argsort(axis=1), np.arange(keys.shape[1])
@@ -75,13 +75,13 @@ def tally(samples: Sets) -> Table:
     is_last = np.ones(keys.shape, bool)
     is_last[:, :-1] = keys[:, 1:] != keys[:, :-1]
     firsts = np.maximum.accumulate(np.roll(is_last, 1, axis=1) * places, axis=1)
-    return Table(pick(samples, order), np.where(is_last, np.log(places - firsts + 1), -np.inf))
+    return SetTable(pick(samples, order), np.where(is_last, np.log(places - firsts + 1), -np.inf))
 
 
-def shares(table: Table) -> Floats:
+def shares(table: SetTable) -> Floats:
     """Each entry's part of its row's total weight."""
     return np.exp(table.scores - log_sum_exp(table.scores)[:, None])
 
 
-def table_marginals(table: Table) -> Floats:
+def table_marginals(table: SetTable) -> Floats:
     return (shares(table)[:, None] @ table.sets.astype(np.float64))[:, 0]

@@ -13,7 +13,7 @@ Sets = Annotated[Bools, "rows sets labels"]
 """Label sets for each row. A first axis of length one stands for every row."""
 
 
-class Table(NamedTuple):
+class SetTable(NamedTuple):
     """Weighted sets. A score of -inf marks padding."""
 
     sets: Sets
@@ -71,7 +71,7 @@ class Posterior(ABC):
         """The k best sets that bounded work finds."""
 
     @abstractmethod
-    def sample(self, count: int, seed: int) -> Table:
+    def sample(self, count: int, seed: int) -> SetTable:
         """About `count` sets, weighted so that sums over them estimate sums over all sets."""
 
     @abstractmethod
@@ -86,7 +86,7 @@ class Posterior(ABC):
         """The log of the sum of exp(score) over all sets; None if it has no closed form."""
 
     @abstractmethod
-    def terms(self) -> list[Factorization | Table]:
+    def terms(self) -> list[Factorization | SetTable]:
         """Parts whose exp(score) add up to this posterior's. Rules search and sample each."""
 
     def empty_score(self) -> Annotated[Floats, "rows"]:
@@ -105,11 +105,11 @@ class Posterior(ABC):
         """
         return None
 
-    def guesses(self) -> Table | None:
+    def guesses(self) -> SetTable | None:
         """Scored sets to answer from, for a method that is defined by a shortcut, not by `best`."""
         return None
 
-    def frequencies(self) -> Table | None:
+    def frequencies(self) -> SetTable | None:
         """The samples behind the scores, for a posterior that is known only through samples."""
         return None
 

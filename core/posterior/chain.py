@@ -12,7 +12,7 @@ from core.posterior.base import (
     Posterior,
     Ranking,
     Sets,
-    Table,
+    SetTable,
     contradicts,
     forcing,
     logistic_noise,
@@ -60,19 +60,19 @@ class ChainPosterior(Posterior):
         ranking = best_assignments(self._complete, self.n_rows, self.n_labels, k)
         return Ranking(ranking.sets[..., self._positions], ranking.scores, ranking.bound)
 
-    def sample(self, count: int, seed: int) -> Table:
+    def sample(self, count: int, seed: int) -> SetTable:
         values = self._draw(logistic_noise(self.n_labels, count, seed))
         log_weights = np.full((self.n_rows, count), -np.log(count))
         if self.known is not None:
             # Forced labels were not drawn, so their likelihood is the sample's weight.
             log_weights += self._log_product(values, self._forcing != 0)
-        return Table(self._in_label_order(values), log_weights)
+        return SetTable(self._in_label_order(values), log_weights)
 
-    def guesses(self) -> Table | None:
+    def guesses(self) -> SetTable | None:
         if self.guess_samples is None:
             return None
         values = self._draw(_greedy_then_noisy(self.n_labels, self.guess_samples, self.seed))
-        return Table(self._in_label_order(values), self._log_product(values))
+        return SetTable(self._in_label_order(values), self._log_product(values))
 
     def given(self, known: Signs) -> Self:
         return replace(self, known=merge_known(self.known, known))
@@ -93,7 +93,7 @@ class ChainPosterior(Posterior):
         start = ChainPosterior(order, self.logits[first], self.coupling[first, first])
         return log_sum_exp(start.score(cases[None]))
 
-    def terms(self) -> list[Factorization | Table]:
+    def terms(self) -> list[Factorization | SetTable]:
         offset = np.zeros(self.n_rows)
         return [Factorization(self.order, self.logits, self._pull, offset, self.known)]
 

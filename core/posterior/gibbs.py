@@ -8,7 +8,15 @@ import numpy as np
 
 from core.arrays import Floats, Ints, Signs
 from core.posterior.bag import BagPosterior, tally
-from core.posterior.base import Factorization, Posterior, Ranking, Sets, Table, forcing, merge_known
+from core.posterior.base import (
+    Factorization,
+    Posterior,
+    Ranking,
+    Sets,
+    SetTable,
+    forcing,
+    merge_known,
+)
 
 _BURN_IN_SHARE = 0.1
 
@@ -30,7 +38,7 @@ class GibbsPosterior(Posterior):
     def best(self, k: int) -> Ranking:
         return self._bag.best(k)
 
-    def sample(self, count: int, seed: int) -> Table:
+    def sample(self, count: int, seed: int) -> SetTable:
         return self._bag.table
 
     def given(self, known: Signs) -> "GibbsPosterior":
@@ -47,10 +55,10 @@ class GibbsPosterior(Posterior):
     def log_mass(self) -> Floats:
         return self._bag.log_mass()
 
-    def terms(self) -> list[Factorization | Table]:
+    def terms(self) -> list[Factorization | SetTable]:
         return self._bag.terms()
 
-    def frequencies(self) -> Table:
+    def frequencies(self) -> SetTable:
         return self._bag.table
 
     @cached_property

@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 
 from core.arrays import Floats, Ints, Signs, blocks, to_signs
-from core.posterior.base import Factorization, Posterior, Ranking, Sets, Table, contradicts
+from core.posterior.base import Factorization, Posterior, Ranking, Sets, SetTable, contradicts
 from core.posterior.sets import rank_candidates
 from core.posterior.tree import TreePosterior
 
@@ -44,9 +44,9 @@ class HiddenTreePosterior(Posterior):
         bound = joint.bound + hidden * np.log(2)
         return rank_candidates(self, joint.sets[..., : self.n_labels], k, bound)
 
-    def sample(self, count: int, seed: int) -> Table:
+    def sample(self, count: int, seed: int) -> SetTable:
         joint = self.tree.sample(count, seed)
-        return Table(joint.sets[..., : self.n_labels], joint.scores)
+        return SetTable(joint.sets[..., : self.n_labels], joint.scores)
 
     def given(self, known: Signs) -> "HiddenTreePosterior":
         return HiddenTreePosterior(self.tree.given(self._padded(known)), self.n_labels)
@@ -57,7 +57,7 @@ class HiddenTreePosterior(Posterior):
     def log_mass(self) -> Floats:
         return self.tree.log_mass()
 
-    def terms(self) -> list[Factorization | Table]:
+    def terms(self) -> list[Factorization | SetTable]:
         return self.tree.terms()
 
     def marginals(self) -> Floats:

@@ -8,7 +8,7 @@ from typing import Annotated
 import numpy as np
 
 from core.arrays import Bools, Floats, Ints, Signs, log_sum_exp
-from core.posterior.base import Factorization, Posterior, Ranking, Sets, Table
+from core.posterior.base import Factorization, Posterior, Ranking, Sets, SetTable
 from core.posterior.sets import first_occurrences, join, mass_left, rank, rank_candidates, without
 
 _EXTRA_CANDIDATES = 3
@@ -33,13 +33,13 @@ class MixturePosterior(Posterior):
         depth = k if self.disjoint else k + _EXTRA_CANDIDATES
         rankings = [component.best(depth) for component in self.components]
         bounds = np.stack([ranking.bound for ranking in rankings]) + self.log_weights
-        found = self._weighted([Table(ranking.sets, ranking.scores) for ranking in rankings])
+        found = self._weighted([SetTable(ranking.sets, ranking.scores) for ranking in rankings])
         if self.disjoint:
             return rank(found, k, bounds.max(axis=0))
         # A set that no component lists scores at most the sum of their bounds.
         return rank_candidates(self, found.sets, k, log_sum_exp(bounds, axis=0))
 
-    def sample(self, count: int, seed: int) -> Table:
+    def sample(self, count: int, seed: int) -> SetTable:
         each = max(_FEWEST_SAMPLES, count // len(self.components))
         return self._weighted([c.sample(each, seed + i) for i, c in enumerate(self.components)])
 
@@ -57,10 +57,10 @@ class MixturePosterior(Posterior):
         masses = _stack([own.log_mass_where(labels, cases) for own in self.components])
         return None if masses is None else log_sum_exp(masses + self.log_weights, axis=0)
 
-    def terms(self) -> list[Factorization | Table]:
+    def terms(self) -> list[Factorization | SetTable]:
         return [
-            Table(term.sets, term.scores + weight[:, None])
-            if isinstance(term, Table)
+            SetTable(term.sets, term.scores + weight[:, None])
+            if isinstance(term, SetTable)
             else term._replace(offset=term.offset + weight)
             for component, weight in zip(self.components, self.log_weights, strict=True)
             for term in component.terms()
@@ -83,20 +83,22 @@ class MixturePosterior(Posterior):
         masses = _stack([component.log_mass() for component in self.components])
         return None if masses is None else masses + self.log_weights
 
-    def _weighted(self, tables: list[Table]) -> Table:
+    def _weighted(self, tables: list[SetTable]) -> SetTable:
         pairs = zip(tables, self.log_weights, strict=True)
-        return join([Table(table.sets, table.scores + weight[:, None]) for table, weight in pairs])
+        return join(
+            [SetTable(table.sets, table.scores + weight[:, None]) for table, weight in pairs]
+        )
 
 
 class VotingPosterior(MixturePosterior):
     """A mixture that answers with the labels that at least half of its components guess."""
 
-    def guesses(self) -> Table | None:
+    def guesses(self) -> SetTable | None:
         tables = [table for c in self.components if (table := c.guesses()) is not None]
         if not tables:
             return None
         voted = np.mean([rank(table, 1).sets for table in tables], axis=0) >= 0.5
-        return Table(voted, self.score(voted))
+        return SetTable(voted, self.score(voted))
 
 
 @dataclass
@@ -109,13 +111,16 @@ class ShortlistedPosterior(MixturePosterior):
         mass = self.log_mass()
         if mass is None:
             return super().best(k)
-        listed = Table(self.shortlist, self.score(self.shortlist))
+        listed = SetTable(self.shortlist, self.score(self.shortlist))
         ranking = rank(listed, k, mass_left(mass, listed))
         (rows,) = (~ranking.proven).nonzero()
         if len(rows):
             found = MixturePosterior.best(self.take(rows), k)
             both = join(
-                [Table(found.sets, found.scores), Table(ranking.sets[rows], ranking.scores[rows])]
+                [
+                    SetTable(found.sets, found.scores),
+                    SetTable(ranking.sets[rows], ranking.scores[rows]),
+                ]
             )
             ranking.overwrite(rows, rank(without(both, ~first_occurrences(both)), k, found.bound))
         return ranking

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from core.arrays import Bools, Floats, Ints, Signs, log_difference, log_sum_exp
-from core.posterior.base import Posterior, Ranking, Sets, Table
+from core.posterior.base import Posterior, Ranking, Sets, SetTable
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _ROUNDING = 1e-9
@@ -33,7 +33,7 @@ def pick(sets: Sets, positions: Annotated[Ints, "rows picks"]) -> Sets:
     return sets[np.arange(len(sets))[:, None], positions]
 
 
-def first_occurrences(table: Table) -> Annotated[Bools, "rows sets"]:
+def first_occurrences(table: SetTable) -> Annotated[Bools, "rows sets"]:
     """Marks one copy of each set, and never padding in place of a real copy."""
     keys = np.broadcast_to(set_keys(table.sets), table.scores.shape)
     rows, order = np.arange(len(keys))[:, None], np.lexsort((-table.scores, keys))
@@ -43,7 +43,7 @@ def first_occurrences(table: Table) -> Annotated[Bools, "rows sets"]:
     return first
 
 
-def rank(table: Table, k: int, bound: Annotated[Floats, "rows"] | float = -np.inf) -> Ranking:
+def rank(table: SetTable, k: int, bound: Annotated[Floats, "rows"] | float = -np.inf) -> Ranking:
     """The k best of distinct sets. `bound` is the highest score of a set outside the table."""
     rows, size = np.arange(len(table.scores))[:, None], table.scores.shape[1]
     if k == 1:
@@ -57,7 +57,7 @@ def rank(table: Table, k: int, bound: Annotated[Floats, "rows"] | float = -np.in
 
 def rank_candidates(posterior: Posterior, sets: Sets, k: int, bound: Floats) -> Ranking:
     """The k best of sets that may repeat. No other set beats `bound`, or the mass that is left."""
-    table = Table(sets, posterior.score(sets))
+    table = SetTable(sets, posterior.score(sets))
     table = without(table, ~first_occurrences(table))
     mass = posterior.log_mass()
     if mass is not None:
@@ -65,18 +65,20 @@ def rank_candidates(posterior: Posterior, sets: Sets, k: int, bound: Floats) -> 
     return rank(table, k, bound)
 
 
-def mass_left(mass: Annotated[Floats, "rows"], table: Table) -> Floats:
+def mass_left(mass: Annotated[Floats, "rows"], table: SetTable) -> Floats:
     """At least the total score of the sets outside the table."""
     return log_difference(mass + _ROUNDING, log_sum_exp(table.scores))
 
 
-def without(table: Table, unwanted: Annotated[Bools, "rows sets"]) -> Table:
-    return Table(table.sets, np.where(unwanted, -np.inf, table.scores))
+def without(table: SetTable, unwanted: Annotated[Bools, "rows sets"]) -> SetTable:
+    return SetTable(table.sets, np.where(unwanted, -np.inf, table.scores))
 
 
-def join(tables: list[Table]) -> Table:
+def join(tables: list[SetTable]) -> SetTable:
     sets = [np.broadcast_to(t.sets, (*t.scores.shape, t.sets.shape[-1])) for t in tables]
-    return Table(np.concatenate(sets, axis=1), np.concatenate([t.scores for t in tables], axis=1))
+    return SetTable(
+        np.concatenate(sets, axis=1), np.concatenate([t.scores for t in tables], axis=1)
+    )
 
 
 def completions(known: Annotated[Signs, "rows labels"]) -> tuple[Sets, Bools]:

@@ -12,7 +12,7 @@ from core.posterior.base import (
     Posterior,
     Ranking,
     Sets,
-    Table,
+    SetTable,
     contradicts,
     forcing,
     logistic_noise,
@@ -55,11 +55,11 @@ class TreePosterior(Posterior):
         ranking = best_assignments(self._complete, self.n_rows, self.n_labels, k)
         return Ranking(ranking.sets[..., self.forest.nodes], ranking.scores, ranking.bound)
 
-    def sample(self, count: int, seed: int) -> Table:
+    def sample(self, count: int, seed: int) -> SetTable:
         noisy = self.beliefs[..., None] - logistic_noise(self.n_labels, count, seed)[:, None]
         values = self.forest.downward(noisy.reshape(self.n_labels, -1)).reshape(noisy.shape)
         log_weights = np.repeat(self.log_mass()[:, None] - np.log(count), count, axis=1)
-        return Table(values[self.forest.nodes].transpose(1, 2, 0), log_weights)
+        return SetTable(values[self.forest.nodes].transpose(1, 2, 0), log_weights)
 
     def given(self, known: Signs) -> "TreePosterior":
         merged = merge_known(self.known, known)
@@ -81,7 +81,7 @@ class TreePosterior(Posterior):
         mass: Floats = self.score(witness[:, None])[:, 0] - log_sigmoid(margins).sum(axis=0)
         return mass
 
-    def terms(self) -> list[Factorization | Table]:
+    def terms(self) -> list[Factorization | SetTable]:
         forest = self.forest
 
         def pull(node: int, values: Floats, rows: Ints) -> Floats:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from core.posterior.base import Table
+from core.posterior.base import SetTable
 from core.posterior.sets import join, rank, without
 from core.query.conditional import Conditional
 from core.query.decisions import decide
@@ -23,7 +23,10 @@ def answer(conditional: Conditional, query: Query, generative: bool) -> Answers:
     guesses = conditional.posterior.guesses() if wants_mode else None
     if wants_mode and guesses is None:
         ranking = conditional.best(query.top_k)
-        listed, exact = Table(ranking.sets, ranking.scores), ranking.scores[:, 0] >= ranking.bound
+        listed, exact = (
+            SetTable(ranking.sets, ranking.scores),
+            ranking.scores[:, 0] >= ranking.bound,
+        )
     else:
         if guesses is None:
             listed, exact = decide(conditional, query)
@@ -55,18 +58,18 @@ def answer(conditional: Conditional, query: Query, generative: bool) -> Answers:
     return answers
 
 
-def _best_guess(conditional: Conditional, guesses: Table) -> Table:
+def _best_guess(conditional: Conditional, guesses: SetTable) -> SetTable:
     """The best permitted guess, or where there is none, the best permitted set."""
     sets, scores, _ = rank(conditional.permitted(guesses), 1)
     stuck = scores[:, 0] == -np.inf
     if np.count_nonzero(stuck):
         found = conditional.best(1)
         sets[stuck], scores[stuck] = found.sets[stuck], found.scores[stuck]
-    return Table(sets, scores)
+    return SetTable(sets, scores)
 
 
-def _add_alternatives(conditional: Conditional, chosen: Table, top_k: int) -> Table:
+def _add_alternatives(conditional: Conditional, chosen: SetTable, top_k: int) -> SetTable:
     ranking = conditional.best(top_k)
     is_chosen = (ranking.sets == chosen.sets).all(axis=-1)
-    others = rank(without(Table(ranking.sets, ranking.scores), is_chosen), top_k - 1)
-    return join([chosen, Table(others.sets, others.scores)])
+    others = rank(without(SetTable(ranking.sets, ranking.scores), is_chosen), top_k - 1)
+    return join([chosen, SetTable(others.sets, others.scores)])

@@ -7,7 +7,7 @@ import numpy as np
 
 from core.arrays import Bools, Floats, Ints, Signs, any_along, blocks, log_sum_exp
 from core.posterior.bag import BagPosterior, table_marginals
-from core.posterior.base import Narrowable, Posterior, Ranking, Sets, Table
+from core.posterior.base import Narrowable, Posterior, Ranking, Sets, SetTable
 from core.posterior.sets import completions, join, rank, set_keys, without
 from core.query.narrowed import NarrowedPosterior
 from core.query.ruled import RuledPosterior, allowed_cases, allowed_samples, allowed_sets
@@ -51,7 +51,7 @@ class Conditional:
         self._seed, self._head = seed, max(_HEAD, top_k)
         self._n_samples = table_size(posterior.n_labels)
         self._frequencies = self.posterior.frequencies()
-        self._listed: Table | None = None
+        self._listed: SetTable | None = None
         self._cases: Bools | None = None
         # The non-empty rule alone leaves the closed forms intact, less one set's share.
         if rules is not None and not rules.is_simple:
@@ -60,17 +60,17 @@ class Conditional:
         is_small = bool(n_open <= MOST_ENUMERATED) or self._listed is not None
         self.enumerable = is_small and self._frequencies is None
 
-    def log_joint(self, chosen: Table) -> Annotated[Floats, "rows"]:
+    def log_joint(self, chosen: SetTable) -> Annotated[Floats, "rows"]:
         """The model's own score for each row's first set, even for a barred empty set."""
         if self.posterior is self._unruled:
             return chosen.scores[:, 0]
         return self._unruled.score(chosen.sets[:, :1])[:, 0]
 
     def log_probability(self, sets: Annotated[Bools, "rows labels"]) -> Annotated[Floats, "rows"]:
-        scored = Table(sets[:, None], self.posterior.score(sets[:, None]))
+        scored = SetTable(sets[:, None], self.posterior.score(sets[:, None]))
         return self.normalise(self.permitted(scored).scores)[:, 0]
 
-    def permitted(self, table: Table) -> Table:
+    def permitted(self, table: SetTable) -> SetTable:
         return table if self.allow_empty else without(table, ~any_along(table.sets))
 
     def normalise(self, scores: Annotated[Floats, "rows sets"]) -> Floats:
@@ -119,18 +119,18 @@ class Conditional:
         return Normaliser(remainder, estimated)
 
     @cached_property
-    def table(self) -> Table:
+    def table(self) -> SetTable:
         """Sets to sum over: all of them, or the best with their scores and samples of the rest."""
         return self._table_of(self._n_samples)
 
     @cached_property
-    def rough_table(self) -> Table:
+    def rough_table(self) -> SetTable:
         """For choosing a set: one that is chosen on noisy sums is nearly as good as the best."""
         if self.enumerable or isinstance(self.posterior, RuledPosterior):
             return self.table
         return self._table_of(min(self._n_samples, _ROUGH_SAMPLES))
 
-    def _table_of(self, n_samples: int) -> Table:
+    def _table_of(self, n_samples: int) -> SetTable:
         if self._frequencies is not None:
             return self.permitted(self._frequencies)
         if self._listed is not None:
@@ -141,7 +141,7 @@ class Conditional:
         tail = self.posterior.sample(n_samples, self._seed)
         listed = set_keys(tail.sets)[:, :, None] == set_keys(head.sets)[:, None]
         in_head = (listed & (head.scores > -np.inf)[:, None]).any(axis=-1)
-        return join([Table(head.sets, head.scores), self.permitted(without(tail, in_head))])
+        return join([SetTable(head.sets, head.scores), self.permitted(without(tail, in_head))])
 
     @cached_property
     def _whole_mass(self) -> Floats | None:
@@ -155,7 +155,7 @@ class Conditional:
             self._frequencies = allowed_samples(self._frequencies, rules, self.known)
             self.posterior = BagPosterior(self._frequencies)
         elif (sets := allowed_sets(rules)) is not None:
-            self._listed = Table(sets, self.posterior.score(sets))
+            self._listed = SetTable(sets, self.posterior.score(sets))
             self.posterior = BagPosterior(self._listed)
         elif isinstance(self.posterior, Narrowable):
             self._cases = allowed_cases(rules)
@@ -175,17 +175,17 @@ class Conditional:
         if np.count_nonzero(is_empty):
             rows = np.flatnonzero(is_empty.any(axis=1))
             deeper = self.posterior.take(rows).best(k + 1)
-            kept = self.permitted(Table(deeper.sets, deeper.scores))
+            kept = self.permitted(SetTable(deeper.sets, deeper.scores))
             ranking.overwrite(rows, rank(kept, k, deeper.bound))
         return ranking
 
-    def _enumerate(self, rows: Ints) -> Table:
+    def _enumerate(self, rows: Ints) -> SetTable:
         posterior = self.posterior.take(rows)
         if self.known is None:
             sets, padding = _all_sets(posterior.n_labels)
         else:
             sets, padding = completions(self.known[rows])
-        return self.permitted(without(Table(sets, posterior.score(sets)), padding))
+        return self.permitted(without(SetTable(sets, posterior.score(sets)), padding))
 
     def _mass_by_first_label(self, rows: Ints) -> Floats | None:
         """The mass of the non-empty sets without a subtraction: each has one first label."""

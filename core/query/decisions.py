@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 
 from core.arrays import Bools, Floats, Ints
-from core.posterior.base import Table
+from core.posterior.base import SetTable
 from core.posterior.sets import pick
 from core.query.conditional import Conditional
 from core.query.objectives import best_for_f1, best_for_jaccard, expected_f1
@@ -15,7 +15,7 @@ from core.query.types import Query
 _MANY_LABELS = 2_000
 
 
-def decide(conditional: Conditional, query: Query) -> tuple[Table, Bools]:
+def decide(conditional: Conditional, query: Query) -> tuple[SetTable, Bools]:
     """Each row's set with its score, and the rows for which it is proven best."""
     rules = conditional.rules
     if query.is_by_label:
@@ -34,7 +34,7 @@ def decide(conditional: Conditional, query: Query) -> tuple[Table, Bools]:
             sets[rows] = _best_allowed(conditional, query, rows)
         else:
             sets[rows] = _mended(conditional, query, rules, rows, sets[rows])
-    return Table(sets[:, None], conditional.posterior.score(sets[:, None])), exact
+    return SetTable(sets[:, None], conditional.posterior.score(sets[:, None])), exact
 
 
 def _best_overlap(conditional: Conditional, query: Query) -> Annotated[Bools, "rows labels"]:
@@ -44,7 +44,7 @@ def _best_overlap(conditional: Conditional, query: Query) -> Annotated[Bools, "r
     columns: slice | Ints = slice(None)
     if sets.shape[1] > _MANY_LABELS:
         columns = np.flatnonzero(table.sets.any(axis=(0, 1)))
-        table = Table(table.sets[..., columns], table.scores)
+        table = SetTable(table.sets[..., columns], table.scores)
         known = None if known is None else known[:, columns]
     if query.objective == "f1":
         sets[:, columns] = best_for_f1(table, known)
@@ -69,7 +69,7 @@ def _gains(conditional: Conditional, query: Query) -> Annotated[Floats, "rows la
 def _best_allowed(conditional: Conditional, query: Query, rows: Ints) -> Bools:
     """Try every allowed set. Jaccard's answer was found so already."""
     sets, scores = conditional.table
-    table = Table(sets if len(sets) == 1 else sets[rows], scores[rows])
+    table = SetTable(sets if len(sets) == 1 else sets[rows], scores[rows])
     if query.is_by_label:
         values = (table.sets @ _gains(conditional, query)[rows, :, None])[..., 0]
     else:

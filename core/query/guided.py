@@ -10,7 +10,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from core.arrays import Bools, Floats, Ints, any_along, blocks, log_sigmoid, log_sum_exp, to_signs
-from core.posterior.base import Factorization, Ranking, Table, forcing, logistic_noise
+from core.posterior.base import Factorization, Ranking, SetTable, forcing, logistic_noise
 from core.posterior.search import Completions, best_assignments
 from core.posterior.sets import join
 from core.query.rules import Rules
@@ -44,12 +44,12 @@ class GuidedWalk:
         self._is_ruled[rules.touched] = True
         self._label_positions = term.order.argsort()[: rules.n_labels]
 
-    def sample(self, count: int, seed: int) -> Table:
+    def sample(self, count: int, seed: int) -> SetTable:
         """Importance sampling: a set y drawn with probability q(y) weighs p(y) / (count q(y))."""
         noise = logistic_noise(self._n_positions, count, seed)
         parts = blocks(count, self._n_positions * self._n_rows, _WALK_ELEMENTS)
         sets, weights = join([self._draw(noise[:, part]) for part in parts])
-        return Table(sets, weights - np.log(count))
+        return SetTable(sets, weights - np.log(count))
 
     def best(self, k: int) -> Ranking:
         """With hidden variables a set may repeat, and its scores are parts of its whole score."""
@@ -58,7 +58,7 @@ class GuidedWalk:
         sets = found.sets[..., self._label_positions]
         return Ranking(sets, found.scores, found.bound + hidden * np.log(2))
 
-    def _draw(self, noise: Annotated[Floats, "positions sets"]) -> Table:
+    def _draw(self, noise: Annotated[Floats, "positions sets"]) -> SetTable:
         count = noise.shape[1]
         rows = np.arange(self._n_rows).repeat(count)
         paths = self._walk(rows, np.tile(noise, self._n_rows), self._outlook)
@@ -69,7 +69,7 @@ class GuidedWalk:
         weights = self._offset[rows] + ratios.sum(axis=0)
         sets = paths.values[self._label_positions].T
         weights[~self._rules.allows(sets)] = -np.inf
-        return Table(sets.reshape(self._n_rows, count, -1), weights.reshape(self._n_rows, count))
+        return SetTable(sets.reshape(self._n_rows, count, -1), weights.reshape(self._n_rows, count))
 
     def _complete(self, rows: Ints, prefixes: Floats | None) -> Completions:
         noise = np.zeros((self._n_positions, len(rows))) if prefixes is None else -prefixes

@@ -9,7 +9,7 @@ import numpy as np
 
 from core.arrays import Bools, Floats, Ints, any_along
 from core.errors import ImpossibleQueryError
-from core.posterior.base import Narrowable, Ranking, Sets, Table
+from core.posterior.base import Narrowable, Ranking, Sets, SetTable
 from core.posterior.sets import join, rank_candidates, without
 from core.query.ruled import RuledPosterior
 
@@ -24,12 +24,12 @@ class _Row(NamedTuple):
 class NarrowedPosterior(RuledPosterior):
     posterior: Narrowable
 
-    def sample(self, count: int, seed: int) -> Table:
+    def sample(self, count: int, seed: int) -> SetTable:
         """Guided samples of the sets within the shortlist, and plain ones of those beyond it."""
         sets, scores = zip(*(row.posterior.sample(count, seed) for row in self._rows), strict=True)
         plain = self._allowed(self.posterior.sample(count, seed))
         beyond = without(plain, ~any_along(plain.sets & ~self._inside[:, None]))
-        return join([Table(self._widened(sets), np.vstack(scores)), beyond])
+        return join([SetTable(self._widened(sets), np.vstack(scores)), beyond])
 
     def _search(self, k: int, found: Sets, bound: Annotated[Floats, "rows"]) -> Ranking:
         sets, _, within = zip(*(row.posterior.best(k) for row in self._rows), strict=True)

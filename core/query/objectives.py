@@ -9,19 +9,19 @@ from scipy.sparse import coo_array
 
 from core.arrays import Bools, Floats, Signs, blocks, to_sparse
 from core.posterior.bag import shares
-from core.posterior.base import Sets, Table
+from core.posterior.base import Sets, SetTable
 from core.posterior.sets import pick
 
 _MOST_ADDED = 96
 _JACCARD_CANDIDATES = 12
 
 
-def best_for_f1(table: Table, known: Signs | None) -> Annotated[Bools, "rows labels"]:
+def best_for_f1(table: SetTable, known: Signs | None) -> Annotated[Bools, "rows labels"]:
     return _best_sizes(table, known, 1)[:, 0]
 
 
 def best_for_jaccard(
-    table: Table, known: Signs | None, exhaustive: bool
+    table: SetTable, known: Signs | None, exhaustive: bool
 ) -> Annotated[Bools, "rows labels"]:
     """Jaccard does not split by label, so short of trying every set, F1's best few are tried."""
     candidates = table.sets if exhaustive else _best_sizes(table, known, _JACCARD_CANDIDATES)
@@ -31,11 +31,11 @@ def best_for_jaccard(
     return pick(candidates, expected.argmax(axis=1)[:, None])[:, 0]
 
 
-def expected_f1(candidates: Sets, table: Table) -> Annotated[Floats, "rows candidates"]:
+def expected_f1(candidates: Sets, table: SetTable) -> Annotated[Floats, "rows candidates"]:
     return _expected(_f1, candidates, table)
 
 
-def _expected(measure: Callable[[Sets, Sets], Floats], candidates: Sets, table: Table) -> Floats:
+def _expected(measure: Callable[[Sets, Sets], Floats], candidates: Sets, table: SetTable) -> Floats:
     """For each candidate a, the sum over the table's sets y of P(y) measure(a, y)."""
     weights = shares(table)
     if len(candidates) == 1:
@@ -47,7 +47,7 @@ def _expected(measure: Callable[[Sets, Sets], Floats], candidates: Sets, table: 
     return np.concatenate(sums)[..., 0]
 
 
-def _best_sizes(table: Table, known: Signs | None, count: int) -> Sets:
+def _best_sizes(table: SetTable, known: Signs | None, count: int) -> Sets:
     """The best set of each of the `count` best sizes, by Dembczynski et al.'s (2011) maximiser.
 
     Once the answer's size k is fixed, its expected F1 is a sum over its labels j of
@@ -70,7 +70,7 @@ def _best_sizes(table: Table, known: Signs | None, count: int) -> Sets:
     return candidates
 
 
-def _marginals_by_size(table: Table) -> tuple[Annotated[Floats, "rows sizes labels"], Floats]:
+def _marginals_by_size(table: SetTable) -> tuple[Annotated[Floats, "rows sizes labels"], Floats]:
     """P(a label is on, and the set has size 1, 2, ...), and P(the set is empty)."""
     weights, n_labels = shares(table), table.sets.shape[-1]
     members = to_sparse(table.sets.reshape(math.prod(table.sets.shape[:2]), n_labels))

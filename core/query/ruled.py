@@ -12,7 +12,7 @@ from scipy.special import logit
 from core.arrays import Bools, Floats, Ints, Signs, log_sum_exp
 from core.errors import ImpossibleQueryError
 from core.posterior.bag import table_marginals
-from core.posterior.base import Factorization, Posterior, Ranking, Sets, Table, merge_known
+from core.posterior.base import Factorization, Posterior, Ranking, Sets, SetTable, merge_known
 from core.posterior.chain import ChainPosterior
 from core.posterior.sets import join, rank, rank_candidates, without
 from core.query.guided import GuidedWalk
@@ -37,24 +37,24 @@ class RuledPosterior(Posterior):
         self.n_rows, self.n_labels = self.posterior.n_rows, self.posterior.n_labels
 
     def score(self, sets: Sets) -> Floats:
-        return self._allowed(Table(sets, self.posterior.score(sets))).scores
+        return self._allowed(SetTable(sets, self.posterior.score(sets))).scores
 
     def best(self, k: int) -> Ranking:
         """The posterior's own search is quicker and has tighter bounds, so it is tried first."""
         sets, scores, bound = self.posterior.best(2 * k - 1)
-        ranking = rank(self._allowed(Table(sets, scores)), k, bound)
+        ranking = rank(self._allowed(SetTable(sets, scores)), k, bound)
         is_short = (ranking.scores[:, -1] == -np.inf) & (bound > -np.inf)
         if len(rows := np.flatnonzero(is_short)):
             ruled = self if len(rows) == self.n_rows else self.take(rows)
             ranking.overwrite(rows, ruled._search(k, sets[rows], bound[rows]))
         return ranking
 
-    def sample(self, count: int, seed: int) -> Table:
+    def sample(self, count: int, seed: int) -> SetTable:
         each = max(_FEWEST_SAMPLES, count // max(len(self._walks), 1))
         drawn = [walk.sample(each, seed + i) for i, walk in enumerate(self._walks)]
         return join([*drawn, *self._tables])
 
-    def guesses(self) -> Table | None:
+    def guesses(self) -> SetTable | None:
         guesses = self.posterior.guesses()
         return None if guesses is None else self._allowed(guesses)
 
@@ -69,11 +69,11 @@ class RuledPosterior(Posterior):
     def log_mass(self) -> None:
         return None
 
-    def terms(self) -> list[Factorization | Table]:
+    def terms(self) -> list[Factorization | SetTable]:
         raise NotImplementedError("Rules are applied once, to a model's own posterior.")
 
     @cached_property
-    def _terms(self) -> list[Factorization | Table]:
+    def _terms(self) -> list[Factorization | SetTable]:
         return self.posterior.terms()
 
     @cached_property
@@ -81,10 +81,10 @@ class RuledPosterior(Posterior):
         return [GuidedWalk(t, self.rules) for t in self._terms if isinstance(t, Factorization)]
 
     @cached_property
-    def _tables(self) -> list[Table]:
-        return [self._allowed(term) for term in self._terms if isinstance(term, Table)]
+    def _tables(self) -> list[SetTable]:
+        return [self._allowed(term) for term in self._terms if isinstance(term, SetTable)]
 
-    def _allowed(self, table: Table) -> Table:
+    def _allowed(self, table: SetTable) -> SetTable:
         return without(table, ~self.rules.allows(table.sets))
 
     def _search(self, k: int, found: Sets, bound: Annotated[Floats, "rows"]) -> Ranking:
@@ -134,7 +134,7 @@ def allowed_cases(rules: Rules) -> Annotated[Bools, "cases touched"] | None:
     return None if sets is None else sets[0]
 
 
-def allowed_samples(samples: Table, rules: Rules, known: Signs | None) -> Table:
+def allowed_samples(samples: SetTable, rules: Rules, known: Signs | None) -> SetTable:
     """The samples that obey the rules, of a posterior that is known only through samples.
 
     A row with none gets the best allowed sets of independent labels at the samples' rates.
@@ -149,4 +149,4 @@ def allowed_samples(samples: Table, rules: Rules, known: Signs | None) -> Table:
         np.arange(n_labels), logits, np.zeros((n_labels, n_labels)), known=known
     )
     sets, scores, _ = RuledPosterior(independent, rules, known).best(_STAND_IN_SETS)
-    return join([kept, without(Table(sets, scores), ~is_empty[:, None])])
+    return join([kept, without(SetTable(sets, scores), ~is_empty[:, None])])

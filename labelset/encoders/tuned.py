@@ -7,7 +7,6 @@ The means are over a row's tokens. States have unit length, around `centre`.
 
 from dataclasses import dataclass
 from functools import cached_property
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
@@ -16,37 +15,18 @@ from numpy.typing import NDArray
 from core.algorithms.auto.experts.base import (
     Batch,
     Expert,
-    Family,
-    Problem,
-    Scores,
-    Trained,
-    Trial,
+    ExpertScores,
     scores_from_logits,
 )
-from core.algorithms.auto.plan import Plan
 from core.arrays import Floats32
-from core.examples import Size
 from core.features.matching import MOST_TOKENS, Tokens, text_columns
 from core.frame import Frame
 from core.parallel import in_parallel
 from core.state import require
 from labelset.encoders import opening
-from labelset.messages import show
-from labelset.names import EncoderId
 
 if TYPE_CHECKING:
     from labelset.encoders.conventions import Network, Splitter
-
-FEWEST_ROWS = 10
-
-# The default encoder is in ONNX alone, which cannot be trained.
-_ORIGINALS = {
-    "Xenova/all-MiniLM-L6-v2": (
-        "sentence-transformers/all-MiniLM-L6-v2",
-        "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
-    )
-}
-_PYTORCH_BYTES, _COPIES_OF_WEIGHTS = 1 << 30, 10
 
 
 @dataclass(frozen=True)
@@ -63,7 +43,7 @@ class TunedExpert(Expert, kind="tuned_expert"):
     weights: Annotated[Floats32, "labels size"]
     bias: Annotated[Floats32, "labels"]
 
-    def predict(self, batch: Batch) -> Scores:
+    def predict(self, batch: Batch) -> ExpertScores:
         if batch.frame is None:
             return scores_from_logits(np.zeros((batch.values.shape[0], 1)) + self.bias)
         network, splitter = self._loaded
@@ -77,6 +57,10 @@ class TunedExpert(Expert, kind="tuned_expert"):
 
         rows = in_parallel(log_odds, texts_of(batch.frame))
         return scores_from_logits(np.reshape(list(rows), (-1, len(self.bias))).astype(np.float64))
+
+    @property
+    def encodes_texts(self) -> bool:
+        return True
 
     def check(self, n_features: int, n_labels: int) -> None:
         is_positive = min(self.piece_tokens, self.most_pieces) > 0
@@ -93,39 +77,6 @@ class TunedExpert(Expert, kind="tuned_expert"):
             splitter = Splitter(self.tokenizer.tobytes(), *settings)
             require(network(splitter("a")[0]).shape[1:] == self.centre.shape, "fitting states")
         return network, splitter
-
-
-class FineTuning(Family):
-    name = "tuned encoder"
-
-    def __init__(self, encoder: EncoderId) -> None:
-        """Fetches the weights, and raises EncoderUnavailableError if they cannot be tuned here."""
-        self._subject = f"To be fine-tuned, the encoder {show(encoder.name)}"
-        with opening(self._subject, " Name the model that it was converted from."):
-            from labelset.encoders.files import locate_safetensors
-
-            for library in ("torch", "transformers", "onnxscript"):  # too slow to import here
-                if find_spec(library) is None:
-                    raise ImportError(name=library)
-            source = encoder.name.partition("#")[0]
-            self._files = locate_safetensors(*_ORIGINALS.get(source, (source, encoder.revision)))
-
-    def suits(self, size: Size, plan: Plan) -> bool:
-        return size.rows >= FEWEST_ROWS
-
-    def memory(self, size: Size, plan: Plan) -> int:
-        weights = sum(path.stat().st_size for path in self._files.weights)
-        return _PYTORCH_BYTES + _COPIES_OF_WEIGHTS * weights + 20 * size.letters
-
-    def trials(self, problem: Problem) -> list[Trial]:
-        def train(share: float) -> Trained:
-            with opening(self._subject):
-                from labelset.encoders.tuning import Tuner, tune
-
-                tuner = Tuner(problem, self._files)
-            return tune(tuner)
-
-        return [Trial(self.name, train, is_costly=True)]
 
 
 def texts_of(frame: Frame) -> list[tuple[str, ...]]:

@@ -126,6 +126,17 @@ def test_names_match_by_meaning_and_each_text_is_encoded_once(encoded, labelled)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
+def test_explaining_a_long_text_encodes_it_only_a_few_times(encoded):
+    words = [first + second for first, second in product("abcdefghij", repeat=2)]
+    rows = {"labels": [["animal"], ["vehicle"]] * 3, "label_descriptions": ["animal", "vehicle"]}
+    texts = [f"{thing} {' '.join(words)}" for thing in THINGS]
+    model = labelset.fit(texts, **rows, feature_types={"0": "text"}, encoder="default")
+    encoded.clear()
+    model.predict([texts[0] + " ." * 2_000], explain=True)
+    assert 1 < len(encoded) <= 17
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_folder_keeps_encodings_for_the_next_process(encoded, monkeypatch, tmp_path):
     def refit():
         _load.cache_clear()

@@ -41,7 +41,10 @@ def test_an_encoder_knows_words_that_training_never_met(deployment, http):
 
 
 def test_tuning_outlives_its_worker_and_is_served_without_pytorch(deployment, tmp_path):
-    server, names = deployment.server(encoders="default"), dict.fromkeys(THINGS, "")
+    server, names = (
+        deployment.server(encoders="default", low_priority=False),
+        dict.fromkeys(THINGS, ""),
+    )
     tuned = {
         **ROWS,
         "encoder": "default",

@@ -16,8 +16,8 @@ from app.services.datasets import (
     Addition,
     DatasetDescription,
     Erasure,
+    LabellingProgress,
     NextRows,
-    Progress,
     Suggestion,
     dataset_store,
     describe_dataset,
@@ -149,12 +149,12 @@ async def save_answer(
 
 
 @router.get("/datasets/{name}/progress")
-async def get_progress(service: TheService, name: DatasetName) -> Progress:
+async def get_progress(service: TheService, name: DatasetName) -> LabellingProgress:
     """How much is labelled, and the learning curve of the dataset's draft."""
     return await service.run(handlers.progress, name)
 
 
-class Retraining(Progress):
+class Retraining(LabellingProgress):
     job: Job | None
     """The draft's latest. null if there is nothing to learn from yet."""
 

@@ -16,7 +16,7 @@ from app.api.runtime import Service
 from app.errors import DatabaseUnavailableError, ModelNotFoundError
 from app.pages import datasets as dataset_views
 from app.pages import views
-from app.pages.rendering import Page, explorer
+from app.pages.rendering import HtmlPage, explorer
 from app.services.datasets import describe_dataset, list_datasets, list_revisions
 from app.services.jobs import Job
 from app.services.models import list_models
@@ -77,7 +77,7 @@ async def dataset_report(service: TheService, name: DatasetName) -> HTMLResponse
     with suppress(DatabaseUnavailableError):
         jobs, _ = await service.list_jobs(_JOBS_SEARCHED, seconds=_DATABASE_SECONDS)
 
-    def page() -> Page:
+    def page() -> HtmlPage:
         own = jobs and [job for job in jobs if _belongs_to(name, job, service)]
         dataset = describe_dataset(service.workspace, name)
         revisions = list_revisions(service.workspace, name)
@@ -123,5 +123,5 @@ def _belongs_to(dataset: str, job: Job, service: Service) -> bool:
     return job.model is None or _has_model(service, job)
 
 
-def _respond(page: Page) -> HTMLResponse:
+def _respond(page: HtmlPage) -> HTMLResponse:
     return HTMLResponse(page.html, headers=page.headers)

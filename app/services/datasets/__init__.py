@@ -9,7 +9,7 @@ from pydantic import Field
 from app.services.datasets.requests import DraftOptions
 from app.serving.workspace import Workspace
 from app.store.datasets import DatasetStore
-from app.store.manifest import Change, CurvePoint, Manifest, Part, Reason
+from app.store.manifest import Change, CurvePoint, Manifest, Reason, StoredPart
 from labelset.documented import OMIT_NONE, Documented
 from labelset.errors import DamagedFileError
 from labelset.messages import count, listing, show
@@ -94,7 +94,7 @@ class Suggestion(Documented):
     """Each label's own probability, if there is a model."""
 
 
-class Progress(Documented):
+class LabellingProgress(Documented):
     rows: int
     labelled: int
     fair: int
@@ -147,7 +147,7 @@ def list_revisions(workspace: Workspace, name: str) -> list[RevisionSummary]:
     return found[::-1]
 
 
-def _label_changes(part: Part) -> list[str]:
+def _label_changes(part: StoredPart) -> list[str]:
     named = {
         "renamed": [f"{show(old)} to {show(new)}" for old, new in part.renamed.items() if new],
         "removed": [show(old) for old, new in part.renamed.items() if not new],

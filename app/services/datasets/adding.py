@@ -31,7 +31,7 @@ from app.services.datasets.rows import (
 from app.serving.workspace import Workspace
 from app.settings import Settings
 from app.store.datasets import DatasetStore
-from app.store.manifest import Change, Correction, Manifest, Part, RowLabels, labels_after
+from app.store.manifest import Change, Correction, Manifest, RowLabels, StoredPart, labels_after
 from labelset.errors import InvalidDataError, LimitExceededError, RequestError
 from labelset.limits import Limits
 from labelset.messages import count, listing, show, suggestion
@@ -121,7 +121,9 @@ def _change_with(
 # Labels
 
 
-def _list_new_labels(table: pa.Table, manifest: Manifest, part: Part, warnings: list[str]) -> None:
+def _list_new_labels(
+    table: pa.Table, manifest: Manifest, part: StoredPart, warnings: list[str]
+) -> None:
     known = labels_after(part, manifest.labels())
     found = [label for label in label_names(table) if label not in known]
     if manifest.is_locked() and (new := part.new_labels + found):
@@ -179,7 +181,7 @@ def _corrected(
 # Columns
 
 
-def _read(sent: SentRows, manifest: Manifest, part: Part, limits: Limits) -> StoredRows:
+def _read(sent: SentRows, manifest: Manifest, part: StoredPart, limits: Limits) -> StoredRows:
     """The rows, read by what the dataset knows. The first rows define its columns."""
     options = _with_roles(sent.options, manifest)
     content = _named(sent, manifest) if isinstance(sent, InlineRows) else sent.path
@@ -291,7 +293,7 @@ def _check_declared_types(
     store: DatasetStore,
     name: str,
     manifest: Manifest,
-    part: Part,
+    part: StoredPart,
     limits: Limits,
 ) -> None:
     """A type that is declared late must also fit the stored rows that stay."""
@@ -306,7 +308,7 @@ def _check_declared_types(
         raise InvalidDataError(f"`feature_types` does not fit the stored rows. {error}") from None
 
 
-def _settle_types(table: pa.Table, rows: StoredRows, manifest: Manifest, part: Part) -> None:
+def _settle_types(table: pa.Table, rows: StoredRows, manifest: Manifest, part: StoredPart) -> None:
     """A column's first values decide what later ones must be."""
     before = manifest.types()
     found: Mapping[str, FeatureType | None] = {**rows.types, **part.feature_types}
@@ -418,7 +420,9 @@ def _as_rounded(id: str) -> str:
 # Limits
 
 
-def _count_memory(part: Part, table: pa.Table, manifest: Manifest, warnings: list[str]) -> None:
+def _count_memory(
+    part: StoredPart, table: pa.Table, manifest: Manifest, warnings: list[str]
+) -> None:
     """A replaced row is taken to have been of average size."""
     before = manifest.latest.total_rows
     if replaced := before + len(table) - part.total_rows:
@@ -427,7 +431,7 @@ def _count_memory(part: Part, table: pa.Table, manifest: Manifest, warnings: lis
     part.total_memory += table.nbytes
 
 
-def _check_limits(manifest: Manifest, part: Part, settings: Settings) -> None:
+def _check_limits(manifest: Manifest, part: StoredPart, settings: Settings) -> None:
     """What training would refuse is not let in. A dataset past a limit can still be corrected."""
     if (size := manifest.size() + part.bytes) > settings.max_dataset_bytes:
         raise LimitExceededError(

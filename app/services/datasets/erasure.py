@@ -14,7 +14,7 @@ from app.services.datasets import Erasure, dataset_store
 from app.services.datasets.ledger import Ledger, changes_more_than_rows, read_part, steps
 from app.services.datasets.rows import id_column_of, upgrade, write_part
 from app.serving.workspace import Workspace
-from app.store.manifest import Correction, Manifest, Part
+from app.store.manifest import Correction, Manifest, StoredPart
 from labelset.messages import listing
 
 
@@ -47,7 +47,7 @@ def _without(ids: set[str], workspace: Workspace, name: str, old: Manifest) -> M
     page_ends = {page.revision for page in old.pages}
     for step in steps(store, name, old, 0, old.latest.revision):
         change, rows = step.change, step.rows
-        part = step.part or Part(revision=change.revision, added_at=change.added_at)
+        part = step.part or StoredPart(revision=change.revision, added_at=change.added_at)
         part.total_memory = part.total_memory or (new.parts[-1].total_memory if new.parts else 0)
         if rows is not None and pc.any(are_erased := pc.is_in(rows[id_column], erased)).as_py():
             rows = read_part(store, name, old, part).filter(pc.invert(are_erased))

@@ -15,9 +15,9 @@ import pyarrow as pa
 from app.errors import AlreadyAnsweredError
 from app.services.datasets import (
     DatasetDescription,
+    LabellingProgress,
     NextRow,
     NextRows,
-    Progress,
     Suggestion,
     dataset_store,
 )
@@ -172,12 +172,12 @@ def _hand_back(desk: "Desk", reviewer: str, id: str, label: str | None) -> None:
     desk.manifest.leases[reviewer] = Lease(rows={id: reason} | rows, label=label, until=until)
 
 
-def progress(workspace: Workspace, name: str) -> Progress:
+def progress(workspace: Workspace, name: str) -> LabellingProgress:
     store = dataset_store(workspace)
     _, manifest = store.resolve(name)
     with open_ledger(store, name, manifest) as ledger:
         labelled, unknown = len(ledger.rows) - ledger.unlabelled, ledger.unknown_counts
-        return Progress(
+        return LabellingProgress(
             rows=len(ledger.rows),
             labelled=labelled,
             fair=labelled - len(ledger.unfair()),

@@ -8,7 +8,7 @@ from app.services.datasets.ledger import Step, changes_more_than_rows, open_ledg
 from app.services.datasets.requests import LabelChanges
 from app.services.datasets.rows import upgrade
 from app.serving.workspace import Workspace
-from app.store.manifest import Part, labels_after
+from app.store.manifest import StoredPart, labels_after
 from labelset.errors import InvalidDataError
 from labelset.messages import listing, show, suggestion
 from labelset.options import RuleSpec
@@ -57,7 +57,7 @@ def _renamed_rules(rules: RuleSpec, renamed: Mapping[str, str | None]) -> dict[s
 
 
 def declare(
-    part: Part, descriptions: Mapping[str, str], labels: Mapping[str, str | None], field: str
+    part: StoredPart, descriptions: Mapping[str, str], labels: Mapping[str, str | None], field: str
 ) -> None:
     """Nobody has checked the earlier rows for a label that is new. "" keeps a description."""
     names = _spelled(descriptions, labels, field)

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from cachetools import TTLCache
 
 from app.store.datasets import DatasetStore, damaged_file, file_of
-from app.store.manifest import Change, Correction, Manifest, Part, RowLabels, labels_after
+from app.store.manifest import Change, Correction, Manifest, RowLabels, StoredPart, labels_after
 from labelset.tables.schema import LABELS, UNKNOWN_LABELS
 
 _LEDGERS: TTLCache[tuple[str, int], "Ledger"] = TTLCache(maxsize=4, ttl=900)
@@ -27,7 +27,7 @@ _LOCK = threading.Lock()
 class Step(NamedTuple):
     """One revision. It has a part, a correction or both."""
 
-    part: Part | None = None
+    part: StoredPart | None = None
     rows: pa.Table | None = None
     """The part's, of which the ids and labels will do."""
     correction: Correction | None = None
@@ -79,7 +79,7 @@ class Ledger:
             self.skipped.update(correction.skipped)
             self.skipped.difference_update(correction.unskipped)
 
-    def settle(self, part: Part, correction: Correction | None, manifest: Manifest) -> None:
+    def settle(self, part: StoredPart, correction: Correction | None, manifest: Manifest) -> None:
         """Complete the revision that was just applied, which follows the manifest's last."""
         listed = labels_after(part, manifest.labels())
         part.new_labels += [label for label, n in self.counts.items() if n and label not in listed]
@@ -149,7 +149,11 @@ def row_labels(table: pa.Table) -> Iterator[RowLabels | None]:
 
 
 def read_part(
-    store: DatasetStore, name: str, manifest: Manifest, part: Part, columns: list[str] | None = None
+    store: DatasetStore,
+    name: str,
+    manifest: Manifest,
+    part: StoredPart,
+    columns: list[str] | None = None,
 ) -> pa.Table:
     with store.reading(name, manifest, file_of(part)) as path:
         try:
@@ -192,7 +196,7 @@ def open_ledger(
             _LEDGERS[key] = ledger
 
 
-def changes_more_than_rows(part: Part) -> bool:
+def changes_more_than_rows(part: StoredPart) -> bool:
     """Otherwise a correction needs no part beside it, and the manifest does not grow."""
     return bool(
         part.model_dump(exclude_defaults=True).keys() - {*Change.model_fields, "total_memory"}

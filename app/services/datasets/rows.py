@@ -14,7 +14,7 @@ from app.services.datasets import dataset_store
 from app.services.datasets.ledger import Ledger, open_ledger, read_part
 from app.serving.workspace import Workspace
 from app.store.datasets import DatasetStore
-from app.store.manifest import FORMAT, Manifest, Part
+from app.store.manifest import FORMAT, Manifest, StoredPart
 from labelset.errors import InvalidDataError, RequestError
 from labelset.messages import count
 from labelset.names import DatasetRevision
@@ -204,7 +204,7 @@ def id_column_of(name: str, manifest: Manifest, purpose: str) -> str:
     return manifest.id_column
 
 
-def upgrade(store: DatasetStore, name: str, manifest: Manifest, part: Part) -> None:
+def upgrade(store: DatasetStore, name: str, manifest: Manifest, part: StoredPart) -> None:
     """Learn from the rows, once, what format 1 did not record. It holds from this part on."""
     if manifest.format == FORMAT:
         return

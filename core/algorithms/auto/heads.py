@@ -14,7 +14,7 @@ from core.algorithms.cutset.network import CutsetNetwork
 from core.arrays import Bools, Floats, Ints, Matrix, log_sigmoid, log_sum_exp
 from core.examples import Examples
 from core.posterior.bag import BagPosterior
-from core.posterior.base import Posterior, Sets, Table
+from core.posterior.base import Posterior, Sets, SetTable
 from core.posterior.chain import ChainPosterior
 from core.posterior.mixture import MixturePosterior, ShortlistedPosterior
 from core.posterior.sets import set_keys
@@ -126,7 +126,7 @@ class SetHead(Stored, kind="set_head"):
         scores = by_label @ self._members + self._bias
         if pooled.affinities is not None:
             scores[:, : pooled.affinities.shape[1]] += self.slopes[2] * pooled.affinities
-        return BagPosterior(Table(self.listed, scores - log_sum_exp(scores)[:, None]))
+        return BagPosterior(SetTable(self.listed, scores - log_sum_exp(scores)[:, None]))
 
     @cached_property
     def listed(self) -> Sets:

@@ -9,7 +9,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from core.algorithms.auto.experts.base import Problem, Scores, Trained
+from core.algorithms.auto.experts.base import ExpertScores, Problem, Trained
 from core.algorithms.auto.newton import fit_binary
 from core.arrays import Bools, Floats, Ints, any_along
 from core.parallel import in_parallel
@@ -38,7 +38,7 @@ class Pooling(Stored, kind="pooling"):
     sole_labels: Annotated[Bools, "labels"] | None = None
     """They take that expert's log-odds as they are."""
 
-    def __call__(self, scores: Sequence[Scores]) -> Pooled:
+    def __call__(self, scores: Sequence[ExpertScores]) -> Pooled:
         terms = _terms(scores)
         logits = (self.weights.ravel() @ terms.reshape(len(terms), terms[0].size)).reshape(
             terms.shape[1:]
@@ -68,7 +68,7 @@ class Choice(NamedTuple):
 
 
 def choose_experts(
-    scores: Sequence[Scores], problem: Problem, favoured: Sequence[int] = ()
+    scores: Sequence[ExpertScores], problem: Problem, favoured: Sequence[int] = ()
 ) -> Choice:
     """Add the experts from best to worst, keeping each that lowers the held-out loss.
 
@@ -151,7 +151,7 @@ def evenly_spaced(table: Bools | Floats, most_cells: int) -> slice:
     return slice(None, None, -(-table.size // most_cells) or 1)
 
 
-def _terms(scores: Sequence[Scores]) -> Annotated[Floats, "terms rows labels"]:
+def _terms(scores: Sequence[ExpertScores]) -> Annotated[Floats, "terms rows labels"]:
     """For each expert: its log-odds, its share, and the highest share of any other label."""
     shares = np.array([own.shares for own in scores])
     ordered = np.sort(shares, axis=-1)

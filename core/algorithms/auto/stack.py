@@ -64,6 +64,10 @@ class Stack(Predictor, kind="stack"):
         network = 0 if self.heads.network is None else self.heads.network.row_width
         return max(self.features.row_width, _SIMILARITIES_PER_ROW, listed, network)
 
+    @property
+    def encodes_texts(self) -> bool:
+        return any(expert.encodes_texts for expert in self.experts)
+
     def describe(self) -> dict[str, Any]:
         return {"order": self.heads.chain.order.tolist()}
 
@@ -109,6 +113,10 @@ class Selected(Predictor, kind="selected"):
     @property
     def row_width(self) -> int:
         return self.winner.row_width
+
+    @property
+    def encodes_texts(self) -> bool:
+        return self.winner.encodes_texts
 
     def describe(self) -> dict[str, Any]:
         candidates = [dict(vars(candidate)) for candidate in self.candidates]

@@ -12,7 +12,7 @@ from core.algorithms.counts import Bits
 from core.algorithms.cutset.leaf import Branch, LeafInference, LeafWeigher
 from core.algorithms.cutset.or_tree import OrTree
 from core.arrays import Bools, Floats, Ints, Matrix, Signs, any_along, blocks, to_sparse
-from core.explanation import Branching, Step
+from core.explanation import Branching, PathStep
 from core.features.binarizer import WIDE, Binarizer
 from core.posterior.base import Posterior
 from core.posterior.mixture import MixturePosterior
@@ -93,7 +93,7 @@ class CutsetNetwork(Predictor, Branching, kind="cutset_network"):
             return None
         return self._weighers[int(reachable[0])].weigh(bits[0], answer)
 
-    def path(self, row: Matrix, answer: Bools) -> list[Step]:
+    def path(self, row: Matrix, answer: Bools) -> list[PathStep]:
         return self.or_tree.path(row, answer) if self.or_tree else []
 
     def describe(self) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from core.algorithms.cutset.leaf import Branch
 from core.arrays import Bools, Floats, Matrix
-from core.explanation import Split, Step, Variable, decoded
+from core.explanation import FeatureTest, PathStep, Variable, decoded
 from core.features.binarizer import Binarizer
 from core.features.encoding import Encoding
 from core.posterior.forest import Forest, sum_message
@@ -18,14 +18,14 @@ from core.posterior.forest import Forest, sum_message
 class Fork:
     bit: int
     """The variable of the network that is tested: labels first, then the binarizer's columns."""
-    split: Split
+    split: FeatureTest
     inverted: bool
     """The bit is on where the split does not hold."""
     off: "Node"
     on: "Node"
 
-    def step(self, is_on: bool) -> Step:
-        return Step(self.split, is_on != self.inverted)
+    def step(self, is_on: bool) -> PathStep:
+        return PathStep(self.split, is_on != self.inverted)
 
 
 Node = Fork | Branch
@@ -42,14 +42,14 @@ class OrTree:
         root = _grow(binarizer, branches, 0)
         return cls(binarizer, root) if isinstance(root, Fork) else None
 
-    def path(self, row: Matrix, answer: Bools) -> list[Step]:
+    def path(self, row: Matrix, answer: Bools) -> list[PathStep]:
         bits, missing = self.binarizer.read(row)
         values, unknown = np.append(answer, bits), np.append(np.zeros_like(answer), missing)
-        steps: list[Step] = []
+        steps: list[PathStep] = []
         node: Node = self.root
         while isinstance(node, Fork):
             if unknown[node.bit]:
-                return [*steps, Step(node.split, None)]
+                return [*steps, PathStep(node.split, None)]
             steps.append(node.step(bool(values[node.bit])))
             node = node.on if values[node.bit] else node.off
         return steps
@@ -92,10 +92,10 @@ def _grow(binarizer: Binarizer, branches: Sequence[Branch], depth: int) -> Node:
     )
     column, columns = bit - n_labels, binarizer.columns
     if column < 0:
-        return Fork(bit, Split(Variable("label", bit)), False, off, on)
+        return Fork(bit, FeatureTest(Variable("label", bit)), False, off, on)
     feature = Variable("feature", int(columns.features[column]))
     if column < len(columns.numeric):
-        split = Split(feature, cut=binarizer.cuts[column])
+        split = FeatureTest(feature, cut=binarizer.cuts[column])
     else:
-        split = Split(feature, category=int(columns.codes[column - len(columns.numeric)]))
+        split = FeatureTest(feature, category=int(columns.codes[column - len(columns.numeric)]))
     return Fork(bit, split, bool(binarizer.mostly_above[column]), off, on)

@@ -17,7 +17,7 @@ from core.posterior.base import (
     Narrowable,
     Ranking,
     Sets,
-    Table,
+    SetTable,
     contradicts,
     forcing,
     logistic_noise,
@@ -89,11 +89,11 @@ class HeadTailPosterior(Narrowable):
             self._with_head(sets, codes % len(self._subsets)), scores, scores[:, -1].copy()
         )
 
-    def sample(self, count: int, seed: int) -> Table:
+    def sample(self, count: int, seed: int) -> SetTable:
         noise = logistic_noise(count, self.n_labels + 1, seed)
         reached = self._head_chances.cumsum(axis=1)[:, None, :-1] < expit(noise[:, -1:])
         sets = self._with_head(self._tail[:, None] > noise[:, :-1], reached.sum(axis=-1))
-        return Table(sets, np.repeat(self.log_mass()[:, None] - np.log(count), count, axis=1))
+        return SetTable(sets, np.repeat(self.log_mass()[:, None] - np.log(count), count, axis=1))
 
     def given(self, known: Signs) -> "HeadTailPosterior":
         merged = merge_known(self.known, known)
@@ -139,7 +139,7 @@ class HeadTailPosterior(Narrowable):
         head, logits = labels.searchsorted(self.head[[row]]), self.logits[row, labels][None]
         return HeadTailPosterior(head, self.table[[row]], logits, known)
 
-    def terms(self) -> list[Factorization | Table]:
+    def terms(self) -> list[Factorization | SetTable]:
         """In the order of the labels. One of the head depends on those of the head before it."""
         bits, codes = self._bits, np.arange(len(self._subsets))
 

@@ -111,16 +111,16 @@ class Problem:
         return scores
 
 
-class Scores(NamedTuple):
+class ExpertScores(NamedTuple):
     logits: Annotated[Floats, "rows labels"]
     shares: Annotated[Floats, "rows labels"]
     """Probabilities, or estimates of them that may stray outside 0 to 1."""
     affinities: Annotated[Floats, "rows sets"] | None = None
     """The same for each of the commonest sets."""
 
-    def take(self, rows: Ints | slice) -> "Scores":
+    def take(self, rows: Ints | slice) -> "ExpertScores":
         affinities = None if self.affinities is None else self.affinities[rows]
-        return Scores(self.logits[rows], self.shares[rows], affinities)
+        return ExpertScores(self.logits[rows], self.shares[rows], affinities)
 
 
 class Batch(NamedTuple):
@@ -136,7 +136,11 @@ class Batch(NamedTuple):
 
 class Expert(Stored, ABC):
     @abstractmethod
-    def predict(self, batch: Batch) -> Scores: ...
+    def predict(self, batch: Batch) -> ExpertScores: ...
+
+    @property
+    def encodes_texts(self) -> bool:
+        return False
 
     def fits(self, width: int, n_sets: int) -> bool:
         """Whether it reads that many mapped features and, if it scores sets, scores that many."""
@@ -145,7 +149,7 @@ class Expert(Stored, ABC):
 
 class Trained(NamedTuple):
     expert: Expert
-    held_out: Scores
+    held_out: ExpertScores
     """Of each training row, from a fit without that row. NaN for a row that was not tested."""
     settings: dict[str, Any]
     is_complete: bool = False
@@ -188,13 +192,13 @@ class Family(ABC):
     def trials(self, problem: Problem) -> list[Trial]: ...
 
 
-def scores_from_logits(logits: Floats) -> Scores:
-    return Scores(logits, expit(logits))
+def scores_from_logits(logits: Floats) -> ExpertScores:
+    return ExpertScores(logits, expit(logits))
 
 
-def scores_from_shares(shares: Floats, affinities: Floats | None = None) -> Scores:
+def scores_from_shares(shares: Floats, affinities: Floats | None = None) -> ExpertScores:
     bounded = np.minimum(np.maximum(shares, 0), 1) + _SOFTENING
-    return Scores(np.log(bounded / (1 + 2 * _SOFTENING - bounded)), shares, affinities)
+    return ExpertScores(np.log(bounded / (1 + 2 * _SOFTENING - bounded)), shares, affinities)
 
 
 # How much each column bears on the labels.

@@ -15,9 +15,9 @@ from scipy.special import expit
 from core.algorithms.auto.experts.base import (
     Batch,
     Expert,
+    ExpertScores,
     Family,
     Problem,
-    Scores,
     Trained,
     Trial,
     scores_from_logits,
@@ -285,7 +285,7 @@ class BoostedExpert(Expert, kind="boosted_expert"):
         bias = np.mean([booster.bias for booster in boosters], axis=0)
         return cls(binning, trees.times(1 / len(boosters)), first_trees, bias)
 
-    def predict(self, batch: Batch) -> Scores:
+    def predict(self, batch: Batch) -> ExpertScores:
         return scores_from_logits(self.logits(self.binning.bins(batch.values)))
 
     def logits(self, bins: Bins) -> Annotated[Floats, "rows labels"]:

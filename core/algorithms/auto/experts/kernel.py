@@ -12,9 +12,9 @@ from core.algorithms.auto.experts.base import (
     Batch,
     Correlations,
     Expert,
+    ExpertScores,
     Family,
     Problem,
-    Scores,
     Trained,
     Trial,
     most_relevant,
@@ -53,7 +53,7 @@ class KernelExpert(Expert, kind="kernel_expert"):
     label_bias: Annotated[Floats, "labels"]
     set_bias: Annotated[Floats, "sets"]
 
-    def predict(self, batch: Batch) -> Scores:
+    def predict(self, batch: Batch) -> ExpertScores:
         metric, weights, bias = self._precise
         n_rows = batch.mapped.shape[0]
         if n_rows <= _ROWS_IN_CACHE:

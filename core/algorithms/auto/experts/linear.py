@@ -12,9 +12,9 @@ from core.algorithms.auto.experts.base import (
     Batch,
     Correlations,
     Expert,
+    ExpertScores,
     Family,
     Problem,
-    Scores,
     Trained,
     Trial,
     prior_variances,
@@ -40,7 +40,7 @@ _VALIDATION_ROWS = 1_500
 class LinearExpert(Expert, kind="linear_expert"):
     weights: Annotated[Floats32, "inputs labels"]
 
-    def predict(self, batch: Batch) -> Scores:
+    def predict(self, batch: Batch) -> ExpertScores:
         return scores_from_logits(batch.mapped @ self._precise[:-1] + self._precise[-1])
 
     def fits(self, width: int, n_sets: int) -> bool:

@@ -18,9 +18,9 @@ from scipy.special import expit
 from core.algorithms.auto.experts.base import (
     Batch,
     Expert,
+    ExpertScores,
     Family,
     Problem,
-    Scores,
     Trained,
     Trial,
     scores_from_logits,
@@ -75,10 +75,14 @@ class NameExpert(Expert, kind="name_expert"):
     directions: Annotated[Floats32, "labels size"] | None = None
     token_weight: float = 0.0
 
-    def predict(self, batch: Batch) -> Scores:
+    def predict(self, batch: Batch) -> ExpertScores:
         if batch.frame is None:
             return scores_from_logits(np.zeros((batch.values.shape[0], 1)) + self.bias)
         return scores_from_logits(self.log_odds_of(batch.frame))
+
+    @property
+    def encodes_texts(self) -> bool:
+        return self.tokens is not None
 
     def log_odds_of(self, frame: Frame) -> Annotated[Floats, "rows labels"]:
         # Each token of a text meets each token of a name.

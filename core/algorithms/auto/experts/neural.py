@@ -16,9 +16,9 @@ from core.algorithms.auto.experts.base import (
     Batch,
     Correlations,
     Expert,
+    ExpertScores,
     Family,
     Problem,
-    Scores,
     Trained,
     Trial,
     most_relevant,
@@ -75,7 +75,7 @@ class Perceptron(Stored, kind="perceptron"):
 class NeuralExpert(Expert, kind="neural_expert"):
     networks: tuple[Perceptron, ...]
 
-    def predict(self, batch: Batch) -> Scores:
+    def predict(self, batch: Batch) -> ExpertScores:
         first, *others = (network.logits(batch.mapped) for network in self.networks)
         return scores_from_logits(sum(others, first) / len(self.networks))
 

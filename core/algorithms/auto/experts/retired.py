@@ -9,7 +9,7 @@ import numpy as np
 from core.algorithms.auto.experts.base import (
     Batch,
     Expert,
-    Scores,
+    ExpertScores,
     scores_from_shares,
 )
 from core.arrays import Floats, Floats32, Ints, blocks, to_dense
@@ -37,7 +37,7 @@ class TreesExpert(Expert, kind="trees_expert"):
     inputs: Annotated[Ints, "inputs"] | None = None
     """The mapped features that `columns` counts among; None for all."""
 
-    def predict(self, batch: Batch) -> Scores:
+    def predict(self, batch: Batch) -> ExpertScores:
         inputs = (
             to_dense(batch.mapped)
             if self.inputs is None

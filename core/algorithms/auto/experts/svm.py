@@ -19,9 +19,9 @@ from core.algorithms.auto.experts.base import (
     Batch,
     Correlations,
     Expert,
+    ExpertScores,
     Family,
     Problem,
-    Scores,
     Trained,
     Trial,
     most_relevant,
@@ -268,7 +268,7 @@ _LOG_ODDS = 3.0
 class SvmExpert(Expert, kind="margin_expert"):
     weights: Annotated[Floats32, "inputs labels"]
 
-    def predict(self, batch: Batch) -> Scores:
+    def predict(self, batch: Batch) -> ExpertScores:
         # A sparse product sums each row alone, so single precision is the same in any batch.
         rows = to_sparse(batch.mapped).astype(np.float32, copy=False)
         return _from_margins(rows @ self.weights[:-1] + self.weights[-1] - 1)
@@ -372,5 +372,5 @@ def _best_penalty(problem: Problem, rows: Rows, focus: float) -> float:
     )[0]
 
 
-def _from_margins(scores: Floats | Floats32) -> Scores:
+def _from_margins(scores: Floats | Floats32) -> ExpertScores:
     return scores_from_logits(_LOG_ODDS * scores.astype(np.float64))
