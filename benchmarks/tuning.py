@@ -70,7 +70,7 @@ def guarantees(
     pairs = list(zip(answers, (set(cell.split("|")) - {""} for cell in test["tags"]), strict=True))
     accepted = [set(answer["labels"]) == truth for answer, truth in pairs if answer["accepted"]]
     applied = [label in truth for answer, truth in pairs for label in answer["applied"]]
-    return [f"{np.mean(own):.3f} of {len(own):,}" if own else "None" for own in (accepted, applied)]
+    return [f"{np.mean(a):.3f} of {len(a):,}" if a else "None" for a in (accepted, applied)]
 
 
 def setfit(task: Task, rows: int) -> Result:
