@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array, vstack
-from scipy.special import log_expit
 
 Floats = NDArray[np.float64]
 Floats32 = NDArray[np.float32]
@@ -25,9 +24,16 @@ _BLOCK_ELEMENTS = 1 << 20
 _LOWEST = np.finfo(np.float64).min
 
 
+@np.errstate(over="ignore")
+def sigmoid(logits: Any) -> NDArray[Any]:
+    """Not scipy's, as importing scipy.special would take a tenth of a first prediction's time."""
+    chances: NDArray[Any] = 1 / (1 + np.exp(-logits))
+    return chances
+
+
 def log_sigmoid(logits: Floats) -> Floats:
     if logits.size < _FEW_ELEMENTS:
-        return log_expit(logits)
+        return -np.logaddexp(0, -logits)
     result = np.copysign(logits, -1)
     np.log1p(np.exp(result, out=result), out=result)
     np.subtract(np.minimum(logits, 0), result, out=result)

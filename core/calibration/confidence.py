@@ -4,9 +4,8 @@ from dataclasses import astuple, dataclass
 from typing import Annotated
 
 import numpy as np
-from scipy.special import expit
 
-from core.arrays import Bools, Floats, log_sigmoid
+from core.arrays import Bools, Floats, log_sigmoid, sigmoid
 from core.state import Stored, require
 
 _CLOSEST_TO_ONE = 1e-12
@@ -47,14 +46,14 @@ class Calibration(Stored, kind="calibration"):
         def loss(slopes: Floats) -> tuple[float, Floats]:
             logits, offset = design @ slopes, slopes - start
             value = counts @ (logits * (1 - targets) - log_sigmoid(logits)) + pull @ offset**2 / 2
-            return value, (counts * (expit(logits) - targets)) @ design + pull * offset
+            return value, (counts * (sigmoid(logits) - targets)) @ design + pull * offset
 
         bounds = [(0, None), (0, None), (None, None)]
         return cls(*map(float, minimize(loss, start, jac=True, bounds=bounds).x))
 
     def __call__(self, log_probabilities: Floats) -> Floats:
         low, high = _tails(log_probabilities)
-        return expit(self.low_slope * low + self.high_slope * high + self.intercept)
+        return sigmoid(self.low_slope * low + self.high_slope * high + self.intercept)
 
     def check(self, n_features: int, n_labels: int) -> None:
         require(max(map(abs, vars(self).values())) < 1e6, "moderate calibration weights")

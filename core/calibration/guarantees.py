@@ -6,8 +6,8 @@ from math import ceil, log
 from typing import Annotated, NamedTuple
 
 import numpy as np
+import scipy
 from scipy.sparse import csr_array
-from scipy.special import bdtrik, betainc
 
 from core.arrays import Bools, Floats, Ints
 from core.calibration.confidence import LOWEST_LOG, Calibration
@@ -71,7 +71,9 @@ class _BinomialTests:
             return None
         places, stakes = self._plan(level)
         right, wrong = (self.trials - self.errors)[places], self.errors[places]
-        p_values = np.where(right > 0, betainc(np.maximum(right, 1e-9), wrong + 1, level), 1)
+        p_values = np.where(
+            right > 0, scipy.special.betainc(np.maximum(right, 1e-9), wrong + 1, level), 1
+        )
         lowest, risk = None, 0.0
         for place, p_value, stake in zip(places.tolist(), p_values, stakes, strict=True):
             risk += stake
@@ -88,7 +90,9 @@ class _BinomialTests:
         evenly, so that poor probabilities cannot put it all in the wrong place.
         """
         trials, risk = np.maximum.accumulate(self.trials), _RISK * _FOCUSED[1]
-        allowed = np.where(level**trials <= risk, bdtrik(risk, np.ceil(trials), 1 - level) // 1, -1)
+        allowed = np.where(
+            level**trials <= risk, scipy.special.bdtrik(risk, np.ceil(trials), 1 - level) // 1, -1
+        )
         places = np.union1d(np.flatnonzero(np.diff(allowed, prepend=-1) > 0), [len(trials) - 1])
         expected, trials = self.expected_errors[places], trials[places]
         slack = allowed[places] + 0.5 - expected

@@ -9,9 +9,9 @@ from typing import Annotated
 from zlib import crc32
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
-from scipy.special import chdtrc, xlogy
 
 from core.arrays import Bools, Floats, Floats32, Ints, any_along, blocks, to_dense
 from core.duplicates import Hashes, clusters, folded, independent_rows, is_coarse, row_hashes
@@ -208,10 +208,14 @@ def compare_histograms(
     n_before, n_after = n_before[:, None], n_after[:, None]
     pooled = (n_before * before + n_after * after) / (n_before + n_after)
     divisor = np.where(pooled > 0, pooled, 1)
-    terms = n_before * xlogy(before, before / divisor) + n_after * xlogy(after, after / divisor)
+    terms = n_before * scipy.special.xlogy(
+        before, before / divisor
+    ) + n_after * scipy.special.xlogy(after, after / divisor)
     freedom = np.maximum((pooled > 0).sum(axis=1) - 1, 1)
     distances = np.abs(before - after).sum(axis=1) / 2
-    return np.minimum(distances, 1), chdtrc(freedom, np.maximum(2 * terms.sum(axis=1), 0))
+    return np.minimum(distances, 1), scipy.special.chdtrc(
+        freedom, np.maximum(2 * terms.sum(axis=1), 0)
+    )
 
 
 def _float32(values: Floats) -> Floats32:

@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
-from scipy.special import expit, log_expit
 
-from core.arrays import Bools, Floats
+from core.arrays import Bools, Floats, log_sigmoid, sigmoid
 from core.calibration.confidence import Calibration
 from core.metrics import ratio
 from core.query.types import Objective
@@ -19,7 +18,7 @@ from core.state import Stored, require
 
 _STEP, _SMOOTHING = 0.2, 0.3
 _LOGITS = np.arange(-6, 9, _STEP)
-_CANDIDATES = expit(_LOGITS)
+_CANDIDATES = sigmoid(_LOGITS)
 
 
 @dataclass(frozen=True)
@@ -72,5 +71,5 @@ def _f1_curves(hits: Floats, cells: Floats) -> Annotated[Floats, "... candidates
 
 def _true_chances(hits: Floats, cells: Floats) -> Annotated[Floats, "candidates"]:
     """How often a label with each marginal is on: naive Bayes, for one, is far too sure."""
-    calibration = Calibration.fit(log_expit(_LOGITS + _STEP / 2), ratio(hits, cells), cells)
-    return calibration(log_expit(_LOGITS))
+    calibration = Calibration.fit(log_sigmoid(_LOGITS + _STEP / 2), ratio(hits, cells), cells)
+    return calibration(log_sigmoid(_LOGITS))

@@ -5,9 +5,8 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
-from scipy.special import expit
 
-from core.arrays import Bools, Floats, Ints, to_dense, to_sparse
+from core.arrays import Bools, Floats, Ints, sigmoid, to_dense, to_sparse
 from core.duplicates import folded, is_coarse, row_hashes
 from core.errors import CoreError
 from core.estimator import Estimator
@@ -73,7 +72,7 @@ def audit(
     log_odds = np.log(_ERROR_ODDS) + _log_shares(examples, rows) - np.concatenate(likelihoods)
     worst = np.argsort(-log_odds, kind="stable")[:limit]
     sets = to_dense(csr_array(vstack(suggested, format="csr"))[worst]) > 0
-    return Suspects(rows[worst], sets, expit(log_odds[worst]))
+    return Suspects(rows[worst], sets, sigmoid(log_odds[worst]))
 
 
 def _log_shares(examples: Examples, rows: Ints) -> Floats:

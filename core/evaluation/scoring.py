@@ -5,8 +5,8 @@ from dataclasses import asdict, astuple, dataclass, fields, replace
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+import scipy
 from scipy.sparse import csr_array
-from scipy.special import stdtrit
 
 from core.arrays import Bools, Floats, Ints, to_dense, to_sparse
 from core.duplicates import clusters, row_hashes
@@ -58,7 +58,9 @@ def compare(
     whole = differences(weights)
     partial = np.array([differences(weights * (buckets != bucket)) for bucket in range(count)])
     partial = np.where(np.isnan(partial), whole, partial)
-    half_width = stdtrit(count - 1, (1 + _LEVEL) / 2) * np.sqrt((count - 1) * partial.var(axis=0))
+    half_width = scipy.special.stdtrit(count - 1, (1 + _LEVEL) / 2) * np.sqrt(
+        (count - 1) * partial.var(axis=0)
+    )
     lines = zip(fields(Scores), whole.tolist(), half_width.tolist(), strict=True)
     return tuple(Difference(f.name, d, d - r, d + r) for f, d, r in lines if not np.isnan(d))
 

@@ -13,9 +13,8 @@ from typing import Annotated, NamedTuple
 import numpy as np
 import scipy
 from scipy.sparse import csr_array
-from scipy.special import expit
 
-from core.arrays import Bools, Floats, Ints
+from core.arrays import Bools, Floats, Ints, sigmoid
 
 ROOT = -1
 """The parent of a variable that has none."""
@@ -140,11 +139,11 @@ class Forest:
         return values
 
     def marginals(self, beliefs: Annotated[Floats, "nodes rows"]) -> Floats:
-        marginals = expit(beliefs)
+        marginals = sigmoid(beliefs)
         for level in self._levels:
             parent_on = marginals[level.parents]
             marginals[level.nodes] *= 1 - parent_on
-            marginals[level.nodes] += parent_on * expit(beliefs[level.nodes] + level.coupling)
+            marginals[level.nodes] += parent_on * sigmoid(beliefs[level.nodes] + level.coupling)
         return marginals
 
     def pulls(self, values: Annotated[Bools, "nodes items"]) -> Floats:

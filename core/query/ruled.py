@@ -7,7 +7,7 @@ from operator import or_
 from typing import Annotated
 
 import numpy as np
-from scipy.special import logit
+import scipy
 
 from core.arrays import Bools, Floats, Ints, Signs, log_sum_exp
 from core.errors import ImpossibleQueryError
@@ -144,7 +144,7 @@ def allowed_samples(samples: SetTable, rules: Rules, known: Signs | None) -> Set
     if not is_empty.any():
         return kept
     count, n_labels = np.exp(log_sum_exp(samples.scores))[:, None], rules.n_labels
-    logits = logit((table_marginals(samples) * count + 0.5) / (count + 1)).T
+    logits = scipy.special.logit((table_marginals(samples) * count + 0.5) / (count + 1)).T
     independent = ChainPosterior(
         np.arange(n_labels), logits, np.zeros((n_labels, n_labels)), known=known
     )

@@ -15,6 +15,7 @@ import pytest
 import labelset
 from tests.conftest import ROOT
 
+MODELS = ROOT / "tests/fixtures/models"
 EXAMPLES = ROOT / "examples"
 QUICK = {"algorithm": "pcc", "params": {"calibrate": True}}
 TICKET = {"text": "I was charged twice", "channel": "chat", "opened": "2025-06-02"}
@@ -170,6 +171,16 @@ assert not {{"app", "fastapi", "dbos", "sqlalchemy", "httpx"}} & sys.modules.key
 """
     done = run(script, tmp_path, "app.py")
     assert done.stdout == "['billing'] br\n", done.stderr
+
+
+def test_a_first_prediction_imports_nothing_that_only_training_needs(tmp_path):
+    script = f"""
+import sys, labelset
+labelset.load({str(MODELS / "auto-text.safetensors")!r}).predict(["about w1"])
+print([name for name in ("scipy.special", "scipy.linalg", "joblib") if name in sys.modules])
+"""
+    done = run(script, tmp_path)
+    assert done.stdout == "[]\n", done.stderr
 
 
 def test_a_module_named_core_is_named_as_the_cause(tmp_path):

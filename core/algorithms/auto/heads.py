@@ -5,13 +5,12 @@ from functools import cached_property
 from typing import Annotated
 
 import numpy as np
-from scipy.special import expit
 
 from core.algorithms.auto.newton import fit_binary, fit_choice
 from core.algorithms.auto.pooling import Pooled, evenly_spaced
 from core.algorithms.chains.logistic import Design, fit_logistic
 from core.algorithms.cutset.network import CutsetNetwork
-from core.arrays import Bools, Floats, Ints, Matrix, log_sigmoid, log_sum_exp
+from core.arrays import Bools, Floats, Ints, Matrix, log_sigmoid, log_sum_exp, sigmoid
 from core.examples import Examples
 from core.posterior.bag import BagPosterior
 from core.posterior.base import Posterior, Sets, SetTable
@@ -47,7 +46,7 @@ class ChainHead(Stored, kind="chain_head"):
 
     def posterior(self, pooled: Annotated[Floats, "rows labels"]) -> ChainPosterior:
         logits = pooled.take(self.order, axis=1)
-        logits = self.slope * logits + expit(logits) @ self.on_chances.T + self.bias
+        logits = self.slope * logits + sigmoid(logits) @ self.on_chances.T + self.bias
         return ChainPosterior(self.order, np.ascontiguousarray(logits.T), self.coupling)
 
     def check(self, n_features: int, n_labels: int) -> None:
@@ -63,11 +62,11 @@ class ChainHeadLearner:
         labels, counts = examples.labels, examples.case_weights
         # Not by the labels' counts, which would put last the rare labels that a fold holds out.
         is_free = ~np.isin(range(labels.shape[1]), examples.ruled_labels)
-        self._order = np.lexsort((-expit(pooled).sum(axis=0), is_free))
+        self._order = np.lexsort((-sigmoid(pooled).sum(axis=0), is_free))
         logits, self._labels = pooled.take(self._order, axis=1), labels.take(self._order, axis=1)
         cases = np.broadcast_to(1.0 if counts is None else counts, labels.shape)[:, self._order]
         self._cases = None if counts is None else cases
-        chances = expit(logits)
+        chances = sigmoid(logits)
         surprises = self._labels - chances
         surprise_before = surprises.cumsum(axis=1) - surprises
         expected_after = chances.sum(axis=1, keepdims=True) - chances.cumsum(axis=1)
@@ -122,7 +121,7 @@ class SetHead(Stored, kind="set_head"):
     """On the sum of a set's log-odds, on the sum of its probabilities, and on its affinity."""
 
     def posterior(self, pooled: Pooled) -> BagPosterior:
-        by_label = self.slopes[0] * pooled.logits + self.slopes[1] * expit(pooled.logits)
+        by_label = self.slopes[0] * pooled.logits + self.slopes[1] * sigmoid(pooled.logits)
         scores = by_label @ self._members + self._bias
         if pooled.affinities is not None:
             scores[:, : pooled.affinities.shape[1]] += self.slopes[2] * pooled.affinities
@@ -180,7 +179,7 @@ def fit_set_head(pooled: Pooled, examples: Examples, sets: Bools) -> SetHead | N
     affinities = np.zeros(others.shape)
     if pooled.affinities is not None:
         affinities[:, : pooled.affinities.shape[1]] = _AFFINITY_SCALE * pooled.affinities[rows]
-    of_rows = summed[rows], expit(pooled.logits[rows]) @ sets.T, affinities, np.log(others + 0.01)
+    of_rows = summed[rows], sigmoid(pooled.logits[rows]) @ sets.T, affinities, np.log(others + 0.01)
     terms = np.stack(np.broadcast_arrays(*of_rows, *of_sets))
     guess = np.array([1.0, 0, 0, 1, -1, 0, 0])
     offered, chosen = (others > 0) | members[rows], members[rows].argmax(axis=1)

@@ -6,7 +6,7 @@ from functools import cache, partial
 from typing import Annotated, NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit
+import scipy
 
 from core.algorithms.auto.heads import (
     ChainHead,
@@ -20,7 +20,7 @@ from core.algorithms.auto.plan import Plan
 from core.algorithms.auto.pooling import Pooled
 from core.algorithms.auto.stack import Candidate
 from core.algorithms.chains.imputation import draw_unknown
-from core.arrays import Bools, Floats, Ints, blocks, to_signs
+from core.arrays import Bools, Floats, Ints, blocks, sigmoid, to_signs
 from core.calibration import Unseen
 from core.errors import CoreError
 from core.examples import Examples
@@ -87,7 +87,7 @@ def fit_heads(examples: Examples, pooled: Pooled, sets: Bools, plan: Plan, seed:
         return Unseen(
             test,
             lambda rows: whole(heads().posterior(pooled.take(test[rows]))),
-            lambda rows: expit(pooled.logits[test[rows]]),
+            lambda rows: sigmoid(pooled.logits[test[rows]]),
         )
 
     # The heads of a split that was not tried are fitted only if calibration comes to read it.
@@ -141,7 +141,9 @@ def _mixture(of_chain: Floats, of_sets: Floats) -> tuple[float, Floats]:
     """The common sets' share by EM, and each row's log-likelihood under the mixture."""
     share, of_sets = 0.5, np.nan_to_num(of_sets, nan=-np.inf, neginf=-np.inf)
     for _ in range(_EM_ROUNDS):
-        share = float(expit(logit(share) + of_sets - of_chain).sum() + 0.5) / (len(of_sets) + 1)
+        share = float(sigmoid(scipy.special.logit(share) + of_sets - of_chain).sum() + 0.5) / (
+            len(of_sets) + 1
+        )
     return share, np.logaddexp(np.log1p(-share) + of_chain, np.log(share) + of_sets)
 
 

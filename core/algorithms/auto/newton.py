@@ -5,9 +5,8 @@ from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit
 
-from core.arrays import Bools, Floats, Ints, log_sigmoid, log_sum_exp, to_signs
+from core.arrays import Bools, Floats, Ints, log_sigmoid, log_sum_exp, sigmoid, to_signs
 
 _Derivatives = tuple[float, Floats, Floats]
 
@@ -27,7 +26,7 @@ def fit_binary(
 
     def derivatives(weights: Floats) -> _Derivatives:
         logits = weights @ terms
-        chances = expit(logits)
+        chances = sigmoid(logits)
         hessian = (terms * (chances * (1 - chances) * counts)) @ terms.T
         gradient = terms @ ((chances - outcomes) * counts)
         return -log_sigmoid(logits * signs) @ counts, gradient, hessian

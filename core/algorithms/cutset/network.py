@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
+import scipy
 from scipy.sparse import csr_array
-from scipy.special import logit
 
 from core.algorithms.counts import Bits
 from core.algorithms.cutset.leaf import Branch, LeafInference, LeafWeigher
@@ -72,7 +72,7 @@ class CutsetNetwork(Predictor, Branching, kind="cutset_network"):
         marginals = np.empty((values.shape[0], self.n_labels))
         for rows, posterior in self.posteriors(values):
             marginals[rows] = posterior.marginals()
-        return logit(marginals.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE))
+        return scipy.special.logit(marginals.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE))
 
     @property
     def feature_map(self) -> Binarizer:

@@ -7,10 +7,9 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 import scipy
 from scipy.sparse import csr_array
-from scipy.special import expit
 
 from core.algorithms.shortlist.candidates import HEAD, Candidates, head_pairs
-from core.arrays import Bools, Floats, Ints, Signs, log_sigmoid, log_sum_exp, to_signs
+from core.arrays import Bools, Floats, Ints, Signs, log_sigmoid, log_sum_exp, sigmoid, to_signs
 from core.examples import Examples
 from core.posterior.base import (
     Factorization,
@@ -91,7 +90,7 @@ class HeadTailPosterior(Narrowable):
 
     def sample(self, count: int, seed: int) -> SetTable:
         noise = logistic_noise(count, self.n_labels + 1, seed)
-        reached = self._head_chances.cumsum(axis=1)[:, None, :-1] < expit(noise[:, -1:])
+        reached = self._head_chances.cumsum(axis=1)[:, None, :-1] < sigmoid(noise[:, -1:])
         sets = self._with_head(self._tail[:, None] > noise[:, :-1], reached.sum(axis=-1))
         return SetTable(sets, np.repeat(self.log_mass()[:, None] - np.log(count), count, axis=1))
 
@@ -122,7 +121,7 @@ class HeadTailPosterior(Narrowable):
             )
 
     def marginals(self) -> Floats:
-        marginals = expit(self._tail)
+        marginals = sigmoid(self._tail)
         marginals[self._rows, self.head] = self._head_chances @ self._subsets
         return marginals
 
@@ -331,7 +330,7 @@ def _moments(
     of_head = log_sum_exp(table)
     chances = np.exp(table - of_head[:, None])
     members, pairs, sizes = (chances @ t for t in _subset_terms(min(HEAD, found.labels.shape[1])))
-    marginals = np.hstack([members, expit(forced_tail)])
+    marginals = np.hstack([members, sigmoid(forced_tail)])
     singles = (marginals[:, None] @ found.singles)[:, 0]
     expected = np.column_stack([singles, (pairs[:, None] @ found.pairs)[:, 0], sizes, rates])
     of_tail = np.where(forced_tail == np.inf, tail, -log_sigmoid(-forced_tail)).sum(axis=1)

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import scipy
 from scipy.sparse import csr_array
-from scipy.special import logit
 
 from core.algorithms.shortlist.candidates import Candidates, Shortlister
 from core.algorithms.shortlist.joint import (
@@ -53,7 +53,7 @@ class Shortlist(Predictor, kind="shortlist"):
 
     def log_odds(self, values: Matrix) -> Floats:
         marginals = self.posterior(self.candidates(values)).marginals()
-        return logit(marginals.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE))
+        return scipy.special.logit(marginals.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE))
 
     @property
     def feature_map(self) -> FeatureMap:

@@ -7,10 +7,9 @@ from functools import cached_property, reduce
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 from core.algorithms.auto.plan import Plan
-from core.arrays import Bools, Floats, Floats32, Ints, Matrix
+from core.arrays import Bools, Floats, Floats32, Ints, Matrix, sigmoid
 from core.examples import Examples, Size
 from core.features.base import FeatureMap, Mapped
 from core.folds import Split
@@ -193,7 +192,7 @@ class Family(ABC):
 
 
 def scores_from_logits(logits: Floats) -> ExpertScores:
-    return ExpertScores(logits, expit(logits))
+    return ExpertScores(logits, sigmoid(logits))
 
 
 def scores_from_shares(shares: Floats, affinities: Floats | None = None) -> ExpertScores:

@@ -10,7 +10,6 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
-from scipy.special import expit
 
 from core.algorithms.auto.experts.base import (
     Batch,
@@ -23,7 +22,7 @@ from core.algorithms.auto.experts.base import (
     scores_from_logits,
 )
 from core.algorithms.auto.plan import Plan
-from core.arrays import Bools, Floats, Floats32, Ints, blocks, log_sigmoid, to_signs
+from core.arrays import Bools, Floats, Floats32, Ints, blocks, log_sigmoid, sigmoid, to_signs
 from core.examples import Size
 from core.features.binning import BINS, Binning, Bins
 from core.folds import Split
@@ -391,7 +390,7 @@ class _Booster:
     def _grow(self, labels: Ints, depth: int) -> None:
         """A sample of the rows chooses the splits, and all of them set the leaves."""
         columns, seen = self._offer_columns(), np.s_[labels, : self._n_seen]
-        bins, predicted = self._bins.take(columns, axis=1), expit(self._logits[seen])
+        bins, predicted = self._bins.take(columns, axis=1), sigmoid(self._logits[seen])
         residuals = (self._targets[seen] - predicted) * self._cases[seen]
         curvatures = predicted * (1 - predicted) * self._cases[seen]
         sample = self._sample(residuals, curvatures)

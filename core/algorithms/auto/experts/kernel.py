@@ -91,8 +91,8 @@ class Metric:
     ) -> None:
         self.shape, self.columns, self.stretch, self.centres = shape, columns, stretch, centres
         self._squared_stretch = stretch.astype(centres.dtype) ** 2
-        self._cross = np.ascontiguousarray(-2 * (centres * stretch).T)
-        self._lengths = (centres**2).sum(axis=1) + _NUGGET
+        self._cross = np.multiply(centres.T, -2 * stretch[:, None], order="C")
+        self._lengths = np.einsum("ij,ij->i", centres, centres) + _NUGGET
 
     def centred_on(self, rows: Matrix) -> "Metric":
         centres = to_dense(rows[:, self.columns]) * self.stretch

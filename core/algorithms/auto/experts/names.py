@@ -13,7 +13,6 @@ from itertools import chain
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 from core.algorithms.auto.experts.base import (
     Batch,
@@ -26,7 +25,7 @@ from core.algorithms.auto.experts.base import (
     scores_from_logits,
 )
 from core.algorithms.auto.plan import Plan
-from core.arrays import Bools, Floats, Floats32, Ints, blocks
+from core.arrays import Bools, Floats, Floats32, Ints, blocks, sigmoid
 from core.examples import Examples, Size
 from core.features.matching import (
     MOST_TOKENS,
@@ -247,7 +246,7 @@ def _from_names(
     # Until rows say otherwise, a text has about one label among a few, and two among many.
     rate = min(np.clip(n_labels / 5, 1, 2) / n_labels, 0.25)
     logits = start.log_odds(rows)
-    level = brentq(lambda level: expit(logits + level).mean() - rate, -60, 60, xtol=1e-3)
+    level = brentq(lambda level: sigmoid(logits + level).mean() - rate, -60, 60, xtol=1e-3)
     return replace(start, bias=start.bias + np.float32(level)), rows
 
 
@@ -265,7 +264,7 @@ class _Cases(NamedTuple):
     def loss(self, logits: Floats32) -> tuple[float, Floats32]:
         """The log-loss, and its slope in each log-odds."""
         losses = np.logaddexp(0, logits) - self.labels * logits
-        slopes = (expit(logits) - self.labels) * self.weights
+        slopes = (sigmoid(logits) - self.labels) * self.weights
         return float((losses * self.weights).sum(dtype=np.float64)), slopes
 
 

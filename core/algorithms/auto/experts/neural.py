@@ -10,7 +10,6 @@ from itertools import pairwise
 from typing import Annotated
 
 import numpy as np
-from scipy.special import expit
 
 from core.algorithms.auto.experts.base import (
     Batch,
@@ -25,7 +24,7 @@ from core.algorithms.auto.experts.base import (
     scores_from_logits,
 )
 from core.algorithms.auto.plan import Plan
-from core.arrays import Bools, Floats, Floats32, Ints, blocks, log_sigmoid, to_signs
+from core.arrays import Bools, Floats, Floats32, Ints, blocks, log_sigmoid, sigmoid, to_signs
 from core.examples import Size
 from core.features.base import Mapped
 from core.features.cells import dense_columns
@@ -192,7 +191,7 @@ class _Learner:
         self, inputs: Floats32, targets: Bools, weights: Floats32, rate: float, decay: float
     ) -> None:
         outputs = self.outputs(inputs)
-        errors = (expit(outputs.pop().clip(-20, 20)) - targets) * weights
+        errors = (sigmoid(outputs.pop().clip(-20, 20)) - targets) * weights
         for layer, gradient in zip(self._layers[::-1], self._gradients[::-1], strict=True):
             below = outputs.pop()
             np.matmul(below.T, errors, out=gradient[:-1])
