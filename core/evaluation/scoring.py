@@ -6,10 +6,9 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import scipy
-from scipy.sparse import csr_array
 
-from core.arrays import Bools, Floats, Ints, to_dense, to_sparse
-from core.duplicates import clusters, row_hashes
+from core.arrays import Bools, Floats, Ints, to_dense
+from core.duplicates import clusters
 from core.errors import CoreError
 from core.estimator import Estimator
 from core.examples import Examples
@@ -98,19 +97,6 @@ class Baseline(NamedTuple):
     """The same rows, with this model's features."""
     labels: Annotated[Ints, "labels"]
     """Where each of this model's labels is among those of the examples."""
-
-
-class LabelSummary(NamedTuple):
-    cardinality: float
-    density: float
-    distinct_sets: int
-
-    @classmethod
-    def of(cls, labels: Bools | csr_array) -> "LabelSummary":
-        sets = to_sparse(labels).sorted_indices()
-        n_rows, n_labels = sets.shape
-        distinct = len(np.unique(row_hashes(Frame(sets.astype(np.float32)))))
-        return cls(sets.nnz / n_rows, sets.nnz / (n_rows * n_labels), distinct)
 
 
 def evaluate(

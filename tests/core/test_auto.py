@@ -9,8 +9,9 @@ from sklearn.linear_model import Ridge
 from benchmarks.data import DataFolder
 from core import ALGORITHMS, Query
 from core.algorithms.auto.experts import kernel
-from core.algorithms.auto.experts.base import Correlations
+from core.algorithms.auto.experts.base import Batch, Correlations
 from core.algorithms.auto.experts.neural import train_neural
+from core.algorithms.auto.experts.random_trees import train_trees
 from core.algorithms.auto.experts.svm import Machines, Rows, fit_machines
 from core.examples import Examples
 from core.model import Model
@@ -44,7 +45,7 @@ def test_learns_what_a_linear_chain_cannot(effort):
     auto = Auto(effort=effort).fit(values, labels)
     assert exact_match(truth, auto.predict(unseen)) > 0.8
     assert exact_match(truth, make("pcc").fit(values, labels).predict(unseen)) < 0.5
-    assert chosen(auto.model_) & {"kernel on standard scores", "boosted trees"}
+    assert chosen(auto.model_) & {"kernel on standard scores", "boosted trees", "random trees"}
 
 
 def test_finds_thresholds_among_irrelevant_features():
@@ -79,6 +80,24 @@ def test_claims_nothing_on_noise():
     values, labels = random.normal(size=(600, 300)), random.random((600, 2)) < 0.5
     model = Auto().fit(values[:300], labels[:300]).model_
     assert model.answer(values[300:]).confidence.mean() == pytest.approx(0.25, abs=0.07)
+
+
+def test_random_trees_judge_rows_that_they_did_not_see():
+    values, labels = rings(1200)
+    whole = problem_of(values, labels)
+    problem = replace(problem_of(values[:600], labels[:600]), matrix=whole.matrix[:600])
+    expert, held_out, *_ = train_trees(problem, samples=50_000)
+    errors = np.abs(expert.predict(Batch(values, whole.matrix)).shares - labels)
+    held_out_error = np.abs(held_out.shares - labels[:600]).mean()
+    assert held_out_error == pytest.approx(errors[600:].mean(), rel=0.2)
+    assert errors[:600].mean() < 0.8 * held_out_error < 0.2
+
+
+def test_random_trees_find_nothing_in_wide_noise():
+    random = np.random.default_rng(0)
+    values, labels = random.normal(size=(90, 20_000)), random.random((90, 1)) < 0.5
+    shares = train_trees(problem_of(values, labels), samples=120_000).held_out.shares
+    assert np.corrcoef(shares[:, 0], labels[:, 0])[0, 1] < 0.3
 
 
 def test_a_mixture_is_chosen_where_it_helps_and_agrees_with_enumeration():

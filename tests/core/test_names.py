@@ -81,7 +81,7 @@ def test_names_that_say_nothing_or_mislead_fade(reader, label_names):
 
 
 def test_a_large_table_is_sampled_and_still_finds_a_label_with_no_example(monkeypatch):
-    monkeypatch.setattr(names, "_MOST_TOKENS", 400)
+    monkeypatch.setattr(names, "_MOST_STATES", 400)
     train, test = rows(300, reader=states), rows(100, 1, states)
     train = train.take(np.flatnonzero(~train.labels[:, 0]))
     model = Auto(effort="fast").fit_examples(declared(train, len(train) - 1))

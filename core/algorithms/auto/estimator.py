@@ -6,13 +6,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from core.algorithms.auto.experts import retired  # noqa: F401  (registers its stored kinds)
 from core.algorithms.auto.experts.base import Family
 from core.algorithms.auto.experts.boosting import BoostedTrees
 from core.algorithms.auto.experts.kernel import Kernels
 from core.algorithms.auto.experts.linear import LogisticRegressions
 from core.algorithms.auto.experts.names import Names
 from core.algorithms.auto.experts.neural import NeuralNetworks
+from core.algorithms.auto.experts.random_trees import RandomTrees
 from core.algorithms.auto.experts.svm import LinearSvms
 from core.algorithms.auto.heads import commonest_sets
 from core.algorithms.auto.mixing import fit_heads
@@ -32,6 +32,7 @@ FAMILIES: tuple[Family, ...] = (
     BoostedTrees(),
     Kernels(),
     NeuralNetworks(),
+    RandomTrees(),
 )
 """The longest tasks come first, so that threads end together."""
 

@@ -185,7 +185,8 @@ def fit_set_head(pooled: Pooled, examples: Examples, sets: Bools) -> SetHead | N
     offered, chosen = (others > 0) | members[rows], members[rows].argmax(axis=1)
     weights = fit_choice(terms, offered, chosen, guess, cases[rows])
     if weights[3] < 0:  # It has learned that a set is rarer once its own row is left out.
-        return None
+        terms[3], guess[3] = 0, 0
+        weights = fit_choice(terms, offered, chosen, guess, cases[rows])
 
     bias = weights[3] * np.log(counts + 0.01) + weights[4:] @ of_sets
     return SetHead(sets, counts > 0, bias, weights[:3] * [1, 1, _AFFINITY_SCALE])

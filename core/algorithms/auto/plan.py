@@ -46,6 +46,8 @@ class Plan:
     centres: int
     kernel_rows: int
     """Beyond this many rows, centres are given up to keep the work level."""
+    tree_samples: int
+    """The rows that all random trees see together."""
     boosted_trees: int
     """For each split, shared among the labels."""
     neural_samples: int
@@ -75,6 +77,7 @@ _PLANS: dict[Effort, Plan] = {
         kernels=1,
         centres=300,
         kernel_rows=5_000,
+        tree_samples=0,
         boosted_trees=0,
         neural_samples=0,
         sets=0,
@@ -92,6 +95,7 @@ _PLANS: dict[Effort, Plan] = {
         kernels=2,
         centres=2_000,
         kernel_rows=10_000,
+        tree_samples=120_000,
         boosted_trees=1_200,
         neural_samples=500_000,
         sets=256,
@@ -109,6 +113,7 @@ _PLANS: dict[Effort, Plan] = {
         kernels=5,
         centres=4_000,
         kernel_rows=15_000,
+        tree_samples=500_000,
         boosted_trees=8_000,
         neural_samples=2_000_000,
         sets=512,
@@ -142,7 +147,7 @@ def plan_for(effort: Effort, size: Size) -> Plan:
         neural_samples=int(plan.neural_samples * max(1, rows / 10_000) ** 0.6),
     )
     if rows < trusted:  # Too few to choose among experts.
-        plan = replace(plan, kernels=0, boosted_trees=0, neural_samples=0)
+        plan = replace(plan, kernels=0, tree_samples=0, boosted_trees=0, neural_samples=0)
     if max(rows, size.columns) < _RACES_FROM:  # A whole budget costs little here.
         plan = replace(plan, races=False)
     if rows > _FEW_ROWS:  # A fit to fewer of the rows now foretells the fit to all of them.

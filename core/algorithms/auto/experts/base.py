@@ -18,7 +18,7 @@ from core.monitor import SILENT, Monitor
 from core.state import Stored
 
 _SOFTENING = 0.02
-_RARE_BELOW = 30
+_RARE_BELOW = 10
 
 
 @dataclass(frozen=True)
@@ -75,10 +75,19 @@ class Problem:
         centred: Floats32 = (self.labels[rows] - self.rates(rows)) * (self.weights[rows] > 0)
         return centred
 
-    def relevant_columns(self, count: int, rows: Ints) -> Ints:
+    @property
+    def suits_trees(self) -> bool:
+        """Among terms and vectors alone, they find nothing that the other experts miss."""
+        return not self.examples.blocks or self.examples.blocks[0].start > 0
+
+    def relevant_columns(self, count: int) -> list[Ints]:
+        """For each of the few splits, or they would fit its held-out labels by chance."""
         if self.matrix.shape[1] <= count:
-            return np.arange(self.matrix.shape[1])
-        return most_relevant(Correlations(self.matrix[rows]).overall(self.centred(rows)), count)
+            return [np.arange(self.matrix.shape[1])] * len(self.few_splits)
+        return [
+            most_relevant(Correlations(self.matrix[rows]).overall(self.centred(rows)), count)
+            for rows, _ in self.few_splits
+        ]
 
     def untested(self, width: int | None = None) -> Floats:
         """Room for held-out scores, in which a row that no split tests stays NaN."""

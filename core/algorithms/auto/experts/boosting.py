@@ -309,11 +309,9 @@ class BoostedTrees(Family):
         return 4 * size.rows * min(size.columns, 2 * _BINNED_COLUMNS)
 
     def trials(self, problem: Problem) -> list[Trial]:
-        if (encoded := problem.examples.blocks) and not encoded[0].start:
-            return []  # Among terms and vectors alone, trees find nothing that the others miss.
-        # Chosen on all the rows, they would fit a split's held-out labels by chance.
-        columns = [problem.relevant_columns(_BINNED_COLUMNS, s.train) for s in problem.few_splits]
-        features = [problem.features.sources[own] for own in columns]
+        if not problem.suits_trees:
+            return []
+        features = [problem.features.sources[c] for c in problem.relevant_columns(_BINNED_COLUMNS)]
 
         def train(share: float) -> Trained:
             return train_boosted(problem, features, int(share * problem.plan.boosted_trees))
