@@ -62,12 +62,16 @@ class Splitter:
     def __call__(self, text: str) -> list[list[int]]:
         """Every piece starts with the prompt."""
         letters, pieces = _MOST_LETTERS_PER_TOKEN * self.piece_tokens, list[list[int]]()
-        prompt, text = self.prompt, text[: letters * self.most_pieces]
+        # The tokenizer refuses half of a surrogate pair, and a network an empty piece.
+        prompt, text = (
+            self.prompt,
+            text[: letters * self.most_pieces].encode(errors="replace").decode(),
+        )
         if self.lowers_case:
             prompt, text = prompt.lower(), text.lower()
         while True:
             found = self._tokenizer.encode(prompt + text[:letters])
-            pieces.append(found.ids)
+            pieces.append(found.ids or [0])
             is_cut = bool(found.overflowing)
             text = text[max(end for _, end in found.offsets) - len(prompt) if is_cut else letters :]
             if not text.strip() or len(pieces) >= self.most_pieces:

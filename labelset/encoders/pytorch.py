@@ -1,9 +1,10 @@
 """A network on PyTorch, from safetensors, and its export to ONNX. Needs `labelset[tuning]`."""
 
 import logging
+import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -14,19 +15,25 @@ from transformers.utils import logging as transformers_logging
 
 from core.arrays import Floats32
 
+_LOADING = threading.Lock()
+"""Loading and tracing a network both change settings of the whole process."""
+
 
 class TorchNetwork(torch.nn.Module):
     def __init__(self, folder: Path) -> None:
         super().__init__()
         with _quietly():
             config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-            loader = AutoModelForTextEncoding if "t5" in config.model_type else AutoModel
+            is_t5 = "t5" in config.model_type  # it has a decoder, and only eager attention exports
+            loader = AutoModelForTextEncoding if is_t5 else AutoModel
             self.model, found = loader.from_pretrained(
                 folder,
                 trust_remote_code=False,
                 use_safetensors=True,
                 dtype=torch.float32,
-                attn_implementation=None,  # a config could name a kernel to download
+                # Always given, or a config could name a kernel to download.
+                attn_implementation="eager" if is_t5 else None,
+                experts_implementation=None,
                 output_loading_info=True,
             )
         # They would be left random. No sentence encoder reads the pooler.
@@ -95,13 +102,11 @@ def on_threads(count: int) -> Iterator[None]:
 @contextmanager
 def _quietly() -> Iterator[None]:
     """Both libraries report on their own workings, which a user can do nothing about."""
-    had_bars, before = transformers_logging.is_progress_bar_enabled(), logging.root.manager.disable
-    transformers_logging.disable_progress_bar()
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(before)
-        if had_bars:
-            transformers_logging.enable_progress_bar()
+    with _LOADING, warnings.catch_warnings(action="ignore"), ExitStack() as undo:
+        for logger in map(logging.getLogger, ("transformers", "torch.onnx", "onnx_ir")):
+            undo.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
+        if transformers_logging.is_progress_bar_enabled():
+            undo.callback(transformers_logging.enable_progress_bar)
+            transformers_logging.disable_progress_bar()
+        yield

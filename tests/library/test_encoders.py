@@ -27,7 +27,7 @@ def vectors(encoder, *texts):
 @pytest.mark.parametrize("name", [MINILM, QUANTISED])
 def test_a_vector_carries_meaning_and_ignores_its_batch(name):
     encoder, size = identify(name)
-    texts = "I want my money back", "please refund me", "the sky is blue", "word " * 9000, ""
+    texts = "I want my money back", "please refund me", "the sky is blue", "word \ud800" * 9000, ""
     batch = vectors(encoder, *texts)
 
     assert batch.shape == (5, size) == (5, 384)

@@ -58,7 +58,8 @@ def test_survives_export_and_import(service, http, name):
 def test_has_typed_params(service, http, name):
     schemas = http.get("/openapi.json").json()["components"]["schemas"]
     (schema,) = [s for s in schemas.values() if f"params of `{name}`" in s.get("description", "")]
-    assert schema["properties"].keys() == service.describe(name)["params"].keys()
+    # A model lists fine_tune only if it was asked for.
+    assert schema["properties"].keys() - {"fine_tune"} == service.describe(name)["params"].keys()
 
     body = {"name": "typo", "algorithm": name, "params": {"calibrat": True}, **ROWS}
     detail = problem(http.post("/train", json=body), 422, "invalid_request")
