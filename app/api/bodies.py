@@ -9,8 +9,10 @@ from typing import Protocol
 
 from fastapi import Request
 from python_multipart.multipart import parse_options_header
+from starlette.types import Message
 
 from app.api.parsing import MOST_IN_MEMORY, SMALL_BYTES, Payload, append
+from app.api.protocol import BODY_HAS_ARRIVED
 from app.errors import BodyTooLargeError, RequestTimeoutError, UnavailableError
 from app.settings import Settings
 from app.store.locks import Scratch
@@ -41,10 +43,15 @@ async def receive(request: Request, service: Receiver, *, is_file: bool = False)
     settings, headers = service.settings, dict(request.scope["headers"])
     boundary, charset = _form_options(headers.get(b"content-type", b""))
     limit = "max_upload_bytes" if is_file or boundary else "max_body_bytes"
-    _check(settings, limit, int(headers.get(b"content-length", 0)))
+    length = int(headers.get(b"content-length", 0))
+    _check(settings, limit, length)
     coding = headers.get(b"content-encoding", b"identity").decode("latin-1").lower()
     decompressor = None if coding == "identity" else Decompressor(coding, settings)
     place = service.scratch.reserve()
+    if 0 < length <= SMALL_BYTES and decompressor is None and BODY_HAS_ARRIVED in request.scope:
+        # Most predictions: they need neither the budget nor a timer, which would slow them.
+        return Payload(_chunk(await request.receive()), place, boundary, charset)
+
     body = _Body(request.app.state.body_budget, settings, place)
     incoming = _Incoming(request, settings.body_timeout_seconds)
     try:
@@ -138,13 +145,18 @@ class _Incoming:
                 f"The body stalled after {self.size:,} bytes. Send it again, or raise "
                 "LABELSET_BODY_TIMEOUT_SECONDS on the server."
             ) from None
-        if message["type"] != "http.request":
-            raise ConnectionAbortedError
-        chunk: bytes = message.get("body", b"")
+        chunk = _chunk(message)
         self.size, self.is_complete = self.size + len(chunk), not message.get("more_body")
         gained = len(chunk) / _LEAST_BYTES_PER_SECOND - (time.monotonic() - start)
         self._seconds_left = min(self._seconds_left + gained, self._timeout)
         return chunk
+
+
+def _chunk(message: Message) -> bytes:
+    if message["type"] != "http.request":
+        raise ConnectionAbortedError
+    chunk: bytes = message.get("body", b"")
+    return chunk
 
 
 def _form_options(content_type: bytes) -> tuple[bytes | None, str | None]:

@@ -14,6 +14,7 @@ from app.api.bodies import receive
 from app.api.codecs import Codec
 from app.api.metrics import Predicted
 from app.api.parsing import Payload, stream
+from app.api.protocol import IN_FLIGHT
 from app.api.request_log import PREDICTED_ROWS
 from app.api.waiting import while_connected
 from app.serving.batcher import Batcher, batch_key, workload
@@ -79,7 +80,10 @@ class Dispatcher:
             reply = await self._offload(request, payload, codec)
             batcher.record(rows, reply.seconds)
             return reply
-        answers = await batcher.answer(loaded.model, frame, query)
+        if len(request.scope.get(IN_FLIGHT, ())) == 1:  # no other request could join it
+            answers = batcher.answer_alone(loaded.model, frame, query)
+        else:
+            answers = await batcher.answer(loaded.model, frame, query)
         block = AnswerBlock(slice(0, len(frame)), frame, answers)
         content = b"".join(codec.encode(question, [block]))
         predicted = Predicted.of(loaded.version.name, answers)

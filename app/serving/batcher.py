@@ -45,11 +45,11 @@ class Batcher:
         """If the cost is unknown, time two calls on a thread: the first is slower than usual."""
         if self._seconds_per_row is None:
             for _ in range(2):
-                await asyncio.to_thread(self._answer_alone, model, row, query)
+                await asyncio.to_thread(self.answer_alone, model, row, query)
 
     async def answer(self, model: Model, frame: Frame, query: Query) -> Answers:
         if query.known is not None or not isinstance(frame.values, np.ndarray):
-            return self._answer_alone(model, frame, query)
+            return self.answer_alone(model, frame, query)
         loop, rows = asyncio.get_running_loop(), workload(frame)
         if not self._batch or not self.fits_time_budget(self._batch_rows + rows):
             self._batch, self._batch_rows = [], 0
@@ -60,7 +60,7 @@ class Batcher:
         self._batch_rows += rows
         return await future
 
-    def _answer_alone(self, model: Model, frame: Frame, query: Query) -> Answers:
+    def answer_alone(self, model: Model, frame: Frame, query: Query) -> Answers:
         start = time.thread_time()
         answers = model.answer(frame, query)
         self.record(workload(frame), time.thread_time() - start)
@@ -82,8 +82,8 @@ class Batcher:
 
     def _answer_together(self, model: Model, frames: list[Frame], query: Query) -> list[Answers]:
         if len(frames) == 1:
-            return [self._answer_alone(model, frames[0], query)]
-        answers = self._answer_alone(model, Frame.concatenate(frames), query)
+            return [self.answer_alone(model, frames[0], query)]
+        answers = self.answer_alone(model, Frame.concatenate(frames), query)
         return [answers[start:end] for start, end in pairwise([0, *accumulate(map(len, frames))])]
 
 
