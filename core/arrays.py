@@ -60,7 +60,7 @@ def log_difference(larger: Floats, smaller: Floats) -> Floats:
 
 def dots(left: Floats32, right: Floats32) -> Floats32:
     """The dot product of each column with its counterpart."""
-    products: Floats32 = np.einsum("ij,ij->j", left, right)
+    products: Floats32 = np.einsum("i...,i...->...", left, right)
     return products
 
 

@@ -5,12 +5,12 @@ For each label, with signs s, case weights c and prior variances v, this minimis
     sum_i c_i max(0, 1 - s_i f_i)^2 + penalty * sum_j w_j^2 / v_j,    f_i = x_i . w - 1
 
 where x ends in a constant 1. Few rows are solved in the rows' space, for many labels at once. Many
-rows take Newton steps on a working set, one label at a time.
+rows are solved in the columns' space, each label on its own working set of rows.
 """
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -24,7 +24,6 @@ from core.algorithms.auto.experts.base import (
     Problem,
     Trained,
     Trial,
-    most_relevant,
     prior_variances,
     scores_from_logits,
 )
@@ -35,41 +34,32 @@ from core.arrays import Bools, Floats, Floats32, Ints, blocks, dots, to_sparse
 from core.examples import Size
 from core.parallel import in_parallel
 
-_MOST_ROUNDS, _MOST_STEPS = 7, 12
-_STEP_TOLERANCE, _ROUND_TOLERANCE = 0.03, 0.03
-_MOST_ROW_STEPS, _ROW_TOLERANCE = 60, 2e-3
-_HEAVY_COLUMNS, _DENSE_SHARE = 32, 0.3
+_MOST_ROUNDS, _MOST_STEPS = 7, 60
+_STEP_TOLERANCE, _ROUND_TOLERANCE = 2e-3, 0.03
+_DENSE_SHARE = 0.3
 _FEWEST_NEGATIVES = 100
-# Pure scaling by the Hessian's diagonal suits text badly.
-_JACOBI_SHARE = 0.1
-_STEP_LENGTHS = (1, 0.6, 0.3, 0.1, 0.03)
 
 
 class Rows:
-    """The matrix in two parts. The heavy and the well-filled columns are dense."""
+    """The matrix in two parts. The well-filled columns are dense, and end in the constant."""
 
     def __init__(self, matrix: csr_array) -> None:
         n_rows, width = matrix.shape
-        energy = np.bincount(matrix.indices, matrix.data**2, width).astype(np.float32)
-        is_heavy = np.bincount(matrix.indices, minlength=width) > _DENSE_SHARE * n_rows
-        heaviest = most_relevant(energy, _HEAVY_COLUMNS)
-        is_heavy[heaviest] = True
-        self.heavy = np.append(np.flatnonzero(is_heavy), width)
-        self.heaviest = self.heavy.searchsorted(np.append(heaviest, width))
-        """Places among the dense columns."""
+        is_filled = np.bincount(matrix.indices, minlength=width) > _DENSE_SHARE * n_rows
+        self.filled = np.append(np.flatnonzero(is_filled), width)
         self.dense = np.hstack(
-            [matrix[:, self.heavy[:-1]].toarray(), np.ones((n_rows, 1), np.float32)]
+            [matrix[:, self.filled[:-1]].toarray(), np.ones((n_rows, 1), np.float32)]
         )
-        light = matrix.data * ~is_heavy[matrix.indices]
+        others = matrix.data * ~is_filled[matrix.indices]
         self.sparse = csr_array(
-            (light, matrix.indices.copy(), matrix.indptr.copy()), (n_rows, width + 1)
+            (others, matrix.indices.copy(), matrix.indptr.copy()), (n_rows, width + 1)
         )
         self.sparse.eliminate_zeros()
 
     def scores(
         self, weights: Annotated[Floats32, "labels inputs"]
     ) -> Annotated[Floats32, "labels rows"]:
-        scores: Floats32 = (self.sparse @ weights.T).T + weights[:, self.heavy] @ self.dense.T - 1
+        scores: Floats32 = (self.sparse @ weights.T).T + weights[:, self.filled] @ self.dense.T - 1
         return scores
 
 
@@ -101,40 +91,36 @@ def fit_in_row_space(
 
     def weights_of(duals: Floats32) -> Floats32:
         weights: Floats32 = columns @ duals
-        weights[rows.heavy] = rows.dense.T @ duals
+        weights[rows.filled] = rows.dense.T @ duals
         weights *= by_input
         return weights
 
     # The image of a vector is K times it.
     duals, direction, image, last_image = np.zeros((4, *signs.shape), np.float32)
     errors, last_size = signs + 1, np.full(len(targets), np.inf, np.float32)  # errors = s - f
-    for _ in range(_MOST_ROW_STEPS):
+    for _ in range(_MOST_STEPS):
         pulls = cases * errors * (signs * errors > 0)
         gradient = penalty * duals - pulls
         weights = weights_of(gradient)
-        new_image = rows.sparse @ weights + rows.dense @ weights[rows.heavy]
+        new_image = rows.sparse @ weights + rows.dense @ weights[rows.filled]
         size = dots(gradient, new_image)
         momentum = np.maximum(size - dots(gradient, last_image), 0) / (last_size + 1e-12)
         direction, image = momentum * direction - gradient, momentum * image - new_image
         last_size, last_image = size, new_image
 
         slope, bend = penalty * dots(duals, image), penalty * dots(direction, image)
-        loss, length = dots(pulls, errors) + penalty * dots(duals, signs + 1 - errors), 0 * slope
-        for _ in range(3):  # Newton's method along the direction
-            left = errors - length * image
-            active = cases * image * (signs * left > 0)
-            length += (dots(active, left) - slope - length * bend) / (
-                dots(active, image) + bend + 1e-12
-            )
+        loss = dots(pulls, errors) + penalty * dots(duals, signs + 1 - errors)
+        length = _step_length(signs, cases, errors, image, slope, bend)
         duals += length * direction
         errors -= length * image
-        if -length @ dots(gradient, image) <= _ROW_TOLERANCE * loss.sum():
+        if -length @ dots(gradient, image) <= _STEP_TOLERANCE * loss.sum():
             break
     return Machines(weights_of(duals).T, (signs - errors).T)
 
 
 class _Machine:
-    """One label's fit."""
+    """One label's fit. A row beyond the margin has no loss, so a round reads only the rows that
+    were within it: for a rare label, a few in a hundred."""
 
     def __init__(
         self, targets: Bools, cases: Floats32, penalties: Floats32, start: Machines
@@ -142,41 +128,109 @@ class _Machine:
         self._signs = np.where(targets, np.float32(1), np.float32(-1))
         self._cases, self._penalties = cases, penalties
         self.weights, self.scores = start.weights, start.scores
-        self._loss = self._loss_at(self.weights, self.scores) if self.weights.any() else np.inf
+        self._is_cold, self._loss = not self.weights.any(), 0.0
+        self._counts = self._first_sample() if self._is_cold else self._within_margin()
 
-    def propose(self, rows: Rows) -> Annotated[Floats32, "inputs"]:
-        """The optimum, if the rows that are within the margin stay there."""
-        is_cold = self._loss == np.inf
-        counts = self._first_sample() if is_cold else self._cases * (self._signs * self.scores < 1)
-        working = np.flatnonzero(counts)
-        errors = self._signs[working] - (np.float32(-1) if is_cold else self.scores[working])
-        return _ridge(rows, working, errors, counts[working], self._penalties, self.weights)
+    def descend(self, rows: Rows) -> Annotated[Floats32, "inputs"]:
+        """To the least loss on this round's rows. An input that they lack gets no weight."""
+        chosen = np.flatnonzero(self._counts)
+        working = _WorkingSet(rows, chosen, self._counts[chosen], self._penalties)
+        tolerance = _ROUND_TOLERANCE if self._is_cold else _STEP_TOLERANCE
+        weights = self.weights[working.inputs]
+        self._loss = working.minimise(weights, self._signs[chosen], tolerance)
+        self.weights = np.zeros_like(self.weights)
+        self.weights[working.inputs] = weights
+        return self.weights
 
-    def step_towards(self, weights: Floats32, scores: Floats32) -> bool:
-        """As far as lowers the loss. Whether it fell enough to go on."""
-        before = self._loss
-        for length in _STEP_LENGTHS:
-            tried_weights = self.weights + length * (weights - self.weights)
-            tried_scores = self.scores + length * (scores - self.scores)
-            if (loss := self._loss_at(tried_weights, tried_scores)) < before:
-                self.weights, self.scores, self._loss = tried_weights, tried_scores, loss
-                break
-        return self._loss < before * (1 - _ROUND_TOLERANCE)
+    def goes_on(self, scores: Floats32) -> bool:
+        """Given every row's score: whether the round missed rows that matter."""
+        missed = _hinge(1 - self._signs * scores, self._cases * (self._counts == 0))
+        goes_on = self._is_cold or missed > _ROUND_TOLERANCE * self._loss
+        self.scores, self._is_cold = scores, False
+        self._counts = self._within_margin()
+        return goes_on
 
-    def _loss_at(self, weights: Floats32, scores: Floats32) -> float:
-        slack = np.maximum(1 - self._signs * scores, 0)
-        return float(slack @ (slack * self._cases) + weights @ (weights * self._penalties))
+    def _within_margin(self) -> Annotated[Floats32, "rows"]:
+        counts: Floats32 = self._cases * (self._signs * self.scores < 1)
+        return counts
 
     def _first_sample(self) -> Annotated[Floats32, "rows"]:
         """Case weights for the positives, the likeliest negatives, and a spread of the others."""
         counts = self._cases * (self._signs > 0)
         negatives = np.flatnonzero(self._cases * (self._signs < 0))
-        ranked = negatives[np.argsort(-self.scores[negatives], kind="stable")]
+        ranked = negatives[np.argsort(-self.scores[negatives])]
         size = _FEWEST_NEGATIVES + np.count_nonzero(counts)
         step = 1 + len(ranked) // (2 * size)
         counts[ranked[:size]] = self._cases[ranked[:size]]
         counts[ranked[size::step]] = self._cases[ranked[size::step]] * step**0.5
         return counts
+
+
+class _WorkingSet:
+    """Some rows, with their case weights, in only the `inputs` that they have."""
+
+    def __init__(self, rows: Rows, chosen: Ints, counts: Floats32, penalties: Floats32) -> None:
+        sparse, self._dense = rows.sparse[chosen], rows.dense[chosen]
+        squares = sparse.T.power(2) @ counts
+        squares[rows.filled] = counts @ self._dense**2 + 1e-30
+        self.inputs = np.flatnonzero(squares > 0)
+        places = np.zeros(len(squares), np.int32)
+        places[self.inputs] = np.arange(len(self.inputs), dtype=np.int32)
+        cells = sparse.data, places.take(sparse.indices), sparse.indptr
+        self._sparse = csr_array(cells, (len(chosen), len(self.inputs)))
+        self._columns, self._filled = self._sparse.T, places[rows.filled]
+        self._counts, self._penalties = counts, penalties[self.inputs]
+
+        sums = self._gathered(counts)
+        self._means = sums / (sums[-1] + penalties[-1])
+        self._means[-1] = 0
+        scatter = np.maximum(squares[self.inputs] - sums * self._means, 0)
+        self._scales = 1 / (self._penalties + scatter)
+
+    def minimise(self, weights: Floats32, signs: Floats32, tolerance: float) -> float:
+        """Nonlinear conjugate gradients, which move `weights` in place. Returns the loss."""
+        counts, held = self._counts, self._penalties * weights
+        errors = signs + 1 - self._image(weights)
+        direction, last_solved, last_size = np.zeros_like(held), np.zeros_like(held), np.inf
+        for _ in range(_MOST_STEPS):
+            downhill = self._gathered(counts * errors * (signs * errors > 0))
+            downhill -= held
+            solved = self._preconditioned(downhill)
+            size = downhill @ solved
+            direction *= max(size - downhill @ last_solved, 0) / (last_size + 1e-12)
+            direction += solved
+            last_solved, last_size = solved, size
+
+            image, of_held = self._image(direction), self._penalties * direction
+            slope, bend = of_held @ weights, of_held @ direction
+            length = _step_length(signs, counts, errors, image, slope, bend)
+            weights += length * direction
+            held += length * of_held
+            errors -= length * image
+            loss = _hinge(signs * errors, counts) + float(weights @ held)
+            if length * size <= tolerance * loss:
+                break
+        return loss
+
+    def _image(self, weights: Floats32) -> Annotated[Floats32, "rows"]:
+        image: Floats32 = self._sparse @ weights + self._dense @ weights[self._filled]
+        return image
+
+    def _gathered(self, per_row: Floats32) -> Annotated[Floats32, "inputs"]:
+        sums: Floats32 = self._columns @ per_row
+        sums[self._filled] = per_row @ self._dense
+        return sums
+
+    def _preconditioned(self, gradient: Floats32) -> Floats32:
+        """Newton's step, if the columns were uncorrelated once centred.
+
+        Terms are never negative, so without the centring all of them resemble the constant.
+        """
+        solved: Floats32 = self._means * -gradient[-1]
+        solved += gradient
+        solved *= self._scales
+        solved[-1] -= self._means @ solved
+        return solved
 
 
 def fit_machines(
@@ -187,8 +241,7 @@ def fit_machines(
     penalty: float,
     start: Machines,
 ) -> Machines:
-    """Keerthi and DeCoste's (2005) method. A row beyond the margin has no loss, so a step reads
-    only the rows that are near it: for a rare label, a few in a hundred.
+    """The labels keep step, as one product scores every row for all of them sooner than several.
 
     From zero weights, `start.scores` may be any guess at which rows look positive.
     """
@@ -197,64 +250,34 @@ def fit_machines(
         for n in range(len(targets))
     ]
     for _ in range(_MOST_ROUNDS):
-        proposed = np.array([machine.propose(rows) for machine in going])
-        steps = zip(going, proposed, rows.scores(proposed), strict=True)
-        going = [machine for machine, *step in steps if machine.step_towards(*step)]
+        scores = rows.scores(np.array([machine.descend(rows) for machine in going]))
+        going = [
+            machine for machine, own in zip(going, scores, strict=True) if machine.goes_on(own)
+        ]
         if not going:
             break
     return Machines(np.array([m.weights for m in machines]), np.array([m.scores for m in machines]))
 
 
-def _ridge(
-    rows: Rows,
-    working: Ints,
-    errors: Floats32,
-    counts: Floats32,
-    penalties: Floats32,
-    start: Floats32,
-) -> Annotated[Floats32, "inputs"]:
-    """Solves (X' C X + diag(penalties)) step = X' C errors - penalties * start, for start + step.
+def _hinge(slack: Floats32, counts: Floats32) -> float:
+    return float(np.maximum(slack, 0) ** 2 @ counts)
 
-    By conjugate gradients, preconditioned exactly in the heaviest columns and by scale elsewhere.
+
+def _step_length(
+    signs: Floats32, cases: Floats32, errors: Floats32, image: Floats32, slope: Any, bend: Any
+) -> Floats32:
+    """Newton's method along a direction, which moves the scores by `image`. Rows come first.
+
+    `slope` and `bend` are the first two derivatives of half the penalty.
     """
-    sparse, dense, heavy = rows.sparse[working], rows.dense[working], rows.heavy
-    columns = sparse.T
-    squares = columns.power(2) @ counts
-    squares[heavy] = counts @ dense**2
-    scales = 1 / (penalties + _JACOBI_SHARE * squares)
-    block, exact = dense[:, rows.heaviest], heavy[rows.heaviest]
-    inverse = np.linalg.inv(
-        (block.T * counts) @ block + np.diag(penalties[exact]).astype(np.float64)
-    ).astype(np.float32)
-
-    def gathered(per_row: Floats32) -> Floats32:
-        sums: Floats32 = columns @ per_row
-        sums[heavy] = per_row @ dense
-        return sums
-
-    def precondition(residual: Floats32) -> Floats32:
-        solved: Floats32 = residual * scales
-        solved[exact] = inverse @ residual[exact]
-        return solved
-
-    weights, residual = start.copy(), gathered(errors * counts) - penalties * start
-    direction, gain = precondition(residual), 0.0
-    size = residual @ direction
-    for _ in range(_MOST_STEPS):
-        if size < 1e-9:
-            break
-        bent = gathered((sparse @ direction + dense @ direction[heavy]) * counts)
-        bent += penalties * direction
-        length = size / (direction @ bent)
-        weights += length * direction
-        gain += float(length * size)
-        if length * size < _STEP_TOLERANCE * gain:
-            break
-        residual -= length * bent
-        solved = precondition(residual)
-        size, previous = residual @ solved, size
-        direction = solved + size / previous * direction
-    return weights
+    length: Floats32 = 0 * slope
+    for _ in range(3):
+        left = errors - length * image
+        active = cases * image * (signs * left > 0)
+        length += (dots(active, left) - slope - length * bend) / (
+            dots(active, image) + bend + 1e-12
+        )
+    return length
 
 
 _FIRST_PENALTY, _PENALTY_STEP = 6.0, 3.0
