@@ -1,13 +1,15 @@
 """Text as TF-IDF of words, pairs of words and runs of characters, in any script and language."""
 
 import re
-from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from heapq import nlargest
 from itertools import chain, compress, count, pairwise, repeat
 from math import ceil
+from operator import itemgetter
 from typing import Annotated
 
 import numpy as np
@@ -70,8 +72,7 @@ class Vocabulary(Stored, kind="vocabulary"):
     def find(self, terms: Iterable[str]) -> bytes:
         """Places as 32-bit integers, which are cheap to join. Unknown is past the end."""
         places = map(self.places.get, terms, repeat(len(self) if self.unknown_rarity else None))
-        found = [place for place in places if place is not None]
-        return np.array(found, np.int32).tobytes()
+        return array("i", [place for place in places if place is not None]).tobytes()
 
     def weigh(self, found: Sequence[bytes]) -> Cells:
         """Rows of unit length, from what `find` gave for each.
@@ -251,11 +252,16 @@ def _word_terms(text: str) -> Iterator[str]:
     return chain(words, map(" ".join, pairwise(words)))
 
 
-def _grams(chunk: str, longest: int) -> list[str]:
+def _grams(chunk: str, longest: int) -> Sequence[str]:
     """Runs of characters, with a space for each end of the chunk."""
-    padded = f" {chunk} "
-    runs = (padded[i : i + n] for n in range(2, longest + 1) for i in range(len(padded) - n + 1))
-    return [*chunk, *runs]
+    return _gram_cutter(len(chunk), longest)(f" {chunk} ")
+
+
+@cache
+def _gram_cutter(length: int, longest: int) -> Callable[[str], Sequence[str]]:
+    """One call cuts every n-gram from a padded chunk, in a third of the time of a loop."""
+    runs = (slice(i, i + n) for n in range(2, longest + 1) for i in range(length + 3 - n))
+    return itemgetter(*range(1, length + 1), *runs)
 
 
 def _overlapping(words: list[str], gram: str) -> list[str]:
@@ -279,12 +285,11 @@ def _longest_gram(texts: list[str]) -> int:
 
 def _gram_rows(texts: list[str], longest: int) -> dict[str, int]:
     """The number of texts that hold each n-gram."""
-    places: dict[str, int] = {}
+    places = defaultdict[str, int](count().__next__)
 
     @cache
     def number(chunk: str) -> bytes:
-        numbers = [places.setdefault(gram, len(places)) for gram in _grams(chunk, longest)]
-        return np.array(numbers, np.int32).tobytes()
+        return array("i", [*map(places.__getitem__, _grams(chunk, longest))]).tobytes()
 
     found = [b"".join(map(number, _CHUNK.findall(text))) for text in texts]
     counts: Ints = np.zeros(len(places), np.int64)

@@ -5,7 +5,7 @@ import pytest
 
 from core.algorithms.auto.experts import boosting
 from core.algorithms.auto.experts.base import Batch
-from core.algorithms.auto.experts.boosting import Sample, Trees, grow, train_boosted
+from core.algorithms.auto.experts.boosting import Boosting, Sample, Trees, grow
 from core.examples import Examples
 from core.features.binning import BINS, Binning
 from core.state import flatten, restore
@@ -13,8 +13,7 @@ from tests.core.support import problem_of
 
 
 def boosted(values, labels, categorical=()):
-    problem = problem_of(values, labels, categorical)
-    return train_boosted(problem, [np.arange(problem.examples.n_features)] * 3, n_trees=200)
+    return Boosting(problem_of(values, labels, categorical)).train(n_trees=200)
 
 
 def logits(expert, values):

@@ -6,13 +6,16 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from core.arrays import Bools, Floats, Ints, log_sigmoid, log_sum_exp, sigmoid, to_signs
+from core.arrays import Bools, Floats, Ints, blocks, log_sigmoid, log_sum_exp, to_signs
 
 _Derivatives = tuple[float, Floats, Floats]
 
 _PRIOR_STRENGTH = 2.0
 _TOLERANCE = 0.05
 _MOST_EVALUATIONS = 40
+_CASES_AT_ONCE = 1 << 13
+_SURE = 30
+"""Larger log-odds would lead to subnormal numbers, on which arithmetic is slow."""
 
 
 def fit_binary(
@@ -22,14 +25,22 @@ def fit_binary(
     counts: Annotated[NDArray[Any], "cases"],
 ) -> tuple[Floats, float]:
     """The weights w that minimise -sum(counts * ln sigmoid(signs * w . terms)), and that loss."""
-    signs = to_signs(outcomes)
+    signed = np.multiply(terms, to_signs(outcomes), dtype=np.float32)
+    # In single precision and by blocks that stay in the cache, it is several times quicker.
+    parts = [
+        (np.ascontiguousarray(signed[:, cases]), counts[cases].astype(np.float32))
+        for cases in blocks(len(counts), 1, _CASES_AT_ONCE)
+    ]
 
     def derivatives(weights: Floats) -> _Derivatives:
-        logits = weights @ terms
-        chances = sigmoid(logits)
-        hessian = (terms * (chances * (1 - chances) * counts)) @ terms.T
-        gradient = terms @ ((chances - outcomes) * counts)
-        return -log_sigmoid(logits * signs) @ counts, gradient, hessian
+        loss, gradient, hessian = 0.0, np.zeros_like(guess), np.zeros((len(guess), len(guess)))
+        for part, own_counts in parts:
+            logs = log_sigmoid((weights.astype(np.float32) @ part).clip(max=_SURE))
+            misses = -np.expm1(logs)
+            loss -= float(logs @ own_counts)
+            gradient -= part @ (misses * own_counts)
+            hessian += (part * (misses * (1 - misses) * own_counts)) @ part.T
+        return loss, gradient, hessian
 
     return _minimise(derivatives, guess)
 

@@ -58,8 +58,7 @@ class Plan:
     """Heads are tried on as many folds as it takes to hold out this many rows."""
     trust: float = 1
     """What a held-out row counts for. Near 0, penalties and weights stay at their first guesses."""
-    has_few_rows: bool = True
-    """The kernels then do not race."""
+    kernels_race: bool = True
     solves_in_rows: bool = True
     """Whether the SVM is solved in the rows' space, where every step reads every stored value."""
     schedule: Schedule = Schedule(batch=128, peak_rate=5e-3, decay=0.08)  # noqa: RUF009
@@ -142,6 +141,7 @@ def plan_for(effort: Effort, size: Size) -> Plan:
         plan,
         rows=rows,
         solves_in_rows=rows <= _FEW_ROWS and size.stored <= _FEW_VALUES,
+        kernels_race=rows > _FEW_ROWS or size.terms > 0,
         trust=min(rows / trusted, 1) ** 2,
         centres=max(int(centres), _FEWEST_CENTRES),
         neural_samples=int(plan.neural_samples * max(1, rows / 10_000) ** 0.6),
@@ -153,7 +153,7 @@ def plan_for(effort: Effort, size: Size) -> Plan:
     if rows > _FEW_ROWS:  # A fit to fewer of the rows now foretells the fit to all of them.
         folds = max(plan.linear_folds // 2, FEWEST_FOLDS)
         schedule = Schedule(batch=256, peak_rate=12e-3, decay=0.08)
-        plan = replace(plan, has_few_rows=False, linear_folds=folds, schedule=schedule)
+        plan = replace(plan, linear_folds=folds, schedule=schedule)
     if rows > 6 * plan.kernel_rows and plan.neural_samples:
         # The network now learns more than a kernel, in less memory. A lasso finds the few inputs
         # that a unit needs, and larger batches cost less for each row.

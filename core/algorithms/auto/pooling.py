@@ -11,7 +11,7 @@ import numpy as np
 
 from core.algorithms.auto.experts.base import ExpertScores, Problem, Trained
 from core.algorithms.auto.newton import fit_binary
-from core.arrays import Bools, Floats, Ints, any_along
+from core.arrays import Bools, Floats, Floats32, Ints, any_along
 from core.parallel import in_parallel
 from core.state import Stored, require
 
@@ -24,7 +24,12 @@ _MOST_CELLS = 1 << 18
 
 class Pooled(NamedTuple):
     logits: Annotated[Floats, "rows labels"]
-    affinities: Annotated[Floats, "rows sets"] | None
+    affinities: Annotated[Floats | Floats32, "rows sets"] | None
+
+    @classmethod
+    def join(cls, parts: Sequence["Pooled"]) -> "Pooled":
+        logits, affinities = zip(*parts, strict=True)
+        return cls(np.vstack(logits), None if affinities[0] is None else np.vstack(affinities))
 
     def take(self, rows: Ints | slice) -> "Pooled":
         return Pooled(self.logits[rows], None if self.affinities is None else self.affinities[rows])
@@ -126,7 +131,12 @@ def choose_experts(
             poolings[int(is_used.sum())] = pooling
 
     widest, *narrower = poolings.values()
-    pooled = widest([scores[n].take(tested) for n in kept[: len(widest.weights)]])
+    pooled = Pooled.join(
+        [
+            widest([scores[n].take(rows) for n in kept[: len(widest.weights)]])
+            for rows in np.array_split(tested, 1 + 4 * len(tested) * len(rates) // _MOST_CELLS)
+        ]
+    )
     for own in narrower:
         is_used = shared_rows(experts := kept[: len(own.weights)])
         pooled.logits[is_used] = own([scores[n].take(tested[is_used]) for n in experts]).logits

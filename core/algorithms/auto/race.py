@@ -29,6 +29,7 @@ def build_problem(examples: Examples, plan: Plan, seed: int, monitor: Monitor = 
         counts = FEWEST_FOLDS, plan.linear_folds, _MANY_FOLDS
         few, usual, many = (_splits(examples, count, seed) for count in counts)
         few, usual = (_first(own, plan.enough_held_out) for own in (few, usual))
+        many = few if len(few) == 1 else many
         return Problem(examples, plan, features, matrix, members, few, usual, many, seed, monitor)
     parts = max(_FEWEST_PARTS, len(examples) // _MOST_HELD_OUT)
     # Splits by time test only the later half of the rows.

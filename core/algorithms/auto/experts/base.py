@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from typing import Annotated, Any, NamedTuple
 
@@ -39,6 +39,7 @@ class Problem:
     seed: int
     monitor: Monitor = SILENT
     """For a costly trial's progress and checkpoints. Others run on threads, and must not use it."""
+    _bearings: dict[bytes, "Bearing"] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def scaling(self) -> str:
@@ -84,17 +85,23 @@ class Problem:
         """For each of the few splits, or they would fit its held-out labels by chance."""
         if self.matrix.shape[1] <= count:
             return [np.arange(self.matrix.shape[1])] * len(self.few_splits)
-        return [
-            most_relevant(Correlations(self.matrix[rows]).overall(self.centred(rows)), count)
-            for rows, _ in self.few_splits
-        ]
+        return [self.bearing(rows).most_relevant(count) for rows, _ in self.few_splits]
+
+    def bearing(self, rows: Ints) -> "Bearing":
+        """Kept, as most experts ask about the same rows, and again in the race's second round."""
+        if (key := rows.tobytes()) not in self._bearings:
+            columns = Correlations(self.matrix[rows])
+            relevance = columns.overall(self.centred(rows))
+            moments = (own / np.float32(len(rows)) for own in (columns.squares, columns.scatter))
+            self._bearings[key] = Bearing(relevance, *moments)
+        return self._bearings[key]
 
     def untested(self, width: int | None = None) -> Floats:
         """Room for held-out scores, in which a row that no split tests stays NaN."""
         return np.full((len(self.labels), width or self.labels.shape[1]), np.nan)
 
     def without_fold_bias(self, scores: Floats, splits: Sequence[Split]) -> Floats:
-        """Held-out scores, less each fold's offset on the rare labels.
+        """Held-out scores, less each fold's offset on the rare labels. In place.
 
         A fold that holds a rare label's rows out trains on fewer of them, which shifts all of its
         scores for that label. Stacking would read the held-out labels back from that shift.
@@ -113,7 +120,6 @@ class Problem:
         within = sizes @ [scores[own].var(axis=0) for own in cells] / (sizes - 1).sum()
         between = sizes @ offsets**2 / (len(splits) - 1)
         offsets *= np.maximum(1 - within / (between + 1e-30), 0)
-        scores = scores.copy()
         for own, offset in zip(cells, offsets, strict=True):
             scores[own] -= offset
         return scores
@@ -123,7 +129,7 @@ class ExpertScores(NamedTuple):
     logits: Annotated[Floats, "rows labels"]
     shares: Annotated[Floats, "rows labels"]
     """Probabilities, or estimates of them that may stray outside 0 to 1."""
-    affinities: Annotated[Floats, "rows sets"] | None = None
+    affinities: Annotated[Floats | Floats32, "rows sets"] | None = None
     """The same for each of the commonest sets."""
 
     def take(self, rows: Ints | slice) -> "ExpertScores":
@@ -204,7 +210,7 @@ def scores_from_logits(logits: Floats) -> ExpertScores:
     return ExpertScores(logits, sigmoid(logits))
 
 
-def scores_from_shares(shares: Floats, affinities: Floats | None = None) -> ExpertScores:
+def scores_from_shares(shares: Floats, affinities: Floats | Floats32 | None = None) -> ExpertScores:
     bounded = np.minimum(np.maximum(shares, 0), 1) + _SOFTENING
     return ExpertScores(np.log(bounded / (1 + 2 * _SOFTENING - bounded)), shares, affinities)
 
@@ -253,6 +259,13 @@ def prior_variances(
     return variances
 
 
-def most_relevant(relevance: Annotated[Floats32, "columns"], count: int) -> Ints:
-    """In ascending order."""
-    return np.sort(np.argsort(-relevance, kind="stable")[:count])
+class Bearing(NamedTuple):
+    """Of each column, in some rows."""
+
+    relevance: Annotated[Floats32, "columns"]
+    mean_squares: Annotated[Floats32, "columns"]
+    variances: Annotated[Floats32, "columns"]
+
+    def most_relevant(self, count: int) -> Ints:
+        """In ascending order."""
+        return np.sort(np.argsort(-self.relevance, kind="stable")[:count])

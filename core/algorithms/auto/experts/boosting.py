@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cache, cached_property, partial, reduce
 from math import ceil
 from operator import iand
 from typing import Annotated, NamedTuple
@@ -83,22 +83,18 @@ class Trees(Stored, kind="histogram_trees"):
 
     def leaves(self, bins: Annotated[Bins, "rows columns"]) -> Annotated[Ints, "rows trees"]:
         """Numbered through all trees."""
-        columns, lower_bins, flat = self.columns.ravel(), self.lower_bins.ravel(), bins.ravel()
-        n_leaves = self.steps.shape[1]
-        offsets = np.arange(0, self.steps.size, n_leaves)
-        starts = np.arange(0, bins.size, bins.shape[1])[:, None]
-        nodes = 2 + (self.lower_bins[:, 1] >> bins.take(self.columns[:, 1], axis=1) & 1)
-        for _ in range(n_leaves.bit_length() - 2):
-            places = nodes + offsets
-            nodes += nodes
-            cells = columns.take(places)
+        # One flat axis, as broadcasting along a short one is several times slower.
+        flat, nodes = bins.ravel(), np.tile(np.arange(len(self)), len(bins))
+        starts = np.arange(0, bins.size, bins.shape[1]).repeat(len(self))
+        for columns, lower_bins in self._levels:
+            cells = columns.take(nodes)
             cells += starts
-            sides = lower_bins.take(places)
+            sides = lower_bins.take(nodes)
             sides >>= flat.take(cells)
             sides &= 1
+            nodes += nodes
             nodes += sides
-        leaves: Ints = nodes + (offsets - n_leaves)
-        return leaves
+        return nodes.reshape(len(bins), len(self))
 
     def fitted_to(self, leaves: Ints, residuals: Floats32, curvatures: Floats32) -> "Trees":
         """step = sum(residuals) / (sum(curvatures) + penalty), over the items in each leaf."""
@@ -112,6 +108,12 @@ class Trees(Stored, kind="histogram_trees"):
     def check(self, n_features: int, n_labels: int) -> None:
         n_leaves = self.steps.shape[1]
         require(n_leaves > 1 and n_leaves.bit_count() == 1, "complete trees")
+
+    @cached_property
+    def _levels(self) -> list[tuple[Ints, Ints]]:
+        """The columns and lower bins of each level, whose nodes are numbered through all trees."""
+        levels = (np.s_[:, 1 << n : 2 << n] for n in range(self.steps.shape[1].bit_length() - 1))
+        return [(self.columns[own].ravel(), self.lower_bins[own].ravel()) for own in levels]
 
     def _sift(self, bins: Bins) -> Ints:
         """The same as `leaves`: each column rules out some of each tree's, until one is left.
@@ -311,45 +313,59 @@ class BoostedTrees(Family):
     def trials(self, problem: Problem) -> list[Trial]:
         if not problem.suits_trees:
             return []
-        features = [problem.features.sources[c] for c in problem.relevant_columns(_BINNED_COLUMNS)]
+        boosting = cache(partial(Boosting, problem))
 
         def train(share: float) -> Trained:
-            return train_boosted(problem, features, int(share * problem.plan.boosted_trees))
+            return boosting().train(int(share * problem.plan.boosted_trees))
 
         return [Trial("boosted trees", train, within=0.03)]
 
 
-def train_boosted(problem: Problem, features: Sequence[Ints], n_trees: int) -> Trained:
-    """Each split grows about `n_trees` on its `features`. A label that stops leaves its share."""
-    examples, splits = problem.examples, problem.few_splits
-    random = np.random.default_rng(problem.seed)
-    binning = Binning.fit(examples, np.unique(np.hstack(features)))
-    bins, labels = binning.bins(examples.values), examples.labels
-    depth = min(max(int(np.log2(len(labels) / _ROWS_PER_LEAF)), _SHALLOWEST), _DEEPEST)
-    boosters = [
-        _Booster(bins, binning.is_category, np.isin(binning.features, own), problem, split, random)
-        for split, own in zip(splits, features, strict=True)
-    ]
+class Boosting:
+    """The ensembles of all splits, which a larger budget grows further."""
 
-    # All splits choose the expert's rounds. For a split's held-out scores, only the others do.
-    voters = np.vstack([1 - np.eye(len(splits)) * (len(splits) > 1), np.ones(len(splits))])
-    lowest = np.full((len(voters), examples.n_labels), np.inf)
-    best_rounds = np.zeros(lowest.shape, np.int64)
-    rounds, active, done = best_rounds[-1], np.arange(examples.n_labels), 0
-    while len(active) and n_trees > 0:
-        losses = voters @ [booster.add_trees(active, depth) for booster in boosters]
-        done, n_trees = done + 1, n_trees - len(active)
-        best_rounds[:, active] = np.where(losses < lowest[:, active], done, best_rounds[:, active])
+    def __init__(self, problem: Problem) -> None:
+        examples, splits = problem.examples, problem.few_splits
+        features = [problem.features.sources[c] for c in problem.relevant_columns(_BINNED_COLUMNS)]
+        self._problem, random = problem, np.random.default_rng(problem.seed)
+        self._binning = binning = Binning.fit(examples, np.unique(np.hstack(features)))
+        self._bins = binning.bins(examples.values)
+        depth = int(np.log2(len(examples) / _ROWS_PER_LEAF))
+        self._depth = min(max(depth, _SHALLOWEST), _DEEPEST)
+        usable = (np.isin(binning.features, own) for own in features)
+        self._boosters = [
+            _Booster(self._bins, binning.is_category, own, problem, split, random)
+            for split, own in zip(splits, usable, strict=True)
+        ]
+        # All splits choose the expert's rounds. For a split's held-out scores, only the others do.
+        others = 1 - np.eye(len(splits)) * (len(splits) > 1)
+        self._voters = np.vstack([others, np.ones(len(splits))])
+        self._lowest = np.full((len(self._voters), examples.n_labels), np.inf)
+        self._best_rounds = np.zeros(self._lowest.shape, np.int64)
+        self._active, self._n_rounds, self._n_trees = np.arange(examples.n_labels), 0, 0
+
+    def train(self, n_trees: int) -> Trained:
+        """Until each split has about `n_trees`. A label that stops leaves its share."""
+        while len(self._active) and self._n_trees < n_trees:
+            self._add_round()
+        splits, held_out = self._problem.few_splits, self._problem.untested()
+        *of_splits, rounds = self._best_rounds
+        for booster, (_, test), own in zip(self._boosters, splits, of_splits, strict=True):
+            without = BoostedExpert.mean_of(self._binning, [booster], own)
+            held_out[test] = without.logits(self._bins[test])
+        scores = scores_from_logits(self._problem.without_fold_bias(held_out, splits))
+        expert = BoostedExpert.mean_of(self._binning, self._boosters, rounds)
+        settings = {"depth": self._depth, "trees": len(expert.trees)}
+        return Trained(expert, scores, settings, is_complete=not len(self._active))
+
+    def _add_round(self) -> None:
+        active, lowest, best = self._active, self._lowest, self._best_rounds
+        losses = self._voters @ [own.add_trees(active, self._depth) for own in self._boosters]
+        self._n_rounds += 1
+        self._n_trees += len(active)
+        best[:, active] = np.where(losses < lowest[:, active], self._n_rounds, best[:, active])
         lowest[:, active] = np.minimum(losses, lowest[:, active])
-        active = active[done < rounds[active] + _PATIENCE]
-
-    held_out = problem.untested()
-    for booster, (_, test), own in zip(boosters, splits, best_rounds, strict=False):
-        held_out[test] = BoostedExpert.mean_of(binning, [booster], own).logits(bins[test])
-    held_out = problem.without_fold_bias(held_out, splits)
-    expert = BoostedExpert.mean_of(binning, boosters, rounds)
-    settings = {"depth": depth, "trees": len(expert.trees)}
-    return Trained(expert, scores_from_logits(held_out), settings, is_complete=not len(active))
+        self._active = active[self._n_rounds < best[-1, active] + _PATIENCE]
 
 
 class _Booster:

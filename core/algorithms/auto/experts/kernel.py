@@ -1,5 +1,6 @@
 """An expert that scores labels and sets by a row's similarity to some training rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from typing import Annotated, Any, Literal, NamedTuple
@@ -7,17 +8,17 @@ from typing import Annotated, Any, Literal, NamedTuple
 import numpy as np
 import scipy
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from core.algorithms.auto.experts.base import (
     Batch,
-    Correlations,
+    Bearing,
     Expert,
     ExpertScores,
     Family,
     Problem,
     Trained,
     Trial,
-    most_relevant,
     scores_from_shares,
 )
 from core.algorithms.auto.plan import Plan
@@ -25,6 +26,7 @@ from core.arrays import Bools, Floats, Floats32, Ints, Matrix, blocks, to_dense,
 from core.examples import Size
 from core.features.base import Mapped
 from core.features.cells import Cells, side_by_side
+from core.folds import Split
 from core.state import require, within
 
 Shape = Literal["exponential", "gaussian"]
@@ -89,14 +91,10 @@ class Metric:
     def __init__(
         self, shape: Shape, columns: Ints, stretch: Floats32, centres: NDArray[Any]
     ) -> None:
-        self.shape, self.columns, self.stretch, self.centres = shape, columns, stretch, centres
+        self.shape, self.columns = shape, columns
         self._squared_stretch = stretch.astype(centres.dtype) ** 2
         self._cross = np.multiply(centres.T, -2 * stretch[:, None], order="C")
         self._lengths = np.einsum("ij,ij->i", centres, centres) + _NUGGET
-
-    def centred_on(self, rows: Matrix) -> "Metric":
-        centres = to_dense(rows[:, self.columns]) * self.stretch
-        return Metric(self.shape, self.columns, self.stretch, centres)
 
     def similarities(self, mapped: Mapped) -> Annotated[NDArray[Any], "rows centres"]:
         rows, lengths = self._chosen(mapped)
@@ -124,7 +122,7 @@ class Metric:
         places = self._places.take(cells.columns, mode="clip")
         cells = Cells(cells.rows, places, cells.values).where(places >= 0)
         squares = cells.values**2 * self._squared_stretch[cells.columns]
-        lengths = np.bincount(cells.rows, squares, n_rows).astype(self.centres.dtype)
+        lengths = np.bincount(cells.rows, squares, n_rows).astype(self._cross.dtype)
         return side_by_side([cells], (n_rows, len(self.columns))), lengths
 
     @cached_property
@@ -172,7 +170,7 @@ class Kernels(Family):
             return train_kernel(problem, recipe, int(share * plan.centres))
 
         # A fifth of the centres understates a kernel more than a short run does other experts.
-        within = None if plan.has_few_rows else 0.08
+        within = 0.08 if plan.kernels_race else None
         name = f"kernel on {problem.scaling}"
         return [Trial(name, partial(train, own), within) for own in _RECIPES[: plan.kernels]]
 
@@ -182,33 +180,18 @@ def train_kernel(problem: Problem, recipe: KernelRecipe, n_centres: int) -> Trai
     (n_rows, n_labels), targets = problem.labels.shape, np.hstack([problem.labels, problem.members])
     shuffle = np.random.default_rng(problem.seed).permutation(n_rows)
     centres = _distinct(matrix, shuffle[: 2 * n_centres])[:n_centres]
+    axes, pilot = _axes(problem.bearing(np.arange(n_rows)), recipe), centres[:_PILOT_ROWS]
+    of_pilot = _similarities(matrix[pilot], np.arange(len(pilot)), axes)
+    penalty = _best_penalty(of_pilot, problem.centred(pilot))
+    shares = problem.untested()
+    affinities = np.full(problem.members.shape, np.nan, np.float32)
 
-    def metric_from(rows: Ints | slice) -> Metric:
-        columns, stretch = _axes(matrix[rows], problem.centred(rows), recipe)
-        points = to_dense(matrix[centres][:, columns]) * stretch
-        return Metric(recipe.shape, columns, stretch, points)
-
-    def ridge_under(metric: Metric) -> Ridge:
-        # A few rows at a time, as choosing a sparse matrix's columns takes several copies of it.
-        similarities = np.empty((n_rows, len(centres)), metric.centres.dtype)
-        for rows in blocks(n_rows, 1, _MAPPED_AT_ONCE):
-            similarities[rows] = metric.similarities(matrix[rows])
-        return Ridge(similarities, centres, targets, penalty, examples.weights, examples.known)
-
-    metric, pilot = metric_from(slice(None)), centres[:_PILOT_ROWS]
-    kernel = metric.centred_on(matrix[pilot]).similarities(matrix[pilot])
-    penalty = _best_penalty(kernel, problem.centred(pilot))
-    ridge = ridge_under(metric)
-    weights, bias = ridge.coefficients()
-    expert = KernelExpert(
-        recipe.shape,
-        metric.columns,
-        metric.stretch,
-        metric.centres,
-        weights,
-        bias[:n_labels],
-        bias[n_labels:],
-    )
+    def fit(own_axes: _Axes, tested: Sequence[Split]) -> Ridge:
+        similarities = _similarities(matrix, centres, own_axes)
+        ridge = Ridge(similarities, centres, targets, penalty, examples.weights, examples.known)
+        for train, test in tested:
+            shares[test], affinities[test] = np.hsplit(ridge.predict(train, test), [n_labels])
+        return ridge
 
     # Where the axes were chosen with the labels in view, a row needs axes that never saw it.
     # With many rows to each axis, one row's say in them is too small to matter.
@@ -216,19 +199,38 @@ def train_kernel(problem: Problem, recipe: KernelRecipe, n_centres: int) -> Trai
         recipe.focus == 0 or n_rows >= _ROWS_PER_AXIS * matrix.shape[1]
     )
     n_bunches = min(max(_CROSS_FITTED_ROWS // n_rows, 2), 5, len(splits))
-    held_out = problem.untested(targets.shape[1])
-    for bunch in np.array_split(np.arange(len(splits)), n_bunches):
-        if not is_blind:
-            del ridge
-            ridge = ridge_under(
-                metric_from(reduce(np.intersect1d, [splits[n].train for n in bunch]))
-            )
-        for train, test in (splits[n] for n in bunch):
-            held_out[test] = ridge.predict(train, test)
+    for numbers in () if is_blind else np.array_split(range(len(splits)), n_bunches):
+        bunch = [splits[number] for number in numbers]
+        seen = reduce(np.intersect1d, [split.train for split in bunch])
+        fit(_axes(problem.bearing(seen), recipe), bunch)
+    weights, bias = fit(axes, splits if is_blind else ()).coefficients()
+
+    expert = KernelExpert(*axes, axes.of(matrix[centres]), weights, *np.split(bias, [n_labels]))
     settings = {**recipe._asdict(), "centres": len(centres), "penalty": penalty}
-    held_out = problem.without_fold_bias(held_out, splits)
-    scores = scores_from_shares(held_out[:, :n_labels], held_out[:, n_labels:])
+    scores = scores_from_shares(problem.without_fold_bias(shares, splits), affinities)
     return Trained(expert, scores, settings)
+
+
+class _Axes(NamedTuple):
+    shape: Shape
+    columns: Ints
+    stretch: Floats32
+
+    def of(self, rows: Matrix) -> Annotated[Floats32, "rows columns"]:
+        points: Floats32 = to_dense(rows[:, self.columns])
+        points *= self.stretch
+        return points
+
+
+def _similarities(
+    matrix: Matrix, centres: Ints, axes: _Axes
+) -> Annotated[Floats32, "rows centres"]:
+    """A few rows at a time, as choosing a sparse matrix's columns takes several copies of it."""
+    metric = Metric(*axes, axes.of(matrix[centres]))
+    similarities = np.empty((matrix.shape[0], len(centres)), np.float32)
+    for rows in blocks(matrix.shape[0], 1, _MAPPED_AT_ONCE):
+        similarities[rows] = metric.similarities(matrix[rows])
+    return similarities
 
 
 class Ridge:
@@ -257,6 +259,8 @@ class Ridge:
             self._features *= self._scales
         self._gram = self._features.T @ self._features
         self._targets, self._known, self._penalty = targets, known, penalty
+        self._scaled = csr_array(to_sparse(targets).multiply(self._scales))
+        self._moments = self._scaled.T @ self._features
 
     def coefficients(self) -> tuple[Annotated[Floats32, "centres outputs"], Floats]:
         """The weights on the similarities, and the intercepts."""
@@ -271,29 +275,35 @@ class Ridge:
         return scores
 
     def _solve(self, rows: Ints) -> tuple[Annotated[Floats32, "centres outputs"], Floats]:
-        """An unknown cell is given its fitted value, again and again, until it pulls no more."""
+        """From the sums over all rows, less those over the others.
+
+        An unknown cell is given its fitted value, again and again, until it pulls no more.
+        """
         features, others = self._features, np.delete(np.arange(len(self._targets)), rows)
         scales, left_out = self._scales.copy(), features[others]
         scales[others] = 0
         total = (scales**2).sum()
         mean = scales[:, 0] @ features / total
-        gram = self._gram - left_out.T @ left_out
+        gram = left_out.T @ left_out
+        np.subtract(self._gram, gram, out=gram)
         gram -= np.outer(total * mean, mean)
         factor = _cholesky(gram, self._penalty)
 
-        targets = self._targets.astype(np.float32)
-        if self._known is not None:
-            counts = scales**2 * self._known
-            rates = (counts * targets).sum(axis=0) / np.maximum(counts.sum(axis=0), 1e-9)
-            targets = np.where(self._known, targets, rates)
-        for remaining in reversed(range(1 if self._known is None else _FILLING_ROUNDS)):
-            rates = scales[:, 0] ** 2 @ targets / total
-            moments = features.T @ ((targets - rates) * scales)
-            weights = scipy.linalg.cho_solve((factor, True), moments, check_finite=False)
-            bias = rates - mean @ weights
-            if remaining and self._known is not None:
-                targets = np.where(self._known, targets, features @ weights / self._scales + bias)
-        return weights, bias.astype(np.float64)
+        def solved(moments: Floats32, sums: Floats32) -> tuple[Floats32, Floats]:
+            centred = moments - np.outer(mean, sums)
+            weights = scipy.linalg.cho_solve((factor, True), centred, check_finite=False)
+            return weights, (sums / total - mean @ weights).astype(np.float64)
+
+        if self._known is None:
+            moments = self._moments - self._scaled[others].T @ left_out
+            return solved(moments.T, scales[:, 0] @ self._scaled)
+        counts = scales**2 * self._known
+        guesses = (counts * self._targets).sum(axis=0) / np.maximum(counts.sum(axis=0), 1e-9)
+        for _ in range(_FILLING_ROUNDS):
+            targets = np.where(self._known, self._targets, guesses).astype(np.float32) * scales
+            weights, bias = solved(features.T @ targets, scales[:, 0] @ targets)
+            guesses = features @ weights / self._scales + bias
+        return weights, bias
 
 
 def _best_penalty(kernel: Annotated[Floats32, "rows rows"], centred: Floats32) -> float:
@@ -309,18 +319,13 @@ def _best_penalty(kernel: Annotated[Floats32, "rows rows"], centred: Floats32) -
     return float(min(_PENALTIES, key=error))
 
 
-def _axes(matrix: Matrix, centred: Floats32, recipe: KernelRecipe) -> tuple[Ints, Floats32]:
+def _axes(bearing: Bearing, recipe: KernelRecipe) -> _Axes:
     """The columns that distances are measured on, and how far each is stretched."""
-    correlations = Correlations(matrix)
-    relevance = correlations.overall(centred)
-    columns = most_relevant(relevance, _MOST_COLUMNS)
-    stretch, spread = (
-        relevance[columns] ** recipe.focus,
-        correlations.scatter[columns] / len(centred),
-    )
+    columns = bearing.most_relevant(_MOST_COLUMNS)
+    stretch, spread = bearing.relevance[columns] ** recipe.focus, bearing.variances[columns]
     typical = np.sqrt(2 * spread @ stretch**2) + 1e-3 * stretch.max()
     sharpness = recipe.sharpness if recipe.shape == "exponential" else recipe.sharpness**0.5
-    return columns, (stretch * sharpness / typical).astype(np.float32)
+    return _Axes(recipe.shape, columns, (stretch * sharpness / typical).astype(np.float32))
 
 
 def _distinct(matrix: Matrix, rows: Ints) -> Ints:
@@ -339,13 +344,13 @@ def _substitute(lower: Floats32, rows: Floats32) -> Floats32:
     return rows
 
 
-def _cholesky(lower: Floats32, added: float) -> Floats32:
+def _cholesky(symmetric: Floats32, added: float) -> Floats32:
     """Rounding can leave the matrix indefinite, which more on the diagonal mends."""
     while True:
-        lower[np.diag_indices_from(lower)] += added
+        symmetric[np.diag_indices_from(symmetric)] += added
         try:
             return np.asarray(
-                scipy.linalg.cholesky(lower, lower=True, check_finite=False), np.float32
+                scipy.linalg.cholesky(symmetric.T, lower=True, check_finite=False), np.float32
             )
         except np.linalg.LinAlgError:
             added *= 4

@@ -7,24 +7,33 @@ The expert is the mean of one network for each split.
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 
 from core.algorithms.auto.experts.base import (
     Batch,
-    Correlations,
     Expert,
     ExpertScores,
     Family,
     Problem,
     Trained,
     Trial,
-    most_relevant,
     scores_from_logits,
 )
 from core.algorithms.auto.plan import Plan
-from core.arrays import Bools, Floats, Floats32, Ints, blocks, log_sigmoid, sigmoid, to_signs
+from core.arrays import (
+    Bools,
+    Floats,
+    Floats32,
+    Ints,
+    Matrix,
+    blocks,
+    log_sigmoid,
+    sigmoid,
+    to_dense,
+    to_signs,
+)
 from core.examples import Size
 from core.features.base import Mapped
 from core.features.cells import dense_columns
@@ -36,6 +45,8 @@ _HIDDEN = (192, 96)
 _MOST_EPOCHS, _CHECKS = 40, 10
 _MOMENTUM, _MEMORY = 0.9, 0.99
 _VALIDATION_ROWS = 2_000
+_DENSE_FROM = 0.1
+"""The share of stored values below which sparse products are the quicker."""
 
 
 @dataclass(frozen=True)
@@ -99,35 +110,42 @@ class NeuralNetworks(Family):
 def train_neural(problem: Problem, samples: int) -> Trained:
     """`samples` bounds the rows that all networks see together, counting each epoch."""
     random, splits = np.random.default_rng(problem.seed), problem.few_splits
-    networks, logits = [], problem.untested()
-    for split in splits:
-        networks.append(_train(problem, split, samples // len(splits), random))
-        for rows in blocks(len(split.test), _HIDDEN[0]):
-            logits[split.test[rows]] = networks[-1].logits(problem.matrix[split.test[rows]])
-    is_complete = samples >= _MOST_EPOCHS * sum(len(split.train) for split in splits)
+    runs = (_train(problem, split, samples // len(splits), random) for split in splits)
+    networks, have_peaked = zip(*runs, strict=True)
+    logits = problem.untested()
+    for network, (_, test) in zip(networks, splits, strict=True):
+        for rows in blocks(len(test), _HIDDEN[0]):
+            logits[test[rows]] = network.logits(problem.matrix[test[rows]])
+    # Once a network has passed its best, a longer run only overfits sooner.
+    is_complete = any(have_peaked) or samples >= _MOST_EPOCHS * sum(len(s.train) for s in splits)
     logits = problem.without_fold_bias(logits, splits)
     settings = {"networks": len(networks), "inputs": len(networks[0].columns)}
-    return Trained(NeuralExpert(tuple(networks)), scores_from_logits(logits), settings, is_complete)
+    return Trained(NeuralExpert(networks), scores_from_logits(logits), settings, is_complete)
 
 
-def _train(problem: Problem, split: Split, samples: int, random: np.random.Generator) -> Perceptron:
-    """The learning rate falls to zero. The held-out rows say when the network was at its best."""
-    seen, validation = (
-        problem.matrix[split.train],
-        random.permutation(split.test)[:_VALIDATION_ROWS],
-    )
-    correlations = Correlations(seen)
-    columns = most_relevant(correlations.overall(problem.centred(split.train)), _MOST_COLUMNS)
-    gain = np.sqrt(len(columns) * len(split.train) / (correlations.squares[columns].sum() + 1e-9))
-    inputs, targets = dense_columns(seen, columns) * gain, problem.labels[split.train]
+def _train(
+    problem: Problem, split: Split, samples: int, random: np.random.Generator
+) -> tuple[Perceptron, bool]:
+    """The network at its best on held-out rows, and whether that was before the run's end.
+
+    The learning rate falls to zero.
+    """
+    bearing = problem.bearing(split.train)
+    columns = bearing.most_relevant(_MOST_COLUMNS)
+    gain = np.sqrt(len(columns) / (bearing.mean_squares[columns].sum() + 1e-12))
+    chosen = problem.matrix[:, columns] * gain
+    if chosen.size > _DENSE_FROM * chosen.shape[0] * len(columns):
+        chosen = to_dense(chosen)
+    inputs, targets = chosen[split.train], problem.labels[split.train]
+    validation = random.permutation(split.test)[:_VALIDATION_ROWS]
     weights, rates = problem.weights[split.train], problem.rates(split.train)
     learner = _Learner([len(columns), *_HIDDEN, len(rates)], np.log(rates / (1 - rates)), random)
 
     batch, peak, decay, lasso = problem.plan.schedule
-    n_steps = max(min(samples, _MOST_EPOCHS * len(inputs)) // batch, _CHECKS)
-    epochs = -(-n_steps * batch // len(inputs))
-    order = np.concatenate([random.permutation(len(inputs)) for _ in range(epochs)])
-    validation_inputs = dense_columns(problem.matrix[validation], columns) * gain
+    n_steps = max(min(samples, _MOST_EPOCHS * len(targets)) // batch, _CHECKS)
+    epochs = -(-n_steps * batch // len(targets))
+    order = np.concatenate([random.permutation(len(targets)) for _ in range(epochs)])
+    validation_inputs = chosen[validation]
     tried: list[tuple[float, Perceptron]] = []
     for steps in np.array_split(np.arange(n_steps), _CHECKS):
         for step in steps.tolist():
@@ -140,9 +158,10 @@ def _train(problem: Problem, split: Split, samples: int, random: np.random.Gener
         logits = learner.outputs(validation_inputs)[-1].astype(np.float64)
         margins = logits * to_signs(problem.labels[validation])
         tried.append((-(log_sigmoid(margins) * problem.weights[validation]).sum(), network))
-        if len(tried) - np.argmin([loss for loss, _ in tried]) > 3:
+        best = int(np.argmin([loss for loss, _ in tried]))
+        if len(tried) - best > 3:
             break
-    return min(tried, key=lambda attempt: attempt[0])[1]
+    return tried[best][1], best < _CHECKS - 1
 
 
 class _Learner:
@@ -173,13 +192,14 @@ class _Learner:
             Layer(own[:-1] * g, own[-1].copy()) for own, g in zip(self._layers, gains, strict=True)
         )
 
-    def outputs(self, inputs: Floats32) -> list[Floats32]:
+    def outputs(self, inputs: Matrix) -> list[Any]:
         """The inputs, then what each layer makes of them. The last are logits."""
-        outputs = [inputs]
+        outputs: list[Any] = [inputs]
         for layer in self._layers:
-            outputs.append(outputs[-1] @ layer[:-1] + layer[-1])
+            outputs.append(outputs[-1] @ layer[:-1])
+            outputs[-1] += layer[-1]
             if layer is not self._layers[-1]:
-                np.maximum(outputs[-1], 0, out=outputs[-1])
+                outputs[-1].clip(0, np.inf, out=outputs[-1])  # twice as quick as np.maximum
         return outputs
 
     def shrink(self, amount: float) -> None:
@@ -188,16 +208,17 @@ class _Learner:
             layer[:-1] -= layer[:-1].clip(-amount, amount)
 
     def step(
-        self, inputs: Floats32, targets: Bools, weights: Floats32, rate: float, decay: float
+        self, inputs: Matrix, targets: Bools, weights: Floats32, rate: float, decay: float
     ) -> None:
         outputs = self.outputs(inputs)
         errors = (sigmoid(outputs.pop().clip(-20, 20)) - targets) * weights
         for layer, gradient in zip(self._layers[::-1], self._gradients[::-1], strict=True):
             below = outputs.pop()
-            np.matmul(below.T, errors, out=gradient[:-1])
+            gradient[:-1] = below.T @ errors
             errors.sum(axis=0, out=gradient[-1])
             if outputs:
-                errors = errors @ layer[:-1].T * (below > 0)
+                errors = errors @ layer[:-1].T
+                errors *= below > 0
 
         self._steps += 1
         # The small constant keeps the moments of a dead unit clear of slow, subnormal numbers.

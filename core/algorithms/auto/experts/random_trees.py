@@ -112,7 +112,7 @@ def train_trees(problem: Problem, samples: int) -> Trained:
     smallest = max(_SMALLEST_SPLIT, 2 * seen.size * problem.labels.shape[1] // _MOST_LEAF_VALUES)
     relevant = np.stack(problem.relevant_columns(_MOST_COLUMNS))
     columns = np.unique(relevant)
-    matrix = np.ascontiguousarray(dense_columns(problem.matrix, columns))
+    matrix = np.ascontiguousarray(to_dense(problem.matrix[:, columns]))
     expert = _grow(matrix, problem, seen, columns.searchsorted(relevant)[turns], smallest, random)
 
     held_out = problem.untested()

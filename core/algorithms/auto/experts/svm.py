@@ -196,8 +196,8 @@ class _WorkingSet:
             downhill = self._gathered(counts * errors * (signs * errors > 0))
             downhill -= held
             solved = self._preconditioned(downhill)
-            size = downhill @ solved
-            direction *= max(size - downhill @ last_solved, 0) / (last_size + 1e-12)
+            size = float(downhill @ solved)
+            direction *= max(size - float(downhill @ last_solved), 0) / (last_size + 1e-12)
             direction += solved
             last_solved, last_size = solved, size
 
