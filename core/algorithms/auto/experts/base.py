@@ -223,10 +223,12 @@ _ROUNDING = 1e-4
 class Correlations:
     """Of some rows' columns with any labels of those rows."""
 
-    def __init__(self, matrix: Matrix) -> None:
-        self._matrix, ones = matrix, np.ones(matrix.shape[0], np.float32)
+    def __init__(self, matrix: Matrix, is_seen: Bools | None = None) -> None:
+        """The centred labels of a row that is not seen must be 0."""
+        ones = np.ones(matrix.shape[0], np.float32) * (True if is_seen is None else is_seen)
+        self._matrix = matrix
         self.squares: Floats32 = ones @ matrix**2
-        self.scatter: Floats32 = np.maximum(self.squares - (ones @ matrix) ** 2 / len(ones), 0)
+        self.scatter: Floats32 = np.maximum(self.squares - (ones @ matrix) ** 2 / ones.sum(), 0)
         # A constant column says nothing, but rounding would leave it a huge ratio.
         is_constant = self.scatter <= _ROUNDING * self.squares
         self._divisor = np.where(is_constant, np.float32(np.inf), self.scatter)

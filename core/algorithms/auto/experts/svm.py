@@ -8,6 +8,7 @@ where x ends in a constant 1. Few rows are solved in the rows' space, for many l
 rows are solved in the columns' space, each label on its own working set of rows.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any
@@ -32,6 +33,7 @@ from core.algorithms.auto.newton import fit_binary
 from core.algorithms.auto.plan import Plan
 from core.arrays import Bools, Floats, Floats32, Ints, blocks, dots, to_sparse
 from core.examples import Size
+from core.folds import Split
 from core.parallel import in_parallel
 
 _MOST_ROUNDS, _MOST_STEPS = 7, 60
@@ -71,8 +73,18 @@ class Machines:
     scores: Annotated[Floats32, "labels rows"]
     """Of every row, also of those that weigh nothing."""
 
-    def take(self, labels: Ints | int) -> "Machines":
+    def take(self, labels: int) -> "Machines":
         return Machines(self.weights[labels], self.scores[labels])
+
+    def held_out(self, splits: Sequence[Split]) -> Annotated[Floats32, "tested labels"]:
+        """Of fits for the first split's labels, then the second's, and so on."""
+        of_splits = zip(np.split(self.scores, len(splits)), splits, strict=True)
+        return np.vstack([scores[:, split.test].T for scores, split in of_splits])
+
+    def mean(self, n_splits: int) -> "Machines":
+        """Each label's, over the splits."""
+        parts = self.weights, self.scores
+        return Machines(*(own.reshape(n_splits, -1, own.shape[1]).mean(axis=0) for own in parts))
 
 
 def fit_in_row_space(
@@ -282,7 +294,7 @@ def _step_length(
 
 _FIRST_PENALTY, _PENALTY_STEP = 6.0, 3.0
 _PILOT_LABELS = 12
-_LABELS_AT_ONCE = 16
+_FITS_AT_ONCE = 24
 # Roughly the log-odds that a unit of margin is worth. Pooling finds the rest.
 _LOG_ODDS = 3.0
 
@@ -300,29 +312,54 @@ class SvmExpert(Expert, kind="margin_expert"):
         return len(self.weights) == width + 1
 
 
+class _Fold:
+    """The rows that a fit sees. The others weigh nothing, and so are scored unseen."""
+
+    def __init__(self, problem: Problem, seen: Ints | slice) -> None:
+        self.is_seen = np.zeros(len(problem.labels), bool)
+        self.is_seen[seen] = True
+        self.rates = problem.rates(seen)
+        self.correlations = Correlations(problem.matrix, self.is_seen)
+
+
 class _Fitter:
-    """Fits any labels on some of the rows. The others weigh nothing, and so are scored unseen."""
+    """Fits some labels on several folds at once, as a product with more columns costs little more.
 
-    def __init__(self, problem: Problem, rows: Rows, seen: Ints | slice, focus: float) -> None:
-        self._problem, self._rows, self._focus = problem, rows, focus
-        self._correlations, self._centred = (
-            Correlations(problem.matrix[seen]),
-            problem.centred(seen),
-        )
-        self._is_seen = np.zeros(len(problem.labels), bool)
-        self._is_seen[seen] = True
+    Its `Machines` hold the first fold's labels, then the second's, and so on.
+    """
 
-    def fit(self, labels: Ints, penalty: float, start: Machines | None = None) -> Machines:
-        correlations, problem = self._correlations(self._centred[:, labels]), self._problem
-        variances = np.ones((len(labels), problem.matrix.shape[1] + 1), np.float32)
-        variances[:, :-1] = prior_variances(correlations, len(self._centred), self._focus).T
-        targets, weights = problem.labels.T[labels], problem.weights.T[labels] * self._is_seen
-        if problem.plan.solves_in_rows:
+    def __init__(self, problem: Problem, focus: float) -> None:
+        self._problem, self._rows, self._focus = problem, Rows(to_sparse(problem.matrix)), focus
+        self.folds = [_Fold(problem, split.train) for split in problem.splits]
+        self.whole = _Fold(problem, slice(None))
+
+    def groups(self, labels: Ints, n_folds: int) -> list[Ints]:
+        return [labels[part] for part in blocks(len(labels), n_folds, _FITS_AT_ONCE)]
+
+    def fit(
+        self, folds: list[_Fold], labels: Ints, penalty: float, start: Machines | None
+    ) -> Machines:
+        of_folds = zip(*(self._inputs(fold, labels) for fold in folds), strict=True)
+        weights, correlations, variances = map(np.vstack, of_folds)
+        targets = np.tile(self._problem.labels.T[labels], (len(folds), 1))
+        if self._problem.plan.solves_in_rows:
             return fit_in_row_space(self._rows, targets, weights, variances, penalty)
         if start is None:
-            guess = variances * np.pad(correlations.T, ((0, 0), (0, 1)))
-            start = Machines(np.zeros_like(variances), self._rows.scores(guess))
+            start = Machines(np.zeros_like(variances), self._rows.scores(variances * correlations))
         return fit_machines(self._rows, targets, weights, variances, penalty, start)
+
+    def _inputs(self, fold: _Fold, labels: Ints) -> tuple[Floats32, Floats32, Floats32]:
+        """Each label's case weights, and its correlation with and prior variance of each input."""
+        weights = self._problem.weights[:, labels] * fold.is_seen[:, None]
+        centred = (self._problem.labels[:, labels] - fold.rates[labels]) * (weights > 0)
+        correlations = fold.correlations(centred)
+        variances = prior_variances(correlations, int(fold.is_seen.sum()), self._focus)
+        constant = (0, 0), (0, 1)
+        return (
+            weights.T,
+            np.pad(correlations.T, constant),
+            np.pad(variances.T, constant, constant_values=1),
+        )
 
 
 class LinearSvms(Family):
@@ -340,36 +377,24 @@ class LinearSvms(Family):
 
 def train_svm(problem: Problem, focus: float, share: float = 1) -> Trained:
     """The penalty is chosen on a few labels. The last fit starts from those of the splits."""
-    rows, splits, n_labels = (
-        Rows(to_sparse(problem.matrix)),
-        problem.splits,
-        problem.labels.shape[1],
-    )
-    penalty, scores = _best_penalty(problem, rows, focus), problem.untested()
-    groups = [np.arange(n_labels)[part] for part in blocks(n_labels, 1, _LABELS_AT_ONCE)]
-    mean = Machines(
-        np.zeros((n_labels, rows.sparse.shape[1]), np.float32),
-        np.zeros((n_labels, len(scores)), np.float32),
-    )
-    for train, test in splits:
-        fitter = _Fitter(problem, rows, train, focus)
-        fits = in_parallel(partial(fitter.fit, penalty=penalty), groups)
-        for labels, fit in zip(groups, fits, strict=True):
-            scores[np.ix_(test, labels)] = fit.scores[:, test].T
-            mean.weights[labels] += fit.weights / len(splits)
-            mean.scores[labels] += fit.scores / len(splits)
+    fitter, splits, n_labels = _Fitter(problem, focus), problem.splits, problem.labels.shape[1]
+    penalty, scores = _best_penalty(problem, fitter), problem.untested()
+    weights = np.empty((problem.matrix.shape[1] + 1, n_labels), np.float32)
 
-    whole = _Fitter(problem, rows, slice(None), focus)
+    def fit(labels: Ints) -> None:
+        mean = None
+        if splits:
+            fits = fitter.fit(fitter.folds, labels, penalty, None)
+            tested = np.concatenate([split.test for split in splits])
+            scores[np.ix_(tested, labels)], mean = fits.held_out(splits), fits.mean(len(splits))
+        weights[:, labels] = fitter.fit([fitter.whole], labels, penalty, mean).weights.T
 
-    def finish(labels: Ints) -> Floats32:
-        return whole.fit(labels, penalty, mean.take(labels)).weights
-
-    expert = SvmExpert(np.ascontiguousarray(np.vstack(list(in_parallel(finish, groups))).T))
-    scores = problem.without_fold_bias(scores, splits)
-    return Trained(expert, _from_margins(scores), {"penalty": penalty, "focus": focus})
+    list(in_parallel(fit, fitter.groups(np.arange(n_labels), len(splits))))
+    held_out = _from_margins(problem.without_fold_bias(scores, splits))
+    return Trained(SvmExpert(weights), held_out, {"penalty": penalty, "focus": focus})
 
 
-def _best_penalty(problem: Problem, rows: Rows, focus: float) -> float:
+def _best_penalty(problem: Problem, fitter: _Fitter) -> float:
     """By the held-out log-loss of the scores once they are calibrated."""
     if not problem.splits:
         return _FIRST_PENALTY
@@ -377,15 +402,16 @@ def _best_penalty(problem: Problem, rows: Rows, focus: float) -> float:
     # Drawn evenly from the labels' occurrences, as the common ones decide most answers.
     order, spread = np.argsort(-rates, kind="stable"), np.sqrt(np.sort(rates)[::-1]).cumsum()
     labels = order[np.unique(spread.searchsorted(np.linspace(0, spread[-1], _PILOT_LABELS, False)))]
-    fitters = [_Fitter(problem, rows, split.train, focus) for split in splits]
+    folds, groups = fitter.folds[: len(splits)], fitter.groups(labels, len(splits))
     cells = np.ix_(np.concatenate([split.test for split in splits]), labels)
     priors = np.broadcast_to(np.log(rates / (1 - rates))[labels], problem.labels[cells].shape)
 
     def attempt(penalty: float, starts: list[Machines] | None) -> tuple[float, list[Machines]]:
         fits = [
-            f.fit(labels, penalty, starts[n] if starts else None) for n, f in enumerate(fitters)
+            fitter.fit(folds, own, penalty, starts[n] if starts else None)
+            for n, own in enumerate(groups)
         ]
-        scores = np.vstack([fit.scores[:, s.test].T for fit, s in zip(fits, splits, strict=True)])
+        scores = np.hstack([fit.held_out(splits) for fit in fits])
         terms = np.stack([_LOG_ODDS * scores, priors, np.ones(priors.shape)]).reshape(3, -1)
         outcomes, weights = problem.labels[cells].ravel(), problem.weights[cells].ravel()
         return fit_binary(terms, outcomes, np.array([1.0, 0, 0]), weights)[1], fits
