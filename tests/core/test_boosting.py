@@ -63,10 +63,9 @@ def test_every_node_takes_the_best_cut_and_every_leaf_its_newton_step():
     random = np.random.default_rng(0)
     bins = random.integers(8, size=(300, 3), dtype=np.uint8)
     moments = (random.normal(size=(2, 300)) + 1j * random.uniform(1, 2, (2, 300))).astype("c8")
-    sample = Sample(*np.divmod(np.arange(600), 300), moments.ravel())
-    trees = grow(bins, np.zeros(3, bool), sample, n_trees=2, depth=3)
-    leaves = trees.leaves(bins)[sample.rows, sample.trees]
-    trees = trees.fitted_to(leaves, sample.moments.real, sample.moments.imag)
+    sample = Sample(np.arange(2).repeat(300), np.vstack([bins, bins]), moments.ravel())
+    trees = grow(sample, np.zeros(3, bool), n_trees=2, depth=3)
+    trees = trees.fitted_to(trees.leaves(bins).T, moments.real, moments.imag)
 
     def steps(own, rows, depth):
         def newton(part):
@@ -112,6 +111,17 @@ def test_each_label_stops_by_itself_and_is_judged_on_rows_that_it_did_not_see():
     noise, signal = ((held_out.logits > 0) == labels).mean(axis=0)
     assert noise < 0.55
     assert 0.93 < signal < ((logits(expert, values) > 0) == labels)[:, 1].mean()
+
+
+def test_a_second_round_goes_on_to_the_trees_that_one_round_would_grow():
+    values = np.random.default_rng(0).normal(size=(1000, 4))
+    problem = problem_of(values, values[:, :2] > values[:, 2:])
+    in_two = Boosting(problem)
+    first, second = in_two.train(n_trees=20), in_two.train(n_trees=100)
+    at_once = Boosting(problem).train(n_trees=100)
+    assert len(first.expert.trees) < len(second.expert.trees)
+    np.testing.assert_array_equal(second.held_out.logits, at_once.held_out.logits)
+    np.testing.assert_array_equal(logits(second.expert, values), logits(at_once.expert, values))
 
 
 def test_a_new_or_missing_category_does_not_pass_for_a_rare_one():

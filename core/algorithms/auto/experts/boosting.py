@@ -144,54 +144,52 @@ class Trees(Stored, kind="histogram_trees"):
 class Sample(NamedTuple):
     """The rows that each tree sees."""
 
-    trees: Annotated[Ints, "items"]
-    rows: Annotated[Ints, "items"]
+    nodes: Annotated[Ints, "items"]
+    """At first, the number of the item's tree."""
+    bins: Annotated[Bins, "items columns"]
     moments: Annotated[NDArray[np.complex64], "items"]
     """The residual, and as the imaginary part the curvature, so that one pass sums both."""
 
 
-def grow(bins: Bins, is_category: Bools, sample: Sample, n_trees: int, depth: int) -> Trees:
+def grow(sample: Sample, is_category: Bools, n_trees: int, depth: int) -> Trees:
     """The nodes of a level are numbered through all trees, so that they are split together.
 
     The leaves are left at 0, as the sample that chose the splits would flatter them.
     """
-    cells = np.add(bins, BINS * np.arange(bins.shape[1]), dtype=np.int32)
     columns, lower_bins = np.zeros((2, n_trees, 1 << depth), np.int64)
-    nodes, starts = sample.trees, sample.rows * bins.shape[1]
-    sums = _histograms(cells, sample.rows, nodes, sample.moments, n_trees)
+    nodes, bins, moments = sample
+    starts = np.arange(0, bins.size, bins.shape[1])
+    sums = _histograms(sample, n_trees)
     for level in range(depth):
         column, lower = _best_splits(sums, is_category)
         own = np.s_[:, 1 << level : 2 << level]
         columns[own], lower_bins[own] = column.reshape(n_trees, -1), lower.reshape(n_trees, -1)
         if level + 1 < depth:
-            nodes = 2 * nodes + (lower[nodes] >> bins.ravel()[starts + column[nodes]] & 1)
-            sums = _split_histograms(sums, cells, sample, nodes)
+            nodes = 2 * nodes + (lower.take(nodes) >> bins.take(starts + column.take(nodes)) & 1)
+            sums = _split_histograms(sums, Sample(nodes, bins, moments))
     return Trees(columns, lower_bins, np.zeros(columns.shape, np.float32))
 
 
-def _histograms(
-    cells: NDArray[np.int32], rows: Ints, nodes: Ints, moments: NDArray[np.complex64], n_nodes: int
-) -> Annotated[Floats32, "2 nodes columns bins"]:
-    width = cells.shape[1]
-    places = cells.take(rows, axis=0)
-    places += (nodes * (width * BINS)).astype(np.int32)[:, None]
+def _histograms(sample: Sample, n_nodes: int) -> Annotated[Floats32, "2 nodes columns bins"]:
+    nodes, bins, moments = sample
+    width = bins.shape[1]
+    firsts = np.arange(0, n_nodes * width * BINS, BINS, dtype=np.int32).reshape(n_nodes, width)
+    places = firsts.take(nodes, axis=0)
+    places += bins
     # Making a sparse matrix dense sums its repeated entries, several times faster than bincount.
     entries = moments.repeat(width), places.ravel(), np.array([0, places.size], np.int32)
     sums = csr_array(entries, (1, n_nodes * width * BINS)).toarray().reshape(n_nodes, width, BINS)
     return np.stack([sums.real, sums.imag])
 
 
-def _split_histograms(
-    parents: Floats32, cells: NDArray[np.int32], sample: Sample, children: Ints
-) -> Floats32:
+def _split_histograms(parents: Floats32, sample: Sample) -> Floats32:
     """Only the smaller child of each node is summed; the other is what is left."""
-    n_parents = parents.shape[1]
+    (children, bins, moments), n_parents = sample, parents.shape[1]
     sizes = np.bincount(children, minlength=2 * n_parents)
     smaller = 2 * np.arange(n_parents) + (sizes[1::2] < sizes[::2])
-    items = np.flatnonzero(smaller[children >> 1] == children)
-    summed = _histograms(
-        cells, sample.rows[items], children[items] >> 1, sample.moments[items], n_parents
-    )
+    items = np.flatnonzero(smaller.repeat(2).take(children) == children)
+    part = Sample(children.take(items) >> 1, bins.take(items, axis=0), moments.take(items))
+    summed = _histograms(part, n_parents)
     sums = np.empty((2, 2 * n_parents, *parents.shape[2:]), np.float32)
     sums[:, smaller], sums[:, smaller ^ 1] = summed, parents - summed
     return sums
@@ -407,8 +405,8 @@ class _Booster:
         bins, predicted = self._bins.take(columns, axis=1), sigmoid(self._logits[seen])
         residuals = (self._targets[seen] - predicted) * self._cases[seen]
         curvatures = predicted * (1 - predicted) * self._cases[seen]
-        sample = self._sample(residuals, curvatures)
-        trees = grow(bins, self._is_category[columns], sample, len(labels), depth)
+        sample = self._sample(bins, residuals, curvatures)
+        trees = grow(sample, self._is_category[columns], len(labels), depth)
         parts = blocks(len(bins), len(labels), _CACHED_CELLS)
         leaves = np.hstack([trees.leaves(bins[rows]).T for rows in parts])
         trees = trees.fitted_to(leaves[:, : self._n_seen], residuals, curvatures)
@@ -425,7 +423,7 @@ class _Booster:
         noisy = np.log(uses + uses.mean() + 1e-9) + self._random.gumbel(size=len(uses))
         return self._usable[np.argsort(-noisy)[: min(_MOST_COLUMNS, ceil(_SHARE * len(uses)))]]
 
-    def _sample(self, residuals: Floats32, curvatures: Floats32) -> Sample:
+    def _sample(self, bins: Bins, residuals: Floats32, curvatures: Floats32) -> Sample:
         """Rows with more to teach are likelier to be drawn, and weigh less to make up for it."""
         chances = np.sqrt(residuals**2 + 0.1 * curvatures + 1e-6)
         scales = min(_MOST_ROWS, _SHARE * self._n_seen) / chances.sum(axis=1, keepdims=True)
@@ -434,4 +432,4 @@ class _Booster:
         items = np.flatnonzero(self._random.random(chances.shape, np.float32) < chances)
         moments = (residuals.take(items) + 1j * curvatures.take(items)) / chances.take(items)
         trees, rows = np.divmod(items, self._n_seen)
-        return Sample(trees, rows, moments.astype(np.complex64, copy=False))
+        return Sample(trees, bins.take(rows, axis=0), moments.astype(np.complex64, copy=False))

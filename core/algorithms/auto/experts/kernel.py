@@ -143,7 +143,7 @@ _PILOT_ROWS = 700
 _MOST_COLUMNS = 2048
 _JITTER = 2e-3
 _CROSS_FITTED_ROWS, _ROWS_PER_AXIS = 5000, 12
-_MAPPED_AT_ONCE, _SOLVED_AT_ONCE = 1024, 192
+_ROWS_AT_ONCE = 1024
 _FILLING_ROUNDS = 12
 
 
@@ -228,7 +228,7 @@ def _similarities(
     """A few rows at a time, as choosing a sparse matrix's columns takes several copies of it."""
     metric = Metric(*axes, axes.of(matrix[centres]))
     similarities = np.empty((matrix.shape[0], len(centres)), np.float32)
-    for rows in blocks(matrix.shape[0], 1, _MAPPED_AT_ONCE):
+    for rows in blocks(matrix.shape[0], 1, _ROWS_AT_ONCE):
         similarities[rows] = metric.similarities(matrix[rows])
     return similarities
 
@@ -248,7 +248,7 @@ class Ridge:
         weights: Annotated[Floats, "rows"] | None = None,
         known: Annotated[Bools, "rows outputs"] | None = None,
     ) -> None:
-        self._root = _cholesky(similarities[centres], _JITTER)
+        self._root = _cholesky(similarities[centres].T, _JITTER)
         self._means = similarities.mean(axis=0, dtype=np.float64)
         similarities -= self._means.astype(np.float32)
         # Whitened, the features' inner products are the kernel, so a plain penalty suits them.
@@ -284,9 +284,8 @@ class Ridge:
         scales[others] = 0
         total = (scales**2).sum()
         mean = scales[:, 0] @ features / total
-        gram = left_out.T @ left_out
-        np.subtract(self._gram, gram, out=gram)
-        gram -= np.outer(total * mean, mean)
+        gram = scipy.linalg.blas.ssyrk(-1, left_out.T, 1, self._gram.T, lower=True)
+        gram = scipy.linalg.blas.ssyr(-total, mean, a=gram, lower=True, overwrite_a=True)
         factor = _cholesky(gram, self._penalty)
 
         def solved(moments: Floats32, sums: Floats32) -> tuple[Floats32, Floats]:
@@ -336,21 +335,21 @@ def _distinct(matrix: Matrix, rows: Ints) -> Ints:
 def _substitute(lower: Floats32, rows: Floats32) -> Floats32:
     """Solve `lower @ x = row` for each row, in place.
 
-    By matrix products, as scipy's solver holds the interpreter's lock and stalls the other experts.
+    A few at a time, as the solver copies them, and holds the interpreter's lock meanwhile.
     """
-    for part in blocks(len(lower), 1, _SOLVED_AT_ONCE):
-        rest = rows[:, part] - rows[:, : part.start] @ lower[part, : part.start].T
-        rows[:, part] = rest @ np.linalg.inv(lower[part, part]).T
+    for part in blocks(len(rows), 1, _ROWS_AT_ONCE):
+        rows[part] = scipy.linalg.blas.strsm(1, lower, rows[part].T, lower=True).T
     return rows
 
 
 def _cholesky(symmetric: Floats32, added: float) -> Floats32:
-    """Rounding can leave the matrix indefinite, which more on the diagonal mends."""
+    """Only the lower triangles count, of the matrix and of its factor.
+
+    Rounding can leave the matrix indefinite, which more on the diagonal mends.
+    """
     while True:
         symmetric[np.diag_indices_from(symmetric)] += added
-        try:
-            return np.asarray(
-                scipy.linalg.cholesky(symmetric.T, lower=True, check_finite=False), np.float32
-            )
-        except np.linalg.LinAlgError:
-            added *= 4
+        factor, failure = scipy.linalg.lapack.spotrf(symmetric, lower=True, clean=False)
+        if not failure:
+            return np.asarray(factor)
+        added *= 4
