@@ -8,11 +8,11 @@ from sklearn.linear_model import Ridge
 
 from benchmarks.data import DataFolder
 from core import ALGORITHMS, Query
-from core.algorithms.auto.experts import kernel
+from core.algorithms.auto.experts import kernel, neural, svm
 from core.algorithms.auto.experts.base import Batch, Correlations
 from core.algorithms.auto.experts.neural import train_neural
 from core.algorithms.auto.experts.random_trees import train_trees
-from core.algorithms.auto.experts.svm import Machines, Rows, fit_machines
+from core.algorithms.auto.experts.svm import Machines, Rows, fit_in_row_space, fit_machines
 from core.examples import Examples
 from core.model import Model
 from tests.core.support import (
@@ -142,14 +142,16 @@ def test_the_kernel_ridge_fits_the_known_cells_of_its_weighted_training_rows():
         np.testing.assert_allclose(predicted[:, label], expected.predict(inputs[45:]), atol=2e-3)
 
 
-def test_a_support_vector_machine_comes_near_the_least_loss():
+@pytest.mark.parametrize("in_rows", [False, True])
+def test_a_support_vector_machine_comes_near_the_least_loss(in_rows):
     counts, labels = generated_text(400)
     matrix, signs = np.c_[counts, np.ones(400)], np.where(labels.T, 1, -1)
     random = np.random.default_rng(0)
     cases = random.integers(3, size=signs.shape).astype(np.float32)
     variances = random.uniform(0.5, 2, (4, 61)).astype(np.float32)
     start = Machines(np.zeros_like(variances), np.zeros_like(cases))
-    fitted = fit_machines(Rows(csr_array(counts)), labels.T, cases, variances, 3, start)
+    task = Rows(csr_array(counts)), labels.T, cases, variances, 3
+    fitted = fit_in_row_space(*task) if in_rows else fit_machines(*task, start)
     np.testing.assert_allclose(fitted.scores, fitted.weights @ matrix.T - 1, atol=1e-4)
 
     def loss(weights, label):
@@ -158,6 +160,19 @@ def test_a_support_vector_machine_comes_near_the_least_loss():
 
     for label, weights in enumerate(fitted.weights):
         assert loss(weights, label) < 1.01 * minimize(loss, weights, label, "L-BFGS-B").fun
+
+
+@pytest.mark.parametrize("in_rows", [False, True])
+def test_folds_that_are_fitted_together_do_not_see_their_own_labels(in_rows, monkeypatch):
+    monkeypatch.setattr(svm, "_best_penalty", lambda *_: 3)
+    problem = problem_of(*generated_text(400))
+    problem = replace(problem, plan=replace(problem.plan, solves_in_rows=in_rows))
+    test, flipped = problem.splits[1].test, problem.labels.copy()
+    flipped[test] ^= True
+    other = replace(problem, examples=replace(problem.examples, targets=flipped))
+    before, after = (svm.train_svm(own, focus=1).held_out.logits for own in (problem, other))
+    # In the rows' space all folds stop together, so the others' labels can add a step.
+    assert abs(before - after)[test].mean() < 0.05 * abs(before - after).mean()
 
 
 def test_a_constant_column_has_no_relevance():
@@ -171,6 +186,23 @@ def test_the_neural_network_learns_a_product():
     labels = values[:, :2] * values[:, 2:] > 0
     held_out = train_neural(problem_of(values, labels), samples=150_000).held_out
     assert ((held_out.logits > 0) == labels).mean() > 0.93
+
+
+def test_a_network_asks_for_a_second_round_only_while_it_still_learns():
+    random = np.random.default_rng(0)
+    values = random.normal(size=(1500, 4))
+    learnable, noise = values[:, :2] * values[:, 2:] > 0, random.random((1500, 2)) < 0.5
+    assert not train_neural(problem_of(values, learnable), samples=10_000).is_complete
+    assert train_neural(problem_of(values, noise), samples=100_000).is_complete
+
+
+def test_a_network_learns_the_same_from_sparse_and_dense_inputs(monkeypatch):
+    problem, found = problem_of(*generated_text(400)), []
+    for share in (0, 1):
+        monkeypatch.setattr(neural, "_DENSE_FROM", share)
+        found.append(train_neural(problem, samples=4_000).held_out.logits)
+    assert problem.features.is_sparse
+    np.testing.assert_allclose(*found, atol=1e-2)
 
 
 def test_with_many_rows_the_neural_network_ignores_idle_columns():

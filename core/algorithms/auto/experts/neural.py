@@ -116,8 +116,8 @@ def train_neural(problem: Problem, samples: int) -> Trained:
     for network, (_, test) in zip(networks, splits, strict=True):
         for rows in blocks(len(test), _HIDDEN[0]):
             logits[test[rows]] = network.logits(problem.matrix[test[rows]])
-    # Once a network has passed its best, a longer run only overfits sooner.
-    is_complete = any(have_peaked) or samples >= _MOST_EPOCHS * sum(len(s.train) for s in splits)
+    # Once the networks have passed their best, a longer run only overfits sooner.
+    is_complete = all(have_peaked) or samples >= _MOST_EPOCHS * sum(len(s.train) for s in splits)
     logits = problem.without_fold_bias(logits, splits)
     settings = {"networks": len(networks), "inputs": len(networks[0].columns)}
     return Trained(NeuralExpert(networks), scores_from_logits(logits), settings, is_complete)
