@@ -200,7 +200,7 @@ class Tuner:
                 self._optimizer.state[tensor] = {n: self._tensor(a) for n, a in state.items()}
 
     def expert(self, weights: Arrays) -> TunedExpert:
-        self._begin(weights)
+        self._load(weights)
         splitter, head = self.splitter, self.tagger.named_parameters(recurse=False)
         return TunedExpert(
             np.frombuffer(self._export(), np.uint8),
@@ -212,9 +212,12 @@ class Tuner:
             **{name: tensor.detach().cpu().numpy() for name, tensor in head},
         )
 
-    def _begin(self, weights: Arrays) -> None:
+    def _load(self, weights: Arrays) -> None:
         for name, tensor in self.trained.items():
             tensor.data.copy_(self._tensor(weights[name]))
+
+    def _begin(self, weights: Arrays) -> None:
+        self._load(weights)
         config = self.network.model.config
         # A step moves a wider or deeper network's output further.
         rate = _RATE * min(1, 384 / config.hidden_size * (6 / config.num_hidden_layers) ** 0.5)
