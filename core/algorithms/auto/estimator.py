@@ -1,7 +1,8 @@
 """The `auto` algorithm."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import InitVar, dataclass, replace
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -14,9 +15,10 @@ from core.algorithms.auto.experts.names import Names
 from core.algorithms.auto.experts.neural import NeuralNetworks
 from core.algorithms.auto.experts.random_trees import RandomTrees
 from core.algorithms.auto.experts.svm import LinearSvms
-from core.algorithms.auto.heads import commonest_sets
+from core.algorithms.auto.heads import Heads, commonest_sets
 from core.algorithms.auto.mixing import fit_heads
-from core.algorithms.auto.plan import Effort, plan_for, suits_shortlist
+from core.algorithms.auto.plan import Effort, Plan, plan_for, suits_shortlist
+from core.algorithms.auto.pooling import Choice
 from core.algorithms.auto.race import build_problem, race
 from core.algorithms.auto.stack import Candidate, Selected, Stack
 from core.algorithms.shortlist.predictor import fit_shortlist, shortlist_memory
@@ -66,26 +68,29 @@ class Auto(Estimator):
             examples = replace(examples, weights=examples.weights / examples.weights.mean())
         if examples.declared_only.any():  # No common set has such a label.
             plan = replace(plan, sets=0)
+        stack_under, choice, candidates = self._choose_experts(examples, plan, monitor)
+        sets = commonest_sets(examples.labels, plan.sets if examples.known is None else 0)
+        mixed = fit_heads(examples.take(choice.tested), choice.pooled, sets, plan, self.seed)
+        selected = Selected(stack_under(mixed.heads), (*candidates, *mixed.candidates), len(used))
+        unseen = [own._replace(rows=used[choice.tested[own.rows]]) for own in mixed.unseen]
+        return Fitted(selected, unseen)
+
+    def _choose_experts(
+        self, examples: Examples, plan: Plan, monitor: Monitor
+    ) -> tuple[Callable[[Heads], Stack], Choice, list[Candidate]]:
+        """The scaled rows and the losing experts are freed on return, before the heads' peak."""
         problem, size = build_problem(examples, plan, self.seed, monitor), examples.size
         trials = [t for f in self._families if f.suits(size, plan) for t in f.trials(problem)]
         trials.sort(key=lambda trial: trial.is_costly)
         trained, choice = race(problem, trials)
-        sets = commonest_sets(examples.labels, plan.sets if examples.known is None else 0)
-        tested = choice.tested
-        mixed = fit_heads(examples.take(tested), choice.pooled, sets, plan, self.seed)
-
-        experts = tuple(trained[index].expert for index in choice.experts)
-        stack = Stack(
-            problem.features, experts, problem.members.shape[1], choice.pooling, mixed.heads
-        )
         candidates = [
             Candidate(
                 trials[index].name, "expert", result.in_words(), loss, index in choice.experts
             )
             for index, (result, loss) in enumerate(zip(trained, choice.losses_alone, strict=True))
         ]
-        unseen = [own._replace(rows=used[tested[own.rows]]) for own in mixed.unseen]
-        return Fitted(Selected(stack, (*candidates, *mixed.candidates), len(used)), unseen)
+        experts, n_sets = tuple(trained[n].expert for n in choice.experts), problem.members.shape[1]
+        return partial(Stack, problem.features, experts, n_sets, choice.pooling), choice, candidates
 
     def _learn(self, examples: Examples, monitor: Monitor) -> Predictor:
         return self._fit(examples, monitor).predictor

@@ -297,7 +297,7 @@ def _step_length(
 
 _FIRST_PENALTY, _PENALTY_STEP = 6.0, 3.0
 _PILOT_LABELS = 12
-_FITS_AT_ONCE = 24
+_FITS_AT_ONCE, _USUAL_WIDTH = 24, 1 << 17
 # Roughly the log-odds that a unit of margin is worth. Pooling finds the rest.
 _LOG_ODDS = 3.0
 
@@ -337,18 +337,21 @@ class _Fitter:
         self.whole = _Fold(problem, slice(None))
 
     def groups(self, labels: Ints, n_folds: int) -> list[Ints]:
-        return [labels[part] for part in blocks(len(labels), n_folds, _FITS_AT_ONCE)]
+        """Smaller in a very wide table, as a fit holds several numbers for each column."""
+        cells = n_folds * max(self._problem.matrix.shape[1], _USUAL_WIDTH)
+        return [labels[part] for part in blocks(len(labels), cells, _FITS_AT_ONCE * _USUAL_WIDTH)]
 
     def fit(
         self, folds: list[_Fold], labels: Ints, penalty: float, start: Machines | None
     ) -> Machines:
-        of_folds = zip(*(self._inputs(fold, labels) for fold in folds), strict=True)
-        weights, correlations, variances = map(np.vstack, of_folds)
+        of_folds = (self._inputs(fold, labels) for fold in folds)
+        weights, correlations, variances = map(np.vstack, zip(*of_folds, strict=True))
         targets = np.tile(self._problem.labels.T[labels], (len(folds), 1))
         if self._problem.plan.solves_in_rows:
             return fit_in_row_space(self._rows, targets, weights, variances, penalty)
         if start is None:
-            start = Machines(np.zeros_like(variances), self._rows.scores(variances * correlations))
+            guess = self._rows.scores(variances * correlations)
+            start = Machines(np.zeros(variances.shape, np.float32), guess)
         return fit_machines(self._rows, targets, weights, variances, penalty, start)
 
     def _inputs(self, fold: _Fold, labels: Ints) -> tuple[Floats32, Floats32, Floats32]:
