@@ -46,11 +46,13 @@ def side_by_side(parts: Sequence[Cells], shape: tuple[int, int]) -> csr_array:
 
 
 def dense_columns(matrix: NDArray[Any] | csr_array, columns: Ints) -> NDArray[Any]:
-    """Those of the ascending `columns`, at a cost that does not grow with the matrix's width."""
+    """Those of the ascending `columns`, at a cost that grows only with the stored values."""
     if len(columns) == matrix.shape[1]:
         return to_dense(matrix)
     if isinstance(matrix, np.ndarray):
         return matrix.take(columns, axis=1)
+    if matrix.nnz > matrix.shape[1]:  # The width, which scipy walks, is then the lesser cost.
+        return to_dense(matrix[:, columns])
     cells = Cells.of(matrix)
     places = columns.searchsorted(cells.columns) % len(columns)
     found = Cells(cells.rows, places, cells.values).where(columns[places] == cells.columns)

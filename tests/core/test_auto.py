@@ -175,6 +175,12 @@ def test_folds_that_are_fitted_together_do_not_see_their_own_labels(in_rows, mon
     assert abs(before - after)[test].mean() < 0.05 * abs(before - after).mean()
 
 
+@pytest.mark.parametrize(("least", "chosen", "refined"), [(8, 6, 8), (11, 18, 11), (200, 54, 54)])
+def test_the_svm_s_penalty_falls_between_two_that_were_tried(least, chosen, refined):
+    losses = {penalty: 1 + np.log(penalty / least) ** 2 for penalty in (6, 2, 18, 54)}
+    assert svm._refined(chosen, losses) == pytest.approx(refined)
+
+
 def test_a_constant_column_has_no_relevance():
     problem = problem_of(*rings(200))
     matrix = np.hstack([problem.matrix, np.full((200, 1), 0.3, np.float32)])

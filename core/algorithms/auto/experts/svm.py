@@ -297,7 +297,7 @@ def _step_length(
 
 _FIRST_PENALTY, _PENALTY_STEP = 6.0, 3.0
 _PILOT_LABELS = 12
-_FITS_AT_ONCE, _USUAL_WIDTH = 24, 1 << 17
+_MOST_FITS, _MOST_CELLS = 96, 3 << 20
 # Roughly the log-odds that a unit of margin is worth. Pooling finds the rest.
 _LOG_ODDS = 3.0
 
@@ -337,9 +337,9 @@ class _Fitter:
         self.whole = _Fold(problem, slice(None))
 
     def groups(self, labels: Ints, n_folds: int) -> list[Ints]:
-        """Smaller in a very wide table, as a fit holds several numbers for each column."""
-        cells = n_folds * max(self._problem.matrix.shape[1], _USUAL_WIDTH)
-        return [labels[part] for part in blocks(len(labels), cells, _FITS_AT_ONCE * _USUAL_WIDTH)]
+        """Smaller in a large table, as a fit holds several numbers for each row and column."""
+        n_fits = min(_MOST_CELLS // sum(self._problem.matrix.shape), _MOST_FITS)
+        return [labels[part] for part in blocks(len(labels), n_folds, n_fits)]
 
     def fit(
         self, folds: list[_Fold], labels: Ints, penalty: float, start: Machines | None
@@ -408,6 +408,7 @@ def _best_penalty(problem: Problem, fitter: _Fitter) -> float:
     folds, groups = fitter.folds[: len(splits)], fitter.groups(labels, len(splits))
     cells = np.ix_(np.concatenate([split.test for split in splits]), labels)
     priors = np.broadcast_to(np.log(rates / (1 - rates))[labels], problem.labels[cells].shape)
+    losses: dict[float, float] = {}
 
     def attempt(penalty: float, starts: list[Machines] | None) -> tuple[float, list[Machines]]:
         fits = [
@@ -417,11 +418,21 @@ def _best_penalty(problem: Problem, fitter: _Fitter) -> float:
         scores = np.hstack([fit.held_out(splits) for fit in fits])
         terms = np.stack([_LOG_ODDS * scores, priors, np.ones(priors.shape)]).reshape(3, -1)
         outcomes, weights = problem.labels[cells].ravel(), problem.weights[cells].ravel()
-        return fit_binary(terms, outcomes, np.array([1.0, 0, 0]), weights)[1], fits
+        losses[penalty] = fit_binary(terms, outcomes, np.array([1.0, 0, 0]), weights)[1]
+        return losses[penalty], fits
 
-    return walk_penalty(
-        attempt, _FIRST_PENALTY, (1 / _PENALTY_STEP, _PENALTY_STEP), problem.plan.trust
-    )[0]
+    steps = 1 / _PENALTY_STEP, _PENALTY_STEP
+    return _refined(walk_penalty(attempt, _FIRST_PENALTY, steps, problem.plan.trust)[0], losses)
+
+
+def _refined(penalty: float, losses: dict[float, float]) -> float:
+    """To the foot of the parabola through it and its neighbours, so that a near tie is split."""
+    tried = sorted(losses)
+    if penalty in (tried[0], tried[-1]):
+        return penalty
+    below, own, above = (losses[tried[tried.index(penalty) + n]] for n in (-1, 0, 1))
+    shift = (below - above) / (2 * max(below - 2 * own + above, 1e-12))
+    return float(penalty * _PENALTY_STEP ** np.clip(shift, -0.5, 0.5))
 
 
 def _from_margins(scores: Floats | Floats32) -> ExpertScores:
