@@ -4,11 +4,13 @@ import pickle
 
 import numpy as np
 import pytest
+from scipy.sparse import random_array
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from core import ALGORITHMS, CoreError
 from core.arrays import to_dense
 from core.examples import Examples
+from core.features.cells import dense_columns
 from core.features.encoding import Encoding
 from core.features.scaling import BlockScaler
 from core.frame import Dates, Frame, Lists, Numbers, Texts, Vectors, objects
@@ -114,6 +116,13 @@ def test_scaling_leaves_terms_as_they_are_and_fills_gaps():
     scaled, terms = to_dense(scaler.transform(examples.values)), np.s_[:, -scaler.n_terms :]
     np.testing.assert_array_equal(scaled[terms], to_dense(examples.values)[terms])
     assert np.isfinite(scaled).all()
+
+
+@pytest.mark.parametrize("rows", [1, 100])
+def test_columns_are_taken_alike_from_few_and_many_sparse_rows(rows):
+    matrix = random_array((rows, 50), density=0.3, format="csr", rng=0)
+    columns = np.arange(3, 45, 2)
+    np.testing.assert_array_equal(dense_columns(matrix, columns), matrix.toarray()[:, columns])
 
 
 def test_a_column_of_another_type_is_refused():
