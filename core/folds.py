@@ -128,6 +128,7 @@ def _labels_of(by_row: csr_array, rows: Ints) -> tuple[Ints, Ints]:
 
 def _deal(n_rows: int, wanted: Floats, room: Floats) -> Ints:
     """Give each row in turn to the fold that most wants the label, or else has most room."""
-    turns = np.arange(n_rows)[:, None]
+    most = n_rows / len(wanted) + np.ptp(wanted) + 2  # No fold can get more turns.
+    turns = np.arange(min(n_rows, int(most)))[:, None]
     order = np.lexsort(((turns - room).ravel(), (turns - wanted).round(6).ravel()))
     return order[:n_rows] % len(wanted)
