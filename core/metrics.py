@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Annotated
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_array, vstack
 
 from core.arrays import Bools, Floats, Floats32, Ints, to_sparse
@@ -94,7 +95,7 @@ class LabelRankings:
 
     def __init__(self, marginals: Annotated[Floats32, "rows labels"], truth: Bools) -> None:
         """NaN marks an unknown cell."""
-        places, sizes = np.empty(truth.shape, np.int64), []
+        places, sizes = np.empty(truth.shape, np.int32), []
         for label, (column, is_on) in enumerate(zip(marginals.T, truth.T, strict=True)):
             levels = np.unique(-column[is_on])
             places[:, label] = levels.searchsorted(-column) + levels.searchsorted(-column, "right")
@@ -128,8 +129,9 @@ class LabelRankings:
             _mean_where(ratio(precisions, self._totals(on)), self._totals(on) > 0),
         )
 
-    def _membership(self, places: Ints, chosen: Bools) -> Annotated[csr_array, "rows bins"]:
-        starts = np.append(0, chosen.sum(axis=1).cumsum())
+    def _membership(self, places: NDArray[np.int32], chosen: Bools) -> csr_array:
+        """Rows by bins. scipy would widen `places` to the type of `starts`."""
+        starts = np.append(0, chosen.sum(axis=1).cumsum()).astype(places.dtype)
         shape = len(chosen), len(self._labels)
         return csr_array((np.ones(starts[-1]), places[chosen], starts), shape)
 
@@ -168,7 +170,7 @@ class Tally:
         rows: Ints,
         predicted: Annotated[Bools, "rows labels"],
         log_likelihoods: Annotated[Floats, "rows"] | None = None,
-        marginals: Annotated[Floats, "rows labels"] | None = None,
+        marginals: Annotated[Floats | Floats32, "rows labels"] | None = None,
         fold: int = 0,
     ) -> None:
         """Scores that need the optional arrays rest on the blocks that have them.
@@ -184,10 +186,11 @@ class Tally:
         if log_likelihoods is not None:
             self._losses[rows] = -log_likelihoods
         if marginals is not None:
-            truth, marginals = self._truth[rows].toarray() > 0, np.pad(marginals, lacking)
-            self._precisions[rows] = precision_at_depths(marginals, truth, known)
+            truth = self._truth[rows].toarray() > 0
+            padded = np.pad(marginals.astype(np.float64), lacking)
+            self._precisions[rows] = precision_at_depths(padded, truth, known)
             kept = rows % self._row_step == 0
-            cells = np.where(known, marginals, np.nan)[np.ix_(kept, self._ranked_labels)]
+            cells = np.where(known, padded, np.nan)[np.ix_(kept, self._ranked_labels)]
             self._ranked.append((rows[kept], cells.astype(np.float32)))
 
     def counts(self) -> LabelCounts:

@@ -11,7 +11,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from core.arrays import Bools, Floats, Ints, any_along, to_dense, to_sparse
+from core.arrays import Bools, Floats, Floats32, Ints, any_along, to_dense, to_sparse
 from core.calibration.conditions import Conditions
 from core.calibration.confidence import Calibration
 from core.calibration.guarantees import OUT_OF_REACH, Acceptance, Coverage, Precision, worst_errors
@@ -134,7 +134,7 @@ class _Scored(NamedTuple):
     rows: Ints
     best_sets: csr_array
     log_likelihoods: Floats | None
-    marginals: Floats | None
+    marginals: Floats32 | None
     fold: int
     worst_errors: Floats | None
     likely_labels: tuple[csr_array, csr_array] | None
@@ -214,15 +214,16 @@ class _Scorer:
         if likelihoods is not None:
             likelihoods[~is_reachable] = -np.inf
 
-        marginals = errors = likely = None
+        kept = errors = likely = None
         if "hamming" in answers:
             marginals, _ = conditional.marginals
             chances = marginals * (marginals >= _LEAST_MARGINAL)
             likely = csr_array(chances), csr_array(chances * (truth & ~missed))
             marginals = marginals * ~unlearned
             errors = np.where(is_reachable, worst_errors(marginals, truth, known), OUT_OF_REACH)
+            kept = marginals.astype(np.float32)  # They are held until every block is scored.
         best_sets = to_sparse(answers["exact_match"].sets & ~missed)
-        return _Scored(rows, best_sets, likelihoods, marginals, fold, errors, likely, outcomes)
+        return _Scored(rows, best_sets, likelihoods, kept, fold, errors, likely, outcomes)
 
     def _truth(self, rows: Ints) -> tuple[Bools, Bools, Annotated[Bools, "rows"]]:
         """The model's labels, which of them are known, and the rows that have no other."""
