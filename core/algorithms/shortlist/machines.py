@@ -90,7 +90,8 @@ def squared_hinge(gram: Floats32, is_positive: Bools, weights: Floats32) -> Floa
     goals, ridges = is_positive.astype(np.float32), _PENALTY / weights
     duals, active = np.zeros_like(goals), np.ones(len(goals), bool)
     for _ in range(_NEWTON_STEPS):
-        system = gram[np.ix_(active, active)] + np.diag(ridges[active])
+        system = gram[np.ix_(active, active)].astype(np.float64)  # or `solve` holds both types
+        system[np.diag_indices_from(system)] += ridges[active]
         duals[:] = 0
         duals[active] = np.linalg.solve(system, goals[active])
         previous, active = active, (gram @ duals - goals) * (1 - 2 * goals) > 0
