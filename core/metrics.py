@@ -73,7 +73,7 @@ def ratio(part: Ints | Floats, total: Ints | Floats, if_none: float = 0) -> Floa
 
 
 def precision_at_depths(
-    marginals: Annotated[Floats, "rows labels"], truth: Bools, known: Bools
+    marginals: Annotated[NDArray[np.floating], "rows labels"], truth: Bools, known: Bools
 ) -> Annotated[Floats, "rows depths"]:
     """The share of true labels among each row's k likeliest known ones, or all if it has fewer."""
     left, rows = np.where(known, marginals, -1), np.arange(len(truth))
@@ -170,7 +170,7 @@ class Tally:
         rows: Ints,
         predicted: Annotated[Bools, "rows labels"],
         log_likelihoods: Annotated[Floats, "rows"] | None = None,
-        marginals: Annotated[Floats | Floats32, "rows labels"] | None = None,
+        marginals: Annotated[NDArray[np.floating], "rows labels"] | None = None,
         fold: int = 0,
     ) -> None:
         """Scores that need the optional arrays rest on the blocks that have them.
@@ -186,11 +186,10 @@ class Tally:
         if log_likelihoods is not None:
             self._losses[rows] = -log_likelihoods
         if marginals is not None:
-            truth = self._truth[rows].toarray() > 0
-            padded = np.pad(marginals.astype(np.float64), lacking)
-            self._precisions[rows] = precision_at_depths(padded, truth, known)
+            truth, marginals = self._truth[rows].toarray() > 0, np.pad(marginals, lacking)
+            self._precisions[rows] = precision_at_depths(marginals, truth, known)
             kept = rows % self._row_step == 0
-            cells = np.where(known, padded, np.nan)[np.ix_(kept, self._ranked_labels)]
+            cells = np.where(known, marginals, np.nan)[np.ix_(kept, self._ranked_labels)]
             self._ranked.append((rows[kept], cells.astype(np.float32)))
 
     def counts(self) -> LabelCounts:
